@@ -1,0 +1,58 @@
+"""Fast deep reinforcement learning from replay, with discrete actions.
+
+The names below are the whole public surface. They load on first use, because JAX is slow to import.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from reverie.agents.protocol import Agent, Blueprint, Decision, Mode
+    from reverie.envs.native import NativeEnv
+    from reverie.errors import InputError, ReverieWarning, RunError
+    from reverie.spaces.data import Observation, Transition
+    from reverie.training.api import resume, train
+    from reverie.training.policy import Policy, load
+    from reverie.training.progress import Progress, Run
+
+__all__ = [
+    "Agent",
+    "Blueprint",
+    "Decision",
+    "InputError",
+    "Mode",
+    "NativeEnv",
+    "Observation",
+    "Policy",
+    "Progress",
+    "ReverieWarning",
+    "Run",
+    "RunError",
+    "Transition",
+    "load",
+    "resume",
+    "train",
+]
+
+_HOMES = {
+    "agents.protocol": ("Agent", "Blueprint", "Decision", "Mode"),
+    "envs.native": ("NativeEnv",),
+    "errors": ("InputError", "ReverieWarning", "RunError"),
+    "spaces.data": ("Observation", "Transition"),
+    "training.api": ("resume", "train"),
+    "training.policy": ("Policy", "load"),
+    "training.progress": ("Progress", "Run"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version(__name__)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module 'reverie' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

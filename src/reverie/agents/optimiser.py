@@ -1,0 +1,68 @@
+"""Gradient steps: clipping, then Adam or RMSProp, at a scheduled rate."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int
+
+from reverie.agents.config import OptimiserConfig
+from reverie.maths.piecewise import Piecewise
+
+RMSPROP_DECAY = 0.95
+
+
+class Optimiser(eqx.Module):
+    config: OptimiserConfig = eqx.field(static=True)
+    learning_rate: Piecewise
+
+    def __init__(self, config: OptimiserConfig) -> None:
+        self.config, self.learning_rate = config, Piecewise.of(config.learning_rate)
+
+    def init(self, weights: Any) -> Any:
+        return self._rule().init(weights)
+
+    def step(
+        self, weights: Any, gradients: Any, state: Any, step: Int[Array, ""]
+    ) -> tuple[Any, Any, Float[Array, ""]]:
+        """The new weights and state, and the gradients' norm before clipping."""
+        norm = optax.tree.norm(gradients)
+        if self.config.max_norm is not None:
+            gradients = optax.tree.scale(jnp.minimum(1, self.config.max_norm / norm), gradients)
+        directions, state = self._rule().update(gradients, state)
+        rate = self.learning_rate.at(step)
+        return (
+            jax.tree.map(lambda weight, direction: weight - rate * direction, weights, directions),
+            state,
+            norm,
+        )
+
+    def _rule(self) -> optax.GradientTransformation:
+        if self.config.kind == "adam":
+            return optax.scale_by_adam(eps=self.config.epsilon)
+        return centred_rmsprop(self.config.epsilon, self.config.epsilon_in_root)
+
+
+class RMSPropState(NamedTuple):
+    mu: Any
+    nu: Any
+
+
+def centred_rmsprop(epsilon: float, in_root: bool) -> optax.GradientTransformation:
+    """Like `optax.scale_by_stddev`, which gives NaN when a steady gradient rounds the variance below zero."""
+
+    def direction(gradient: Array, mean: Array, square: Array) -> Array:
+        variance = jnp.maximum(square - mean**2, 0)
+        return gradient / (jnp.sqrt(variance + epsilon) if in_root else jnp.sqrt(variance) + epsilon)
+
+    def init(weights: Any) -> RMSPropState:
+        return RMSPropState(optax.tree.zeros_like(weights), optax.tree.zeros_like(weights))
+
+    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, RMSPropState]:
+        mu = optax.tree.update_moment(gradients, state.mu, RMSPROP_DECAY, 1)
+        nu = optax.tree.update_moment(gradients, state.nu, RMSPROP_DECAY, 2)
+        return jax.tree.map(direction, gradients, mu, nu), RMSPropState(mu, nu)
+
+    return optax.GradientTransformation(init, update)

@@ -1,0 +1,111 @@
+"""What the loops ask of an agent."""
+
+import abc
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import equinox as eqx
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from reverie.agents.config import AgentConfig, OptimiserConfig
+from reverie.nets.config import NetConfig
+from reverie.replay.config import ReplayConfig
+from reverie.replay.sampler import Sampler
+from reverie.replay.stacks import Stacking
+from reverie.spaces.data import Observation, Transition
+from reverie.spaces.observations import Spaces
+
+Metrics = Mapping[str, Float[Array, ""]]
+
+
+class Mode(enum.Enum):
+    TRAIN = enum.auto()
+    EVALUATE = enum.auto()
+    GREEDY = enum.auto()  # a loaded policy: the key must not matter
+
+
+class Decision(NamedTuple):
+    action: Int[Array, " batch"]
+    carry: Any = None
+    extras: Any = None  # arrays [batch, ...] that come back in the transition
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that an agent is built from."""
+
+    spaces: Spaces
+    agent: AgentConfig
+    net: NetConfig
+    optimiser: OptimiserConfig
+    replay: ReplayConfig
+    stacking: Stacking
+    envs: int
+    block_rows: int  # `observe` gets transitions shaped [block_rows, envs]
+    batch_size: int
+    every: int
+    warmup: int
+
+    def sampler(self) -> Sampler:
+        """The replay of n-step windows that the settings describe."""
+        return Sampler(self.replay, self.stacking, self.agent.n_step, self.envs, self.block_rows)
+
+
+class Agent(eqx.Module):
+    """Pure functions for one seed, built as `Class(blueprint, **agent.kwargs)`.
+
+    An agent sees no environment, file or clock. Its state, replay and carry are trees of arrays, saved under
+    their field names. Its own array fields are traced, so changing one needs no new compilation.
+    """
+
+    @abc.abstractmethod
+    def init(self, key: PRNGKeyArray) -> Any:
+        """The state before any learning."""
+
+    @abc.abstractmethod
+    def init_replay(self) -> Any:
+        """The empty replay, with whatever views and extras this agent needs."""
+
+    def init_carry(self, batch: int) -> Any:
+        """Memory between steps. `act` restarts it where `observation.age` is 0."""
+        return None
+
+    def actor(self, state: Any) -> Any:
+        """The part of the state that acting needs. A policy file holds this alone."""
+        return state
+
+    def with_actor(self, state: Any, actor: Any) -> Any:
+        """A new state that starts from saved weights."""
+        return actor
+
+    @abc.abstractmethod
+    def act(
+        self,
+        actor: Any,
+        carry: Any,
+        observation: Observation,
+        key: PRNGKeyArray,
+        step: Int[Array, ""],
+        mode: Mode,
+    ) -> Decision:
+        """Chooses an allowed action for each observation of a batch."""
+
+    @abc.abstractmethod
+    def values(self, actor: Any, carry: Any, observation: Observation) -> Float[Array, "batch actions"]:
+        """Each action's expected return, in the environment's units."""
+
+    @abc.abstractmethod
+    def observe(self, state: Any, replay: Any, block: Transition, key: PRNGKeyArray) -> tuple[Any, Any]:
+        """Takes in one cycle's transitions; returns the state and the replay."""
+
+    @abc.abstractmethod
+    def learn(
+        self, state: Any, replay: Any, key: PRNGKeyArray, step: Int[Array, ""]
+    ) -> tuple[Any, Any, Metrics]:
+        """One update; returns the state, the replay and what to log."""
+
+    def cut(self, replay: Any, which: Bool[Array, " envs"], final: Observation) -> Any:
+        """The replay with these environments' open episodes truncated: a resume could not continue them."""
+        return replay.cut(which, final)

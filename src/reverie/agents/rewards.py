@@ -1,0 +1,117 @@
+"""Learns the scale of rewards and the range of returns from the data."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from reverie.maths.moments import MAX_COUNT, Moments
+from reverie.spaces.data import Transition
+
+NORMALISED_CLIP = 10.0
+RANGE_MARGIN = 0.25
+
+
+class RewardSize(NamedTuple):
+    mean: Float[Array, ""]  # of |r| over non-zero rewards
+    samples: Int[Array, ""]
+
+
+class Extremes(NamedTuple):
+    """The lowest and highest seen, zero included."""
+
+    rewards: Float[Array, "2"]
+    sums: Float[Array, "2"]
+
+
+class RewardStatistics(NamedTuple):
+    """None for whatever the settings do not need."""
+
+    size: RewardSize | None
+    running_sum: Float[Array, " envs"] | None  # r + γ·(the sum before), which spans what returns span
+    sum_moments: Moments | None
+    extremes: Extremes | None
+
+
+class RewardScaler(eqx.Module):
+    """Turns raw rewards into those learned from. Replay keeps raw ones, so old data follows the scale."""
+
+    mode: str = eqx.field(static=True)
+    tracks_range: bool = eqx.field(static=True)
+
+    def start(self, envs: int) -> RewardStatistics:
+        normalises, pair = self.mode == "normalise", jnp.zeros(2, jnp.float32)
+        return RewardStatistics(
+            size=RewardSize(jnp.float32(1), jnp.int32(0)) if self.mode == "scale" else None,
+            running_sum=jnp.zeros(envs, jnp.float32) if normalises or self.tracks_range else None,
+            sum_moments=Moments.start(()) if normalises else None,
+            extremes=Extremes(pair, pair) if self.tracks_range else None,
+        )
+
+    def update(self, old: RewardStatistics, block: Transition, gamma: Float[Array, ""]) -> RewardStatistics:
+        rewards = self._shaped(block.reward)
+        size = old.size and _with_sizes(old.size, rewards)
+        if old.running_sum is None:
+            return old._replace(size=size)
+        # Values bootstrap through a time limit, so the sum runs on through it too; undiscounted, it cannot.
+        ends = block.terminated | (block.truncated & (gamma == 1))
+        running_sum, sums = _running_sums(old.running_sum, rewards, ends, gamma)
+        extremes = old.extremes and Extremes(
+            _widened(old.extremes.rewards, rewards), _widened(old.extremes.sums, sums)
+        )
+        return RewardStatistics(
+            size, running_sum, old.sum_moments and old.sum_moments.update(sums.ravel()), extremes
+        )
+
+    def unit(self, statistics: RewardStatistics) -> Float[Array, ""]:
+        """The raw reward that the agent counts as 1."""
+        if statistics.sum_moments is not None:
+            # Sums that never vary have no deviation to divide by.
+            moments = statistics.sum_moments
+            deviation = jnp.maximum(jnp.sqrt(moments.variance), jnp.abs(moments.mean) / NORMALISED_CLIP)
+            return jnp.where(deviation > 0, deviation, 1)
+        return jnp.float32(1) if statistics.size is None else statistics.size.mean
+
+    def __call__(self, unit: Float[Array, ""], rewards: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+        scaled = self._shaped(rewards) / unit
+        return jnp.clip(scaled, -NORMALISED_CLIP, NORMALISED_CLIP) if self.mode == "normalise" else scaled
+
+    def _shaped(self, rewards: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+        if self.mode == "sign":
+            return jnp.sign(rewards)
+        return jnp.clip(rewards, -1, 1) if self.mode == "clip" else rewards
+
+
+def return_range(extremes: Extremes, gamma: Float[Array, ""]) -> Float[Array, "2"]:
+    """The sums seen plus a margin, within what the rewards seen could ever add up to. In raw units."""
+    low, high = _widened(extremes.sums, extremes.rewards)
+    margin = RANGE_MARGIN * (high - low)
+    possible = extremes.rewards / jnp.maximum(1 - gamma, 1e-9)
+    low, high = jnp.maximum(low - margin, possible[0]), jnp.minimum(high + margin, possible[1])
+    return jnp.stack([low, jnp.where(high > low, high, 1)])
+
+
+def _with_sizes(size: RewardSize, rewards: Float[Array, "time envs"]) -> RewardSize:
+    new = (rewards != 0).sum(dtype=jnp.int32)
+    total = jnp.maximum(size.samples + new, 1)
+    mean = jnp.abs(rewards).sum() / total + (1 - new / total) * size.mean
+    return RewardSize(mean, jnp.minimum(size.samples + new, MAX_COUNT))
+
+
+def _running_sums(
+    start: Float[Array, " envs"],
+    rewards: Float[Array, "time envs"],
+    ends: Bool[Array, "time envs"],
+    gamma: Float[Array, ""],
+) -> tuple[Float[Array, " envs"], Float[Array, "time envs"]]:
+    def add(before: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        total = gamma * before + row[0]
+        return jnp.where(row[1], 0, total), total
+
+    return jax.lax.scan(add, start, (rewards, ends))
+
+
+def _widened(extremes: Float[Array, "2"], values: Float[Array, "..."]) -> Float[Array, "2"]:
+    return jnp.stack([jnp.minimum(extremes[0], values.min()), jnp.maximum(extremes[1], values.max())])

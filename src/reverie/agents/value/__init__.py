@@ -1,0 +1,1 @@
+"""The value agent: DQN to Rainbow, IQN and Munchausen."""

@@ -1,0 +1,163 @@
+"""What is learned of the return: its mean, a histogram, or its quantiles. Methods take one example."""
+
+import abc
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from reverie.agents.config import AgentConfig
+from reverie.errors import InputError
+from reverie.maths import categorical
+from reverie.maths.losses import huber, midpoints, quantile_loss
+
+Support = Float[Array, "2"] | None  # the lowest and highest atom of a histogram
+Fractions = Float[Array, "#batch atoms"] | None
+
+
+class Backup(NamedTuple):
+    """The target is reward + discount · Σ_b policy(b) · (Z(s′, b) + bonus(b))."""
+
+    reward: Float[Array, ""]
+    discount: Float[Array, ""]
+    policy: Float[Array, " actions"]
+    bonus: Float[Array, " actions"] | None = None
+
+
+class Target(NamedTuple):
+    atoms: Float[Array, " atoms"]  # values, or a histogram's masses
+    mean: Float[Array, ""]
+    clipped: Float[Array, ""] | None = None  # the mass that fell outside the support
+
+
+@dataclass(frozen=True)
+class Distribution(abc.ABC):
+    """By default the network's outputs are equally likely values of the return."""
+
+    config: AgentConfig
+
+    @property
+    def atoms(self) -> int:
+        """The network's outputs for each action."""
+        return 1
+
+    def fractions(self, key: PRNGKeyArray | None, batch: int, count: int) -> Fractions:
+        """Where to query the network, if it takes fractions. Without a key they are fixed."""
+        return None
+
+    def mean(self, outputs: Float[Array, "*batch atoms"], support: Support) -> Float[Array, "*batch"]:
+        return outputs.mean(axis=-1)
+
+    def target(
+        self, backup: Backup, outputs: Float[Array, "actions atoms"], source: Support, onto: Support
+    ) -> Target:
+        """Backs up the target network's `outputs` at the next state."""
+        values = outputs if backup.bonus is None else outputs + backup.bonus[:, None]
+        atoms = backup.reward + backup.discount * (backup.policy[:, None] * values).sum(axis=0)
+        return Target(atoms, atoms.mean())
+
+    @abc.abstractmethod
+    def loss(
+        self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None
+    ) -> Float[Array, ""]: ...
+
+    def priority(self, loss: Float[Array, ""], error: Float[Array, ""], target: Target) -> Float[Array, ""]:
+        return loss
+
+
+class Scalar(Distribution):
+    """DQN (Mnih et al., Nature 2015)."""
+
+    def loss(
+        self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None
+    ) -> Float[Array, ""]:
+        error = target.mean - outputs[0]
+        return huber(error, self.config.kappa) if self.config.loss == "huber" else 0.5 * error**2
+
+    def priority(self, loss: Float[Array, ""], error: Float[Array, ""], target: Target) -> Float[Array, ""]:
+        return jnp.abs(error)
+
+
+class Quantiles(Distribution):
+    """QR-DQN (arXiv 1710.10044)."""
+
+    @property
+    def atoms(self) -> int:
+        return self.config.quantiles
+
+    def loss(
+        self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None
+    ) -> Float[Array, ""]:
+        return quantile_loss(outputs, midpoints(self.atoms), target.atoms, self.config.kappa)
+
+
+class Implicit(Distribution):
+    """IQN (arXiv 1806.06923)."""
+
+    def fractions(self, key: PRNGKeyArray | None, batch: int, count: int) -> Fractions:
+        return midpoints(count)[None] if key is None else jax.random.uniform(key, (batch, count), jnp.float32)
+
+    def loss(
+        self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None
+    ) -> Float[Array, ""]:
+        assert fractions is not None
+        return quantile_loss(outputs, fractions, target.atoms, self.config.kappa)
+
+
+class Histogram(Distribution):
+    """C51 (arXiv 1707.06887). The outputs are logits."""
+
+    @property
+    def atoms(self) -> int:
+        return self.config.atoms
+
+    def mean(self, outputs: Float[Array, "*batch atoms"], support: Support) -> Float[Array, "*batch"]:
+        return (jax.nn.softmax(outputs) * self._values(support)).sum(axis=-1)
+
+    def target(
+        self, backup: Backup, outputs: Float[Array, "actions atoms"], source: Support, onto: Support
+    ) -> Target:
+        values, atoms = self._values(source), self._values(onto)
+        masses = backup.policy[:, None] * jax.nn.softmax(outputs)
+        if backup.bonus is None:
+            masses = masses.sum(axis=0)  # all actions' atoms coincide, so one projection serves
+        else:
+            masses, values = masses.ravel(), (values + backup.bonus[:, None]).ravel()
+        points = backup.reward + backup.discount * values
+        slack = 0.01 * (atoms[1] - atoms[0])
+        outside = (points < atoms[0] - slack) | (points > atoms[-1] + slack)
+        return Target(
+            categorical.project(points, masses, atoms), (masses * points).sum(), (masses * outside).sum()
+        )
+
+    def loss(
+        self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None
+    ) -> Float[Array, ""]:
+        return categorical.cross_entropy(target.atoms, outputs)
+
+    def priority(self, loss: Float[Array, ""], error: Float[Array, ""], target: Target) -> Float[Array, ""]:
+        return loss - categorical.entropy(target.atoms) if self.config.kl_priority else loss
+
+    def _values(self, support: Support) -> Float[Array, " atoms"]:
+        assert support is not None
+        return support[0] + (support[1] - support[0]) * (
+            jnp.arange(self.atoms, dtype=jnp.float32) / (self.atoms - 1)
+        )
+
+
+def distribution_for(config: AgentConfig) -> Distribution:
+    if config.distribution == "scalar" and config.loss == "huber" and config.kappa == 0:
+        raise InputError("agent.kappa = 0 makes the Huber loss zero everywhere. Give a positive kappa.")
+    if config.support and (len(config.support) != 2 or config.support[0] >= config.support[1]):
+        raise InputError(
+            f"agent.support = {list(config.support)} is not a range. Give the lowest return, then the highest."
+        )
+    kinds: dict[str, type[Distribution]] = {
+        "scalar": Scalar,
+        "c51": Histogram,
+        "qr": Quantiles,
+        "iqn": Implicit,
+    }
+    return kinds[config.distribution](config)

@@ -1,0 +1,221 @@
+"""The commands. Each imports what it needs when it runs, which keeps `--help` fast."""
+
+import contextlib
+import json as json_module
+import statistics
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import App, Parameter
+
+import reverie
+
+Settings = Annotated[Mapping[str, Any], Parameter(parse=False)]
+Number = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
+
+app = App(
+    name="reverie",
+    help="Fast deep reinforcement learning from replay, with discrete actions.",
+    version=lambda: reverie.__version__,
+    help_format="plaintext",
+    default_parameter=Parameter(negative=()),
+)
+
+
+@app.command(sort_key=0)
+def train(
+    preset: str,
+    env: str,
+    /,
+    *,
+    steps: Number = None,
+    seed: Number = None,
+    seeds: Number = None,
+    out: Path | None = None,
+    config: Path | None = None,
+    stop_at_return: Number = None,
+    init_from: str | None = None,
+    settings: Settings,
+) -> None:
+    """Train an agent.
+
+    Any setting is also a flag, after PRESET and ENV: --agent.gamma 0.9 --net.hidden 64 64 --env.kwargs size=20.
+    `reverie config PRESET ENV` lists them.
+
+    Parameters
+    ----------
+    preset
+        The algorithm; see `reverie presets`.
+    env
+        A Gymnasium id, module:id, or path/to/file.py:factory.
+    steps
+        Steps of each seed, such as 50000, 100k or 1M.
+    seed
+        The first seed.
+    seeds
+        How many consecutive seeds to train.
+    out
+        The run folder. By default, a new one under runs/.
+    config
+        A TOML file of settings. Flags win over it.
+    stop_at_return
+        Stop once the last 20 episodes have this mean return.
+    init_from
+        Start from the last policy of this run folder.
+    """
+    from reverie.cli.display import print_run, progress_display
+    from reverie.training.api import train_with
+
+    layers = _layers(
+        config,
+        settings,
+        steps=steps,
+        seed=seed,
+        seeds=seeds,
+        stop_at_return=stop_at_return,
+        init_from=init_from,
+    )
+    with progress_display() as display:
+        run = train_with(preset, env, layers, out, display=display)
+    print_run(run)
+
+
+@app.command(sort_key=1)
+def resume(folder: Path, /, *, steps: Number = None, env: str | None = None) -> None:
+    """Continue a run from its last checkpoint.
+
+    Parameters
+    ----------
+    folder
+        The run folder.
+    steps
+        The new total, to extend the run.
+    env
+        The environment, if it has moved or the run could not record it.
+    """
+    from reverie.cli.display import print_run, progress_display
+    from reverie.training.api import resume_with
+
+    with progress_display() as display:
+        run = resume_with(folder, steps, env, display=display)
+    print_run(run)
+
+
+@app.command(name="eval", sort_key=2)
+def evaluate(
+    folder: Path,
+    /,
+    *,
+    episodes: Number = None,
+    seed: int | None = None,
+    which: Literal["last", "best"] = "last",
+    env: str | None = None,
+    json: bool = False,
+) -> None:
+    """Evaluate a run's policies in Gymnasium's own environment.
+
+    Parameters
+    ----------
+    folder
+        The run folder.
+    episodes
+        Episodes for each seed. By default, as many as the run used.
+    seed
+        Only this seed's policy.
+    which
+        The last policy, or the best evaluated.
+    env
+        The environment, if it has moved or the run could not record it.
+    json
+        Print one JSON object.
+    """
+    from reverie.training.scoring import score_run
+
+    with contextlib.redirect_stdout(sys.stderr):  # an environment that prints must not spoil the JSON
+        scores = score_run(folder, episodes, seed, which, env)
+    seeds: list[dict[str, Any]] = [
+        {
+            "seed": own,
+            "mean_return": float(returns.mean()),
+            "std_return": float(returns.std()),
+            "returns": returns.tolist(),
+        }
+        for own, returns in scores.items()
+    ]
+    means, count = [entry["mean_return"] for entry in seeds], len(seeds[0]["returns"])
+    overall = {"mean_return": statistics.fmean(means), "median_return": statistics.median(means)}
+    if json:
+        print(json_module.dumps(overall | {"episodes": count, "which": which, "seeds": seeds}))
+        return
+    for entry in seeds:
+        print(
+            f"Seed {entry['seed']}: mean return {entry['mean_return']:.5g} ± {entry['std_return']:.3g} over {count} episodes"
+        )
+    if len(seeds) > 1:
+        print(f"Over seeds: mean {overall['mean_return']:.5g}, median {overall['median_return']:.5g}")
+
+
+@app.command(sort_key=3)
+def presets() -> None:
+    """List the presets."""
+    from reverie.presets import load_preset, preset_names
+
+    for name in preset_names():
+        print(f"{name:<12}{load_preset(name).summary}")
+
+
+@app.command(sort_key=4)
+def envs() -> None:
+    """List the built-in environments with discrete actions."""
+    from reverie.envs.catalogue import catalogue
+
+    for env_id, remark in catalogue():
+        print(f"{env_id:<28}{remark}")
+    print("\nYour own: module:id, or path/to/file.py:factory")
+
+
+@app.command(name="config", sort_key=5)
+def show_config(
+    preset: str,
+    env: str,
+    /,
+    *,
+    steps: Number = None,
+    seed: Number = None,
+    seeds: Number = None,
+    config: Path | None = None,
+    stop_at_return: Number = None,
+    init_from: str | None = None,
+    settings: Settings,
+) -> None:
+    """Print the settings that `train` would use with the same arguments, as TOML."""
+    from reverie.training.plan import make_plan
+    from reverie.training.settings import to_toml
+
+    layers = _layers(
+        config,
+        settings,
+        steps=steps,
+        seed=seed,
+        seeds=seeds,
+        stop_at_return=stop_at_return,
+        init_from=init_from,
+    )
+    with contextlib.redirect_stdout(sys.stderr):
+        plan = make_plan(preset, env, layers)
+        plan.source.close()
+    print(to_toml(plan.preset, plan.config), end="")
+
+
+def _layers(config: Path | None, settings: Mapping[str, Any], **train_flags: str | None) -> list[Any]:
+    from reverie.config.layers import Layer
+    from reverie.training.settings import file_layer
+
+    layers = [file_layer(config)] if config is not None else []
+    layers.append(Layer("command line", settings))
+    given = {name: value for name, value in train_flags.items() if value is not None}
+    return layers + [
+        Layer(f"--{name.replace('_', '-')}", {f"train.{name}": value}) for name, value in given.items()
+    ]

@@ -1,0 +1,57 @@
+"""Progress and results on the terminal."""
+
+import contextlib
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+
+import rich.progress
+from rich.console import Console
+
+from reverie.training.progress import Callback, Progress, Run
+
+LINE_SECONDS = 10.0
+
+
+@contextlib.contextmanager
+def progress_display() -> Iterator[Callback]:
+    """A live bar on a terminal; elsewhere a plain line now and then."""
+    if not sys.stdout.isatty():
+        yield _PlainLines()
+        return
+    columns = (
+        rich.progress.SpinnerColumn(),
+        rich.progress.BarColumn(bar_width=16),
+        rich.progress.TextColumn("{task.description}", markup=False),
+        rich.progress.TimeRemainingColumn(elapsed_when_finished=True),
+    )
+    with rich.progress.Progress(*columns, console=Console(), refresh_per_second=5) as bar:
+        task = bar.add_task("compiling", total=None, visible=True)
+        try:
+            yield lambda now: bar.update(
+                task, completed=now.step, total=now.total_steps, description=str(now)
+            )
+        finally:
+            bar.update(task, visible=bar.tasks[0].total is not None)
+
+
+def print_run(run: Run) -> None:
+    print(f"Trained {run.steps:,} steps in {run.wall_seconds:.1f} s.")
+    for seed, mean in run.eval_returns.items():
+        print(f"Evaluation, seed {seed}: mean return {mean:.5g}")
+    if len(run.eval_returns) > 1:
+        print(f"Median over seeds: {statistics.median(run.eval_returns.values()):.5g}")
+    print(f"Run folder: {run.folder}")
+
+
+class _PlainLines:
+    def __init__(self) -> None:
+        self._printed_at, self._step = -LINE_SECONDS, -1
+
+    def __call__(self, now: Progress) -> None:
+        is_due = time.monotonic() - self._printed_at >= LINE_SECONDS or now.step == now.total_steps
+        if is_due and now.step != self._step:
+            self._printed_at, self._step = time.monotonic(), now.step
+            with contextlib.suppress(OSError):  # a closed pipe is no reason to lose a run
+                print(now, flush=True)

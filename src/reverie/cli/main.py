@@ -1,0 +1,66 @@
+"""Turns a command line into a command, and its end into an exit status."""
+
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from cyclopts import CycloptsError
+
+from reverie.cli.commands import app
+from reverie.cli.flags import split_settings
+from reverie.errors import InputError, Interrupted, ReverieError, ReverieWarning, describe
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(tokens: Sequence[str]) -> int:
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            _dispatch(tokens)
+        except KeyboardInterrupt as interruption:
+            print(interruption if isinstance(interruption, Interrupted) else "Interrupted.", file=sys.stderr)
+            return 130
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except Exception as error:
+            if os.environ.get("REVERIE_TRACEBACK"):
+                raise
+            is_expected = isinstance(error, ReverieError | CycloptsError)
+            message = (
+                str(error) if is_expected else f"{describe(error)}. Set REVERIE_TRACEBACK=1 to see where."
+            )
+            print(f"Error: {message}", file=sys.stderr)
+            return 2 if isinstance(error, InputError | CycloptsError) else 1
+    return 0
+
+
+def _dispatch(tokens: Sequence[str]) -> None:
+    others, settings = split_settings(tokens)
+    try:
+        command, bound, ignored = app.parse_args(others, exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        advice = (
+            " PRESET and ENV go before any --section.key flag."
+            if settings and "requires" in str(error)
+            else ""
+        )
+        raise InputError(f"{error}{advice} See --help.") from None
+    if "settings" in ignored:
+        command(*bound.args, **bound.kwargs, settings=settings)
+    elif settings and not {"--help", "-h"} & set(others):
+        raise InputError(
+            f"--{next(iter(settings))} is a setting, which only `train` and `config` take. Leave it out."
+        )
+    else:
+        command(*bound.args, **bound.kwargs)
+
+
+def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    print(f"{'Warning' if category is ReverieWarning else category.__name__}: {message}", file=sys.stderr)

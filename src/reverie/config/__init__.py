@@ -1,0 +1,1 @@
+"""Layers, validates and prints the settings that each part declares."""

@@ -1,0 +1,50 @@
+"""How a part declares a setting: its default, its meaning and its range."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Share:
+    """A step given as a share of the run. It becomes absolute before the run starts."""
+
+    fraction: float
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A value that is linear between (step, value) knots and constant outside them."""
+
+    knots: tuple[tuple[int | Share, float], ...]
+
+    @staticmethod
+    def constant(value: float) -> "Schedule":
+        return Schedule(((0, value),))
+
+
+@dataclass(frozen=True)
+class Bounds:
+    low: float | None = None
+    high: float | None = None
+    above: float | None = None
+    below: float | None = None
+
+    def admit(self, value: float) -> bool:
+        return not (
+            (self.low is not None and value < self.low)
+            or (self.high is not None and value > self.high)
+            or (self.above is not None and value <= self.above)
+            or (self.below is not None and value >= self.below)
+        )
+
+    def __str__(self) -> str:
+        words = {"at least": self.low, "above": self.above, "at most": self.high, "below": self.below}
+        return " and ".join(f"{word} {limit:,}" for word, limit in words.items() if limit is not None)
+
+
+def setting(default: Any, meaning: str, **bounds: float) -> Any:
+    metadata = {"meaning": meaning, "bounds": Bounds(**bounds)}
+    if isinstance(default, dict):
+        return dataclasses.field(default_factory=dict, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)

@@ -1,0 +1,123 @@
+"""Stacks layers of settings into one validated config, and prints it.
+
+A config is a frozen dataclass whose fields are sections, each a frozen dataclass of settings.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from reverie.config import values
+from reverie.config.fields import Schedule, Share
+from reverie.errors import InputError, nearest
+
+Config = TypeVar("Config")
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Settings from one source, as nested tables or dotted keys. Errors name the source."""
+
+    source: str
+    entries: Mapping[str, Any]
+
+
+def settings_of(schema: Any) -> dict[str, dataclasses.Field[Any]]:
+    """Every setting of a config class, by dotted key."""
+    return {
+        f"{section.name}.{field.name}": field
+        for section in dataclasses.fields(schema)
+        for field in dataclasses.fields(section.type)  # type: ignore[arg-type]
+    }
+
+
+def stack(schema: type[Config], layers: Iterable[Layer]) -> Config:
+    """The defaults with each layer applied in turn. Tables merge; other values replace."""
+    known = settings_of(schema)
+    chosen: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in _read_layer(layer, known).items():
+            chosen[key] = chosen.get(key, {}) | value if isinstance(value, dict) else value
+    defaults: Any = schema()
+    return replace(defaults, chosen)  # type: ignore[no-any-return]
+
+
+def replace(config: Config, changes: Mapping[str, Any]) -> Config:
+    """`config` with values that are already valid put under their dotted keys."""
+    result: Any = config
+    for key, value in changes.items():
+        section, name = key.split(".")
+        changed = dataclasses.replace(getattr(result, section), **{name: value})
+        result = dataclasses.replace(result, **{section: changed})
+    return result  # type: ignore[no-any-return]
+
+
+def pin_schedules(config: Config, steps: int) -> Config:
+    """Turns shares of the run into absolute steps, so that extending the run bends no schedule."""
+    pinned = {}
+    for key, value in _entries(config):
+        if isinstance(value, Schedule):
+            knots = [
+                (round(step.fraction * steps) if isinstance(step, Share) else step, level)
+                for step, level in value.knots
+            ]
+            if any(before[0] > after[0] for before, after in itertools.pairwise(knots)):
+                raise InputError(f"The knots of {key} go back in time: {knots}. List them by rising step.")
+            pinned[key] = Schedule(tuple(knots))
+    return replace(config, pinned)
+
+
+def as_tables(config: Any) -> dict[str, dict[str, Any]]:
+    """Every setting in its TOML form, by section."""
+    tables: dict[str, dict[str, Any]] = {}
+    for key, value in _entries(config):
+        section, name = key.split(".")
+        tables.setdefault(section, {})[name] = values.write(value)
+    return tables
+
+
+def _entries(config: Any) -> Iterator[tuple[str, Any]]:
+    for key in settings_of(config):
+        section, name = key.split(".")
+        yield key, getattr(getattr(config, section), name)
+
+
+def _read_layer(layer: Layer, known: Mapping[str, dataclasses.Field[Any]]) -> dict[str, Any]:
+    chosen: dict[str, Any] = {}
+    for key, given in _flatten(layer.entries, known):
+        if key not in known:
+            raise InputError(f"{layer.source}: there is no setting '{key}'.{_advice(key, known)}")
+        try:
+            value = values.read(given, known[key].type, known[key].metadata["bounds"])
+        except values.BadValue as error:
+            reason = str(error) if str(error).endswith((".", "?")) else f"{error}."
+            raise InputError(f"{layer.source}: {key} = {given!r} {reason}") from None
+        if isinstance(value, dict):
+            value = chosen.get(key, {}) | value
+        elif chosen.get(key, value) != value:
+            raise InputError(f"{layer.source}: {key} is set twice, to different values. Keep one.")
+        chosen[key] = value
+    return chosen
+
+
+def _flatten(entries: Mapping[str, Any], known: Mapping[str, Any], at: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in entries.items():
+        section, _, rest = f"{at}{str(name).strip()}".partition(".")
+        setting, _, argument = rest.partition(".")
+        key = f"{section}.{setting}".rstrip(".").replace("-", "_").lower()
+        if argument and setting == "kwargs":
+            is_flag = isinstance(value, values.Words)
+            yield key, values.Words([f"{argument}={' '.join(value)}"]) if is_flag else {argument: value}
+        elif isinstance(value, Mapping) and not rest:
+            yield from _flatten(value, known, f"{key}.")
+        else:
+            yield f"{key}.{argument}" if argument else key, value
+
+
+def _advice(key: str, known: Iterable[str]) -> str:
+    name = key.rpartition(".")[2]
+    same_name = [candidate for candidate in known if candidate.endswith(f".{name}")]
+    hint = f" Did you mean '{same_name[0]}'?" if same_name else nearest(key, known)
+    return f"{hint} `reverie config PRESET ENV` lists them all."

@@ -1,0 +1,1 @@
+"""Native and hosted environments."""

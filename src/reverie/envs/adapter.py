@@ -1,0 +1,46 @@
+"""Shows a native environment as a Gymnasium one."""
+
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+
+from reverie.envs.native import NativeEnv
+
+
+class AsGymnasium(gymnasium.Env[Any, Any]):
+    def __init__(self, native: NativeEnv, max_steps: int | None = None) -> None:
+        self.native, self.max_steps = native, max_steps or native.max_steps
+        self.observation_space, self.action_space = native.observation_space, native.action_space
+
+        def shown(state: Any) -> Any:
+            mask = native.action_mask(state)
+            return native.observe(state), {} if mask is None else {"action_mask": mask}
+
+        def reset(seed: Any) -> Any:
+            state = native.reset(jax.random.key(seed))
+            return state, shown(state)
+
+        def step(state: Any, action: Any, seed: Any) -> Any:
+            state, reward, terminated = native.step(state, action, jax.random.key(seed))
+            return state, (shown(state), reward, terminated)
+
+        self._reset, self._step = jax.jit(reset), jax.jit(step)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._age = 0
+        self._state, shown = self._reset(self._draw_seed())
+        return jax.tree.map(np.array, shown)  # type: ignore[no-any-return]
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        self._state, result = self._step(self._state, np.asarray(action, np.int32), self._draw_seed())
+        (observation, info), reward, terminated = jax.tree.map(np.array, result)
+        self._age += 1
+        return observation, float(reward), bool(terminated), self._age == self.max_steps, info
+
+    def _draw_seed(self) -> np.uint32:
+        return self.np_random.integers(2**32, dtype=np.uint32)

@@ -1,0 +1,127 @@
+"""Makes an environment from an id, `module:id`, `file.py:factory` or a Python factory."""
+
+import dataclasses
+import importlib.util
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from reverie import plugins
+from reverie.envs.checked import CheckedEnv
+from reverie.envs.config import EnvConfig
+from reverie.errors import InputError, ReverieError, describe, nearest
+from reverie.spaces.observations import Spaces
+
+Factory = Callable[..., Any]
+
+
+def with_identity(config: EnvConfig, env: str | Factory) -> EnvConfig:
+    """`config` with the id, and search path, by which another process can import `env`, if one can."""
+    if isinstance(env, str):
+        module = "" if plugins.names_file(env) else env.rpartition(":")[0]
+        reference = plugins.anchored(env)
+    elif callable(env):
+        module, name = getattr(env, "__module__", ""), getattr(env, "__qualname__", "")
+        loaded = sys.modules.get(module)
+        # Importing a script again would run it again.
+        if (
+            module == "__main__"
+            or getattr(loaded, name, None) is not env
+            or not getattr(loaded, "__file__", None)
+        ):
+            return dataclasses.replace(config, id="")
+        reference = f"{module}:{name}"
+    else:
+        raise InputError(
+            f"The environment is given as a {type(env).__name__}, but several copies may be needed. "
+            "Pass an id, or a function that makes one, such as lambda: MyEnv()."
+        )
+    if not module:
+        return dataclasses.replace(config, id=reference)
+    file = getattr(plugins.import_module(module, config.search_path), "__file__", None)
+    if file is None or "site-packages" in Path(file).parts:
+        return dataclasses.replace(config, id=reference)
+    root = Path(file).resolve().parents[module.count(".") + (Path(file).stem == "__init__")]
+    return dataclasses.replace(config, id=reference, search_path=str(root))
+
+
+def make_env(config: EnvConfig, factory: Factory | None) -> gymnasium.Env[Any, Any]:
+    try:
+        env = (factory or _find_factory(config))(**config.kwargs)
+    except ReverieError:
+        raise
+    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+        if "box2d" in str(error).lower() or "pygame" in str(error).lower():
+            raise InputError(_missing_extra(config.id, "box2d")) from error
+        raise InputError(
+            f"The environment needs a missing package ({describe(error)}). Install it."
+        ) from error
+    except Exception as error:
+        advice = "Check env.kwargs." if config.kwargs else "Fix that in its constructor or factory."
+        raise InputError(
+            f"Could not make the environment {config.id} ({describe(error)}). {advice}"
+        ) from error
+    return _as_gymnasium(env, config)
+
+
+def make_checked(
+    config: EnvConfig, factory: Factory | None, spaces: Spaces, info_keys: tuple[str, ...]
+) -> CheckedEnv:
+    return CheckedEnv(make_env(config, factory), spaces, config.max_steps, info_keys)
+
+
+def is_registered_by_hand(config: EnvConfig) -> bool:
+    """Whether only this process knows the id, because the program called `gymnasium.register`."""
+    spec = gymnasium.registry.get(config.id)
+    return spec is not None and not str(spec.entry_point).startswith(("gymnasium.", "minigrid."))
+
+
+def _find_factory(config: EnvConfig) -> Factory:
+    source, _, name = config.id.rpartition(":")
+    if plugins.names_file(config.id):
+        return plugins.load(config.id)  # type: ignore[no-any-return]
+    if name.endswith(".py"):
+        raise InputError(f"{name} is a file. Add the name of its class or factory, as in {name}:make_env.")
+    if source:
+        found = getattr(plugins.import_module(source, config.search_path), name, None)
+        if callable(found):
+            return found  # type: ignore[no-any-return]
+    elif name.startswith(("MiniGrid-", "BabyAI-")):
+        if importlib.util.find_spec("minigrid") is None:
+            raise InputError(_missing_extra(name, "minigrid"))
+        plugins.import_module("minigrid")
+    versions = [
+        known for known, spec in gymnasium.registry.items() if known.removesuffix(f"-v{spec.version}") == name
+    ]
+    if name not in gymnasium.registry and not versions:
+        raise InputError(
+            f"There is no environment '{name}'.{nearest(name, gymnasium.registry)} `reverie envs` lists them; "
+            "give your own as module:id or path/to/file.py:factory."
+        )
+    limit: dict[str, Any] = {"max_episode_steps": config.max_steps} if config.max_steps else {}
+    # Every call is checked anyway, with messages that name the step.
+    return lambda **kwargs: gymnasium.make(name, **{"disable_env_checker": True, **limit, **kwargs})
+
+
+def _as_gymnasium(env: Any, config: EnvConfig) -> gymnasium.Env[Any, Any]:
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise InputError("The factory made a vector environment. Make a single one, and set env.num_envs.")
+    if not isinstance(env, gymnasium.Env):
+        # Imported late, so that a subprocess with an ordinary environment never loads JAX.
+        from reverie.envs.adapter import AsGymnasium
+        from reverie.envs.native import NativeEnv
+
+        if isinstance(env, NativeEnv):
+            return AsGymnasium(env, config.max_steps)
+        if not (hasattr(env, "reset") and hasattr(env, "step")):
+            raise InputError(
+                f"The factory returned {env!r:.60}. Return a gymnasium.Env or a reverie.NativeEnv."
+            )
+    return env  # type: ignore[no-any-return]
+
+
+def _missing_extra(env_id: str, extra: str) -> str:
+    return f'{env_id} needs the {extra} extra. In your clone of reverie, run: pip install ".[{extra}]"'

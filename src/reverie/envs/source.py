@@ -1,0 +1,89 @@
+"""An environment that has been tried once, and hands out copies."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from reverie.envs.adapter import AsGymnasium
+from reverie.envs.checked import CheckedEnv, EnvFault, reset_result
+from reverie.envs.classic import TWINS
+from reverie.envs.config import EnvConfig
+from reverie.envs.describe import describe_spaces
+from reverie.envs.making import Factory, make_checked, make_env
+from reverie.envs.native import NativePool
+from reverie.envs.pool import Copy
+from reverie.envs.worker import RemoteEnv
+from reverie.errors import InputError
+
+
+class EnvSource:
+    """The instance that was tried becomes the first copy, for simulators that allow only one."""
+
+    def __init__(
+        self, config: EnvConfig, factory: Factory | None = None, info_keys: tuple[str, ...] = ()
+    ) -> None:
+        self.config, self._factory, self._info_keys = config, factory, info_keys
+        env = make_env(config, factory)
+        try:
+            self._first: CheckedEnv | None = self._try(env)
+        except BaseException:
+            getattr(env, "close", lambda: None)()
+            raise
+        self._open: list[Copy] = [self._first]
+        self.spaces = self._first.spaces
+        spec = getattr(env, "spec", None)
+        self.registered_id: str = spec.id if spec is not None and config.id else ""
+        self.max_steps: int | None = config.max_steps or (spec.max_episode_steps if spec else None)
+        self.has_twin = factory is None and not config.kwargs and ":" not in config.id and _is_twin(spec)
+        self.native: NativePool | None = None
+        if isinstance(env, AsGymnasium):
+            self.max_steps, self.native = env.max_steps, NativePool(env.native, self.spaces, env.max_steps)
+        elif self.has_twin:
+            self.native = NativePool(TWINS[self.registered_id](), self.spaces, self.max_steps)
+
+    def copies(self, count: int) -> list[Copy]:
+        make = functools.partial(make_checked, self.config, self._factory, self.spaces, self._info_keys)
+        if self.config.subprocess and self._first is not None:
+            self._open.pop().close()
+            self._first = None
+        copies: list[Copy] = []
+        for _ in range(count):
+            if self._first is not None:
+                copies.append(self._first)
+                self._first = None
+                continue
+            try:
+                copies.append(RemoteEnv(make) if self.config.subprocess else make())
+            except InputError as error:
+                raise InputError(
+                    f"{error} One copy was made without trouble. If the simulator allows no second, use "
+                    "--eval.episodes 0 with one seed and one environment, or --env.subprocess true."
+                ) from error.__cause__
+            self._open.append(copies[-1])
+        return copies
+
+    def close(self) -> None:
+        while self._open:
+            self._open.pop().close()
+
+    def _try(self, env: gymnasium.Env[Any, Any]) -> CheckedEnv:
+        """One reset and one step find most mistakes before a run folder exists."""
+        spaces = describe_spaces(env, self.config)
+        try:
+            masked = reset_result(env, seed=0)[1].get("action_mask") is not None
+            spaces = dataclasses.replace(spaces, actions=dataclasses.replace(spaces.actions, masked=masked))
+            checked = CheckedEnv(env, spaces, self.config.max_steps, self._info_keys)
+            mask = checked.reset(seed=0).mask
+            checked.send(0 if mask is None else int(np.argmax(mask)))
+            checked.receive()
+        except EnvFault as fault:
+            step = 1 if str(fault).startswith("step") else 0
+            raise InputError(str(fault.at(f"at step {step} of a trial episode"))) from fault.__cause__
+        return checked
+
+
+def _is_twin(spec: Any) -> bool:
+    return spec is not None and spec.id in TWINS and str(spec.entry_point).startswith("gymnasium.")

@@ -1,0 +1,40 @@
+"""What can go wrong, sorted by whose move it is."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+
+
+class ReverieError(Exception):
+    """An error whose message says all that the user needs."""
+
+
+class InputError(ReverieError, ValueError):
+    """Bad input, found before any long work. Exit status 2."""
+
+
+class RunError(ReverieError, RuntimeError):
+    """A failure during a run. Exit status 1."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run, and it was saved. Exit status 130."""
+
+
+class ReverieWarning(UserWarning):
+    """Something that the user should know, which does not stop the run."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, ReverieWarning, stacklevel=2)
+
+
+def nearest(given: str, known: Iterable[str]) -> str:
+    """A sentence offering the closest known name, with a leading space; empty if none is close."""
+    by_lower = {name.lower(): name for name in known}
+    matches = difflib.get_close_matches(given.lower(), by_lower, n=1)
+    return f" Did you mean '{by_lower[matches[0]]}'?" if matches else ""
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,1 @@
+"""Small pure functions on arrays, written for one example."""

@@ -1,0 +1,24 @@
+"""The `[net]` settings."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from reverie.config.fields import setting
+
+
+@dataclass(frozen=True)
+class NetConfig:
+    hidden: tuple[int, ...] = setting(
+        (64, 64), "Widths of the dense layers. The last is the head's; the others end the torso.", low=1
+    )
+    torso: str = setting(
+        "auto", "`auto` follows the observation space; or your own, as `file.py:Class` or `module:Class`."
+    )
+    layer_norm: bool = setting(False, "Normalise each dense hidden layer before its ReLU.")
+    dueling: bool = setting(False, "Split the head into a value and an advantage stream.")
+    shared_streams: bool = setting(False, "The dueling streams share one hidden layer.")
+    noisy: bool = setting(False, "The head's layers carry learned noise.")
+    noise: Literal["factorised", "independent"] = setting("factorised", "How the noise is drawn.")
+    noise_scale: float = setting(0.5, "σ₀ of factorised noise.", low=0)
+    init: Literal["uniform", "orthogonal", "he"] = setting("uniform", "How plain layers start.")
+    elapsed_steps: bool = setting(False, "Show the network how many steps the episode has lasted.")

@@ -1,0 +1,92 @@
+"""Dense layers, plain and noisy. They act on the last axis of a batch."""
+
+import math
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from reverie.nets.config import NetConfig
+
+Network = TypeVar("Network")
+
+INDEPENDENT_SIGMA = 0.017
+
+
+class Dense(eqx.Module):
+    weight: Float[Array, "inputs outputs"]
+    bias: Float[Array, " outputs"]
+
+    @staticmethod
+    def create(inputs: int, outputs: int, init: str, key: PRNGKeyArray, is_output: bool = False) -> "Dense":
+        if init == "uniform":
+            return _uniform(inputs, outputs, 1 / math.sqrt(inputs), key)
+        orthogonal = jax.nn.initializers.orthogonal(1 if is_output else math.sqrt(2))
+        draw = orthogonal if init == "orthogonal" else jax.nn.initializers.he_uniform()
+        return Dense(draw(key, (inputs, outputs), jnp.float32), jnp.zeros(outputs, jnp.float32))
+
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        flat = x.reshape(-1, x.shape[-1]) @ self.weight + self.bias
+        return flat.reshape(*x.shape[:-1], -1)
+
+
+class NoisyDense(eqx.Module):
+    """A layer with learned noise (arXiv 1706.10295). Called as it is, it uses its mean; see `with_noise`."""
+
+    mean: Dense
+    sigma: Dense
+    factorised: bool = eqx.field(static=True)
+
+    @staticmethod
+    def create(inputs: int, outputs: int, config: NetConfig, key: PRNGKeyArray) -> "NoisyDense":
+        factorised = config.noise == "factorised"
+        mean = _uniform(inputs, outputs, math.sqrt((1 if factorised else 3) / inputs), key)
+        sigma = config.noise_scale / math.sqrt(inputs) if factorised else INDEPENDENT_SIGMA
+        return NoisyDense(mean, jax.tree.map(lambda leaf: jnp.full_like(leaf, sigma), mean), factorised)
+
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        return self.mean(x)
+
+    @property
+    def noise_size(self) -> int:
+        inputs, outputs = self.mean.weight.shape
+        return inputs + outputs if self.factorised else (inputs + 1) * outputs
+
+    def perturbed(self, normals: Float[Array, " noise_size"]) -> Dense:
+        inputs, outputs = self.mean.weight.shape
+        if self.factorised:
+            noise = jnp.sign(normals) * jnp.sqrt(jnp.abs(normals))
+            weight_noise, bias_noise = jnp.outer(noise[:inputs], noise[inputs:]), noise[inputs:]
+        else:
+            weight_noise, bias_noise = normals[:-outputs].reshape(inputs, outputs), normals[-outputs:]
+        return Dense(
+            self.mean.weight + self.sigma.weight * weight_noise, self.mean.bias + self.sigma.bias * bias_noise
+        )
+
+
+def with_noise(network: Network, key: PRNGKeyArray) -> Network:
+    """`network` with each noisy layer replaced by one draw of it, which a whole batch shares."""
+
+    def is_noisy(node: Any) -> bool:
+        return isinstance(node, NoisyDense)
+
+    nodes, structure = jax.tree.flatten(network, is_leaf=is_noisy)
+    total = sum(node.noise_size for node in nodes if is_noisy(node))
+    if total == 0:
+        return network
+    normals = jax.random.normal(key, (total,), jnp.float32)
+    for index, node in enumerate(nodes):
+        if is_noisy(node):
+            nodes[index], normals = node.perturbed(normals[: node.noise_size]), normals[node.noise_size :]
+    return jax.tree.unflatten(structure, nodes)  # type: ignore[no-any-return]
+
+
+def activate(x: Float[Array, "*batch width"], layer_norm: bool) -> Float[Array, "*batch width"]:
+    return jax.nn.relu(jax.nn.standardize(x) if layer_norm else x)
+
+
+def _uniform(inputs: int, outputs: int, limit: float, key: PRNGKeyArray) -> Dense:
+    drawn = jax.random.uniform(key, (inputs + 1, outputs), jnp.float32, -limit, limit)
+    return Dense(drawn[:-1], drawn[-1])

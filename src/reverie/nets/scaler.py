@@ -1,0 +1,65 @@
+"""Brings observations to the scale that a network expects."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from reverie.maths.moments import Moments
+from reverie.spaces.data import Observation
+from reverie.spaces.observations import Spaces
+
+CLIP = 10.0
+
+
+class ObservationMoments(NamedTuple):
+    """None for whatever is not normalised. Images have moments per channel."""
+
+    vector: Moments | None
+    images: tuple[Moments | None, ...]
+    age: Moments | None
+
+
+class Scaler(eqx.Module):
+    spaces: Spaces = eqx.field(static=True)
+    normalise: bool = eqx.field(static=True)
+    elapsed_steps: bool = eqx.field(static=True)
+
+    def start(self) -> ObservationMoments:
+        def moments(needed: bool, shape: tuple[int, ...]) -> Moments | None:
+            return Moments.start(shape) if needed and self.normalise else None
+
+        return ObservationMoments(
+            moments(self.spaces.vector_size > 0, (self.spaces.vector_size,)),
+            tuple(moments(part.scaling == "running", part.image_shape[-1:]) for part in self.spaces.images),
+            moments(self.elapsed_steps, ()),
+        )
+
+    def update(self, moments: ObservationMoments, frames: Observation) -> ObservationMoments:
+        def updated(old: Moments | None, values: Array) -> Moments | None:
+            return old and old.update(values.reshape(-1, *old.mean.shape).astype(jnp.float32))
+
+        return ObservationMoments(
+            updated(moments.vector, frames.vector),
+            tuple(map(updated, moments.images, frames.images)),
+            updated(moments.age, frames.age),
+        )
+
+    def __call__(self, moments: ObservationMoments, observation: Observation) -> Observation:
+        """`observation` with its vector, images and age as floats of order one."""
+        images = tuple(
+            image / jnp.float32(255) if part.scaling == "pixels" else _standardised(image, image_moments)
+            for part, image, image_moments in zip(
+                self.spaces.images, observation.images, moments.images, strict=True
+            )
+        )
+        vector = None if observation.vector is None else _standardised(observation.vector, moments.vector)
+        return observation._replace(
+            vector=vector, images=images, age=_standardised(observation.age, moments.age)
+        )
+
+
+def _standardised(values: Array, moments: Moments | None) -> Float[Array, "..."]:
+    values = values.astype(jnp.float32)
+    return values if moments is None else jnp.clip((values - moments.mean) / moments.deviation, -CLIP, CLIP)

@@ -1,0 +1,164 @@
+"""Torsos: from a batch of scaled observations to a batch of feature vectors."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from reverie import plugins
+from reverie.nets.config import NetConfig
+from reverie.nets.convolution import Convolution, Filters, space_to_depth
+from reverie.nets.dense import Dense, activate
+from reverie.spaces.data import Observation
+from reverie.spaces.observations import Spaces
+
+Torso = Callable[[Observation], Float[Array, "batch features"]]
+
+# By the shortest side that each stack needs: Nature DQN's, one between, and MinAtar's.
+CONVOLUTIONS = (
+    (48, (Filters(32, 8, 4), Filters(64, 4, 2), Filters(64, 3, 1))),
+    (16, (Filters(16, 4, 2), Filters(32, 4, 2))),
+    (4, (Filters(16, 3, 1),)),
+    (1, ()),
+)
+MAX_SIDE = 128  # larger images are averaged down first
+MAX_ONE_HOT = 1024  # more categories than this are looked up in a table
+EMBEDDING_WIDTH = 64
+
+
+def build_torso(spaces: Spaces, depth: int, config: NetConfig, key: PRNGKeyArray) -> tuple[Torso, int]:
+    """The torso for stacks of `depth` frames, and its number of features."""
+    torso: Torso
+    if config.torso == "auto":
+        torso = SpaceTorso(spaces, depth, config, key)
+    else:
+        torso = UserTorso(plugins.load(config.torso)(spaces, depth, key))
+    frames = spaces.blank((1, depth))
+    example = frames._replace(
+        images=tuple(image.astype(np.float32) for image in frames.images),
+        mask=spaces.blank((1,)).mask,
+        age=np.zeros(1, np.float32),
+    )
+    return torso, jax.eval_shape(lambda inputs: torso(inputs), example).shape[-1]
+
+
+class ImageEncoder(eqx.Module):
+    layers: tuple[Convolution, ...]
+    pooling: int = eqx.field(static=True)
+    size: int = eqx.field(static=True)
+
+    def __init__(self, shape: tuple[int, ...], depth: int, init: str, key: PRNGKeyArray) -> None:
+        self.pooling = -(-min(shape[:2]) // MAX_SIDE)
+        shape = (shape[0] // self.pooling, shape[1] // self.pooling, shape[2] * depth)
+        stack = next(stack for side, stack in CONVOLUTIONS if min(shape[:2]) >= side)
+        layers = []
+        for index, filters in enumerate(stack):
+            layers.append(Convolution.create(shape[2], filters, init, jax.random.fold_in(key, index)))
+            shape = filters.output_shape(shape)
+        self.layers, self.size = tuple(layers), math.prod(shape)
+
+    def __call__(
+        self, frames: Float[Array, "batch depth height width channels"]
+    ) -> Float[Array, "batch size"]:
+        x = jnp.moveaxis(frames, 1, 3).reshape(len(frames), *frames.shape[2:4], -1)
+        if self.pooling > 1:
+            blocks = space_to_depth(x, self.pooling)
+            x = blocks.reshape(*blocks.shape[:3], self.pooling**2, -1).mean(axis=3)
+        for layer in self.layers:
+            x = jax.nn.relu(layer(x))
+        return x.reshape(len(x), -1)
+
+
+class CodeEncoder(eqx.Module):
+    """Categories as one-hot vectors, or as a sum of learned vectors when there are very many."""
+
+    table: Float[Array, "categories width"] | None
+    sizes: tuple[int, ...] = eqx.field(static=True)
+
+    def __init__(self, sizes: tuple[int, ...], key: PRNGKeyArray) -> None:
+        self.sizes, self.table = sizes, None
+        if sum(sizes) > MAX_ONE_HOT:
+            shape = (sum(sizes), EMBEDDING_WIDTH)
+            self.table = jax.random.normal(key, shape, jnp.float32) * (0.3 / math.sqrt(len(sizes)))
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes) if self.table is None else EMBEDDING_WIDTH
+
+    def __call__(self, codes: Int[Array, "batch depth codes"]) -> Float[Array, "batch size"]:
+        codes = codes.reshape(len(codes), -1)
+        if self.table is not None:
+            return self.table[codes + np.cumsum((0, *self.sizes[:-1]))].sum(axis=1)
+        owner = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        category = np.concatenate([np.arange(size) for size in self.sizes])
+        return (codes[:, owner] == category).astype(jnp.float32)
+
+
+class SpaceTorso(eqx.Module):
+    """Encodes each part of the observation in the way that suits it, joins them, and applies dense layers."""
+
+    images: tuple[ImageEncoder, ...]
+    codes: CodeEncoder | None
+    layers: tuple[Dense, ...]
+    elapsed_steps: bool = eqx.field(static=True)
+    layer_norm: bool = eqx.field(static=True)
+
+    def __init__(self, spaces: Spaces, depth: int, config: NetConfig, key: PRNGKeyArray) -> None:
+        keys = iter(jax.random.split(key, len(spaces.images) + len(config.hidden)))
+        self.images = tuple(
+            ImageEncoder(part.image_shape, depth, config.init, next(keys)) for part in spaces.images
+        )
+        self.codes = CodeEncoder(spaces.code_sizes * depth, next(keys)) if spaces.code_sizes else None
+        self.elapsed_steps, self.layer_norm = config.elapsed_steps, config.layer_norm
+        size = spaces.vector_size * depth + config.elapsed_steps + sum(image.size for image in self.images)
+        widths = (size + (self.codes.size if self.codes else 0), *config.hidden[:-1])
+        self.layers = tuple(
+            Dense.create(widths[index], widths[index + 1], config.init, next(keys))
+            for index in range(len(widths) - 1)
+        )
+
+    def __call__(self, observation: Observation) -> Float[Array, "batch features"]:
+        pieces = [encoder(image) for encoder, image in zip(self.images, observation.images, strict=True)]
+        if observation.vector is not None:
+            pieces.append(observation.vector.reshape(len(observation.vector), -1))
+        if self.codes is not None:
+            pieces.append(self.codes(observation.codes))
+        if self.elapsed_steps:
+            pieces.append(observation.age[:, None])
+        x = jnp.concatenate(pieces, axis=1)
+        for layer in self.layers:
+            x = activate(layer(x), self.layer_norm)
+        return x
+
+
+class UserTorso(eqx.Module):
+    """Holds a user's module so that only its float arrays are trained and saved."""
+
+    weights: Any
+    rest: Any = eqx.field(static=True)
+
+    def __init__(self, module: Any) -> None:
+        self.weights, rest = eqx.partition(module, eqx.is_inexact_array)
+        self.rest = _Opaque(rest)
+
+    def __call__(self, observation: Observation) -> Float[Array, "batch features"]:
+        module = eqx.combine(self.weights, self.rest.value)
+        return jax.vmap(module)(observation).reshape(len(observation.age), -1)  # type: ignore[no-any-return]
+
+
+class _Opaque:
+    """Equal to any other, because a torso built twice has functions that compare unequal."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Opaque)
+
+    def __hash__(self) -> int:
+        return 0

@@ -1,0 +1,49 @@
+"""Presets: TOML files that name an algorithm, with sizes and rates for families and single environments."""
+
+import tomllib
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+from reverie.config.layers import Layer
+from reverie.errors import InputError, nearest
+
+
+@dataclass(frozen=True)
+class Preset:
+    """`lineage` holds the files that this preset extends, oldest first, and then its own."""
+
+    name: str
+    lineage: tuple[dict[str, Any], ...]
+
+    @property
+    def summary(self) -> str:
+        return str(self.lineage[-1]["summary"])
+
+    @property
+    def tuned_for(self) -> list[str]:
+        return sorted({env_id for file in self.lineage for env_id in file.get("tuned", {})})
+
+    def layers(self, family: str = "", env_id: str = "") -> list[Layer]:
+        """The algorithm, then the family's settings, then those tuned for the environment."""
+        own = ("summary", "extends", "family", "tuned")
+        tables = [{key: value for key, value in file.items() if key not in own} for file in self.lineage]
+        tables += [file.get("family", {}).get(family, {}) for file in self.lineage]
+        tables += [file.get("tuned", {}).get(env_id, {}) for file in self.lineage]
+        return [Layer(f"preset {self.name}", table) for table in tables]
+
+
+def preset_names() -> list[str]:
+    files = (file.name for file in resources.files(__name__).iterdir())
+    return sorted(name.removesuffix(".toml") for name in files if name.endswith(".toml"))
+
+
+def load_preset(given: str) -> Preset:
+    name = str(given).lower().replace("_", "-")
+    if name not in preset_names():
+        raise InputError(
+            f"There is no preset '{given}'.{nearest(name, preset_names())} `reverie presets` lists them."
+        )
+    file = tomllib.loads((resources.files(__name__) / f"{name}.toml").read_text(encoding="utf-8"))
+    ancestors = load_preset(file["extends"]).lineage if "extends" in file else ()
+    return Preset(name, (*ancestors, file))

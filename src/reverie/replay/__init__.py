@@ -1,0 +1,1 @@
+"""The ring of experience, its views and its priorities."""

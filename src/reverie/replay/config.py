@@ -1,0 +1,25 @@
+"""The `[replay]` settings."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from reverie.config.fields import Schedule, setting
+
+
+@dataclass(frozen=True)
+class ReplayConfig:
+    capacity: int = setting(100_000, "Transitions kept, over all environments of one seed.", low=1)
+    prioritized: bool = setting(False, "Sample by priority rather than uniformly.")
+    priority_exponent: float = setting(0.5, "ω: sample in proportion to priority^ω.", low=0, high=2)
+    priority_offset: float = setting(1e-6, "Added to every error, so that no priority is zero.", above=0)
+    priority_cap: float | None = setting(None, "The largest priority.", above=0)
+    first_priority: Literal["seen", "stored"] = setting(
+        "seen", "New transitions get the largest priority ever seen, or the largest now stored."
+    )
+    importance_exponent: Schedule = setting(
+        Schedule(((0, 0.4), (100_000, 1.0))), "β: how far weights undo the bias of priorities.", low=0, high=1
+    )
+    importance_scale: Literal["batch", "buffer"] = setting(
+        "batch", "Weights are divided by the largest in the batch, or in the whole replay."
+    )
+    stratified: bool = setting(True, "Draw once in each equal slice of the total priority.")

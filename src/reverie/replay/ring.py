@@ -1,0 +1,102 @@
+"""The ring `[time, env]` that stores each frame once.
+
+A step's successor is the next row. After a truncation that row starts a new episode, so the true final
+observation goes to a side ring, `finals`.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from reverie.spaces.data import Observation, Transition
+
+CONTINUES, TERMINATED = 0, -1
+
+
+class Cursor(NamedTuple):
+    """A count that is the same for all seeds. Loops keep it out of `vmap`, so writes stay slices."""
+
+    rows: Int[Array, ""]
+
+
+class Ring(NamedTuple):
+    frames: Observation  # [rows, envs, ...]
+    action: Int[Array, "rows envs"]
+    reward: Float[Array, "rows envs"]
+    ending: Int[Array, "rows envs"]  # CONTINUES, TERMINATED, or k > 0 for this environment's k-th truncation
+    extras: Any
+    finals: Observation  # [slots, envs, ...]; the k-th truncation is in slot (k - 1) % slots
+    truncations: Int[Array, " envs"]
+    written: Cursor
+
+    @staticmethod
+    def empty(frame: Observation, extras: Any, rows: int, envs: int, slots: int) -> "Ring":
+        """A ring for records shaped like `frame` and `extras`. Blocks written to it must divide `rows`."""
+
+        def zeros(example: Any, length: int) -> Any:
+            return jax.tree.map(lambda leaf: jnp.zeros((length, envs, *leaf.shape), leaf.dtype), example)
+
+        integer = jnp.int32(0)
+        return Ring(
+            frames=zeros(frame, rows),
+            action=zeros(integer, rows),
+            reward=zeros(jnp.float32(0), rows),
+            ending=zeros(integer, rows),
+            extras=zeros(extras, rows),
+            finals=zeros(frame, slots),
+            truncations=jnp.zeros(envs, jnp.int32),
+            written=Cursor(integer),
+        )
+
+    @property
+    def rows(self) -> int:
+        return self.action.shape[0]
+
+    @property
+    def envs(self) -> int:
+        return self.action.shape[1]
+
+    @property
+    def slots(self) -> int:
+        return int(self.finals.age.shape[0])
+
+    def write(self, block: Transition) -> "Ring":
+        """Appends transitions shaped `[time, env]`."""
+        length = len(block.action)
+        assert self.rows % length == 0 and length <= self.slots, "a block must not wrap around"
+        start = self.written.rows % self.rows
+        ring, ending = self._keep_finals(block.truncated, block.next_observation)
+        ending = jnp.where(block.terminated, TERMINATED, ending)
+        frames, action, reward, ending, extras = jax.tree.map(
+            lambda stored, new: jax.lax.dynamic_update_slice_in_dim(
+                stored, new, start, axis=0, allow_negative_indices=False
+            ),
+            (self.frames, self.action, self.reward, self.ending, self.extras),
+            (block.observation, block.action, block.reward, ending, block.extras),
+        )
+        written = Cursor(self.written.rows + length)
+        return Ring(frames, action, reward, ending, extras, ring.finals, ring.truncations, written)
+
+    def cut(self, which: Bool[Array, " envs"], final: Observation) -> "Ring":
+        """Truncates the open episodes of `which` at the newest row, with `final` as their last frames."""
+        newest = (self.written.rows - 1) % self.rows
+        is_open = which & (self.ending[newest] == CONTINUES) & (self.written.rows > 0)
+        ring, ending = self._keep_finals(is_open[None], jax.tree.map(lambda leaf: leaf[None], final))
+        return ring._replace(ending=self.ending.at[newest].add(ending[0]))
+
+    def _keep_finals(
+        self, truncated: Bool[Array, "time envs"], frames: Observation
+    ) -> tuple["Ring", Int[Array, "time envs"]]:
+        length = len(truncated)
+        counts = self.truncations + (jnp.tri(length, dtype=bool)[..., None] & truncated).sum(1, jnp.int32)
+        slot = jnp.where(truncated, (counts - 1) % self.slots, self.slots)
+
+        def store(finals: Observation) -> Observation:
+            return jax.tree.map(  # type: ignore[no-any-return]
+                lambda kept, new: kept.at[slot, jnp.arange(self.envs)].set(new, mode="drop"), finals, frames
+            )
+
+        ring = self._replace(finals=store(self.finals), truncations=counts[-1])
+        return ring, jnp.where(truncated, counts, CONTINUES)

@@ -1,0 +1,104 @@
+"""Stores transitions and draws n-step windows, uniformly or by priority."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from reverie.errors import InputError
+from reverie.maths.piecewise import Piecewise
+from reverie.replay import views
+from reverie.replay.config import ReplayConfig
+from reverie.replay.priorities import Priorities
+from reverie.replay.ring import Ring
+from reverie.replay.stacks import Stacking
+from reverie.spaces.data import Observation, Transition
+
+# Up to this size every row has room for a final frame. Larger replays keep one for each ROWS_PER_FINAL rows.
+FINALS_BYTES = 128 * 2**20
+ROWS_PER_FINAL = 64
+
+
+class Replay(NamedTuple):
+    ring: Ring
+    priorities: Priorities | None
+
+    def cut(self, which: Bool[Array, " envs"], final: Observation) -> "Replay":
+        return self._replace(ring=self.ring.cut(which, final))
+
+
+class Batch(NamedTuple):
+    window: views.Window
+    weight: Float[Array, " batch"]  # multiplies each example's loss
+    slot: Int[Array, " batch"]
+
+
+class Sampler(eqx.Module):
+    """The rules of a replay; `Replay` is its state. Transitions come in blocks `[block_rows, envs]`."""
+
+    config: ReplayConfig = eqx.field(static=True)
+    stacking: Stacking = eqx.field(static=True)
+    n_step: int = eqx.field(static=True)
+    envs: int = eqx.field(static=True)
+    block_rows: int = eqx.field(static=True)
+    beta: Piecewise
+
+    def __init__(
+        self, config: ReplayConfig, stacking: Stacking, n_step: int, envs: int, block_rows: int
+    ) -> None:
+        self.config, self.stacking, self.n_step = config, stacking, n_step
+        self.envs, self.block_rows = envs, block_rows
+        self.beta = Piecewise.of(config.importance_exponent)
+        needed = (block_rows + n_step + stacking.depth) * envs
+        if config.capacity < needed:
+            raise InputError(
+                f"replay.capacity = {config.capacity} cannot hold one cycle and one {n_step}-step window "
+                f"of {envs} environment(s). Raise it to at least {needed}."
+            )
+
+    def empty(self, frame: Observation, extras: Any = None) -> Replay:
+        rows = -(-self.config.capacity // (self.envs * self.block_rows)) * self.block_rows
+        row_bytes = self.envs * sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(frame))
+        slots = min(rows, max(FINALS_BYTES // row_bytes, rows // ROWS_PER_FINAL, self.block_rows))
+        priorities = Priorities.empty(rows * self.envs, self.config) if self.config.prioritized else None
+        return Replay(Ring.empty(frame, extras, rows, self.envs, slots), priorities)
+
+    def add(self, replay: Replay, block: Transition) -> Replay:
+        ring = replay.ring.write(block)
+        if replay.priorities is None:
+            return Replay(ring, None)
+        # The block completes the windows n rows back, and breaks the stacks just ahead of the cursor.
+        offsets = jnp.arange(-self.n_step, self.block_rows + self.stacking.depth - 1)
+        row = replay.ring.written.rows + offsets
+        usable = (row >= 0) & (offsets < self.block_rows - self.n_step)
+        slot = (row % ring.rows)[:, None] * ring.envs + jnp.arange(ring.envs)
+        priorities = replay.priorities.admit(slot.reshape(-1), jnp.repeat(usable, ring.envs))
+        return Replay(ring, priorities)
+
+    def sample(self, replay: Replay, key: PRNGKeyArray, count: int, step: Int[Array, ""]) -> Batch:
+        ring = replay.ring
+        first, end = views.window_starts(ring, self.n_step, self.stacking)
+        if replay.priorities is None:
+            # The remainder's bias is below capacity / 2^32; `randint` would draw twice the bits to avoid it.
+            choices = ((end - first) * ring.envs).astype(jnp.uint32)
+            offset = jax.lax.rem(jax.random.bits(key, (count,), jnp.uint32), choices).astype(jnp.int32)
+            slot = jax.lax.rem(first % ring.rows * ring.envs + offset, ring.rows * ring.envs)
+            weight = jnp.ones(count, jnp.float32)
+        else:
+            slot, weight = replay.priorities.sample(key, count, self.beta.at(step), self.config.stratified)
+        # One lap on, so that rows looked up behind this one are not negative.
+        row, env = jax.lax.div(slot, ring.envs) + ring.rows, jax.lax.rem(slot, ring.envs)
+        window = views.windows(ring, row, env, self.n_step, self.stacking)
+        return Batch(window, weight if ring.slots == ring.rows else weight * window.intact, slot)
+
+    def reprioritise(self, replay: Replay, batch: Batch, errors: Float[Array, " batch"]) -> Replay:
+        if replay.priorities is None:
+            return replay
+        priority = jnp.maximum(errors, 0) * batch.window.intact + self.config.priority_offset
+        if self.config.priority_cap is not None:
+            priority = jnp.minimum(priority, self.config.priority_cap)
+        masses = priority**self.config.priority_exponent
+        return replay._replace(priorities=replay.priorities.rewrite(batch.slot, masses))

@@ -1,0 +1,1 @@
+"""What an environment shows and accepts, in one form for every Gymnasium space."""

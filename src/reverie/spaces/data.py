@@ -1,0 +1,29 @@
+"""The records that pass between environments, replay and agents. Leading axes vary with the use."""
+
+from typing import Any, NamedTuple
+
+
+class Observation(NamedTuple):
+    """Any observation, sorted by how a network reads it. A field that the space lacks is None or empty.
+
+    An environment gives single frames. An agent sees stacks: `vector`, `codes` and `images` then have an
+    axis of frames, oldest first, after the batch axis.
+    """
+
+    vector: Any  # float32 [..., numbers]
+    codes: Any  # int32 [..., categories], each counted from 0
+    images: tuple[Any, ...]  # each [..., height, width, channels]
+    mask: Any  # bool [..., actions]: the allowed actions
+    age: Any  # int32 [...]: steps since the episode began
+
+
+class Transition(NamedTuple):
+    """One step. `next_observation` is the true successor, also when the episode ends."""
+
+    observation: Observation
+    action: Any  # int32 [...], counted from 0
+    reward: Any  # float32 [...], raw
+    terminated: Any  # bool [...]
+    truncated: Any  # bool [...]; never set together with `terminated`
+    next_observation: Observation
+    extras: Any = None  # what `act` asked to store

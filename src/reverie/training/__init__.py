@@ -1,0 +1,1 @@
+"""One run: build its parts, drive the loop, evaluate, write the run folder."""

@@ -1,0 +1,137 @@
+"""Training and resuming, for Python and for the command line."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import re
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from reverie.config.layers import Layer, replace, stack
+from reverie.envs.making import Factory, is_registered_by_hand, with_identity
+from reverie.errors import InputError, warn
+from reverie.training.config import RunConfig
+from reverie.training.folder import RunFolder
+from reverie.training.plan import Plan, make_plan, open_source
+from reverie.training.progress import Callback, Run
+from reverie.training.settings import file_layer
+
+PathLike = str | os.PathLike[str]
+
+
+def train(
+    preset: str,
+    env: str | Factory,
+    *,
+    steps: int | None = None,
+    seed: int | None = None,
+    seeds: int | None = None,
+    out: PathLike | None = None,
+    config: PathLike | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> Run:
+    """Trains `preset` on `env`, an id or a function that makes the environment.
+
+    `config` is a TOML file of settings, and `overrides` maps dotted keys to values that win over it. Each
+    callback gets a `Progress` every `log.every` steps, and stops the run by returning True.
+    """
+    layers = [file_layer(Path(config))] if config is not None else []
+    if not isinstance(overrides or {}, Mapping):
+        raise InputError(
+            f'overrides is a {type(overrides).__name__}. Give a dict, such as {{"agent.gamma": 0.9}}.'
+        )
+    arguments = {"train.steps": steps, "train.seed": seed, "train.seeds": seeds}
+    given = {key: value for key, value in arguments.items() if value is not None}
+    return train_with(
+        preset, env, [*layers, Layer("overrides", overrides or {}), Layer("arguments", given)], out, callbacks
+    )
+
+
+def resume(
+    run: PathLike,
+    *,
+    steps: int | None = None,
+    env: str | Factory | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> Run:
+    """Continues a run; `steps` is its new total. `env` is needed only if the run could not record it."""
+    return resume_with(run, steps, env, callbacks)
+
+
+def train_with(
+    preset: str,
+    env: str | Factory,
+    layers: Sequence[Layer],
+    out: PathLike | None,
+    callbacks: Sequence[Callback] = (),
+    display: Callback | None = None,
+) -> Run:
+    began, callbacks = time.monotonic(), _checked(callbacks)
+    folder = RunFolder(_fresh_folder(preset, env) if out is None else out)
+    folder.require_unused()
+    plan = make_plan(preset, env, layers)
+    with contextlib.closing(plan.source):
+        from reverie.training.session import Audience, start_run  # JAX is slow to import
+
+        if not plan.config.env.id or is_registered_by_hand(plan.config.env):
+            warn(
+                "This environment cannot be imported again, so `reverie resume` and `reverie eval` will not find "
+                "it. Resume from Python, with reverie.resume(folder, env=...)."
+            )
+        return start_run(plan, folder, Audience(began, callbacks, display))
+
+
+def resume_with(
+    run: PathLike,
+    steps: int | str | None,
+    env: str | Factory | None,
+    callbacks: Sequence[Callback] = (),
+    display: Callback | None = None,
+) -> Run:
+    began, callbacks, folder = time.monotonic(), _checked(callbacks), RunFolder(run)
+    folder.read_config()  # so that a folder with no run gets no lock file
+    with folder.locked():
+        preset, config = folder.read_config()
+        if steps is not None:
+            config = _extended(config, steps)
+        plan = reopen(preset, config, env)
+        with contextlib.closing(plan.source):
+            from reverie.training.session import Audience, continue_run
+
+            return continue_run(plan, folder, Audience(began, callbacks, display))
+
+
+def reopen(preset: str, config: RunConfig, env: str | Factory | None) -> Plan:
+    """The plan of a stored run, on its recorded environment or on `env`."""
+    if env is None and not config.env.id:
+        raise InputError(
+            "This run could not record how to import its environment. Give it again: in Python with "
+            "reverie.resume(folder, env=...), or here with --env path/to/file.py:factory."
+        )
+    located = config if env is None else dataclasses.replace(config, env=with_identity(config.env, env))
+    return Plan(preset, config, open_source(located, None if isinstance(env, str) else env))
+
+
+def _extended(config: RunConfig, steps: int | str) -> RunConfig:
+    total = stack(RunConfig, [Layer("--steps", {"train.steps": steps})]).train.steps
+    return replace(config, {"train.steps": config.whole_cycles(total)})
+
+
+def _checked(callbacks: Any) -> Sequence[Callback]:
+    listed = list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
+    if not all(map(callable, listed)):
+        raise InputError(
+            f"callbacks = {callbacks!r:.60} cannot be called. Give a list of functions of one argument."
+        )
+    return listed
+
+
+def _fresh_folder(preset: str, env: str | Factory) -> Path:
+    name = env.rpartition(":")[2] if isinstance(env, str) else getattr(env, "__name__", "env")
+    stem = re.sub(r"[^\w.-]+", "_", f"{preset}-{name}-{time.strftime('%Y%m%d-%H%M%S')}")
+    paths = (Path("runs") / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
+    return next(path for path in paths if not path.exists())

@@ -1,0 +1,44 @@
+"""Trees of arrays under names that come from their fields, so that moving code changes no file."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from reverie.errors import InputError
+
+Arrays = Mapping[str, np.ndarray]
+
+
+def named(tree: Any) -> dict[str, np.ndarray]:
+    return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def filled(template: Any, arrays: Arrays) -> Any:
+    """The tree shaped like `template` that `named` turned into `arrays`."""
+
+    def fetch(path: Any, expected: Any) -> np.ndarray:
+        name = _name(path)
+        if name not in arrays or arrays[name].shape != expected.shape:
+            found = f"has the shape {arrays[name].shape}" if name in arrays else "is missing"
+            raise InputError(
+                f"The saved array {name} {found}, but these settings need {expected.shape}. "
+                "Use the settings and the environment of the run that saved it."
+            )
+        return arrays[name].astype(expected.dtype, copy=False)
+
+    return jax.tree.map_with_path(fetch, template)
+
+
+def under(prefix: str, arrays: Arrays) -> dict[str, np.ndarray]:
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def within(prefix: str, arrays: Arrays) -> dict[str, np.ndarray]:
+    """The inverse of `under`."""
+    return {name[len(prefix) + 1 :]: array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")

@@ -1,0 +1,204 @@
+"""The compiled loop: a native environment, its agent and its replay as one program."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt
+
+from reverie.agents.protocol import Mode
+from reverie.envs.native import Copies, NativePool
+from reverie.replay.ring import Cursor
+from reverie.replay.stacks import select
+from reverie.spaces.data import Transition
+from reverie.training.arrays import Arrays, filled, named
+from reverie.training.config import RunConfig
+from reverie.training.cycle import Learner, Tally, metric_names, start_learner, store_and_update
+from reverie.training.keys import Purpose, key_for
+from reverie.training.loop import Stretch
+from reverie.training.player import Memory, Player
+from reverie.training.runtime import compile_program
+
+STEPS_PER_CALL = 4096
+
+
+class World(NamedTuple):
+    """All that changes as one seed trains."""
+
+    learner: Learner
+    memory: Memory
+    envs: Copies
+
+
+def collect(
+    player: Player, pool: NativePool, world: World, rows: int, key: PRNGKeyArray, step: Int[Array, ""]
+) -> tuple[World, Transition]:
+    count, actor = len(world.envs.age), player.agent.actor(world.learner.agent)
+
+    def row(carry: tuple[Memory, Copies], index: Array) -> tuple[tuple[Memory, Copies], Transition]:
+        memory, envs = carry
+        act_key, step_key, reset_key = jax.random.split(jax.random.fold_in(key, index), 3)
+        decision, memory = player.act(
+            actor, memory, pool.frames(envs), act_key, step + index * count, Mode.TRAIN
+        )
+        envs, transition = pool.step(envs, decision.action, step_key)
+        envs = select(transition.terminated | transition.truncated, pool.reset(reset_key, count), envs)
+        return (memory, envs), transition._replace(extras=decision.extras)
+
+    (memory, envs), block = jax.lax.scan(row, (world.memory, world.envs), jnp.arange(rows, dtype=jnp.int32))
+    return World(world.learner, memory, envs), block
+
+
+class CompiledLoop:
+    """Seeds run side by side under `vmap`, in one group for each thread."""
+
+    def __init__(self, config: RunConfig, player: Player, pool: NativePool) -> None:
+        self.config, self.player, self.pool = config, player, pool
+        self.metric_names = metric_names(player.agent)
+        self.max_cycles = max(1, STEPS_PER_CALL // config.cycle)
+        self._settings, self._rebuild = player.split()
+        self._template = jax.eval_shape(self._first_world, self._settings, np.uint32(0))
+        axes = jax.tree.map(
+            lambda node: Cursor(None) if isinstance(node, Cursor) else 0,  # type: ignore[arg-type]
+            self._template,
+            is_leaf=lambda node: isinstance(node, Cursor),
+        )
+        self._structure = jax.tree.structure(self._template)
+        self._axes = self._structure.flatten_up_to(axes)
+        self._groups = np.array_split(np.array(config.seeds, np.uint32), config.train.threads or 1)
+        self._worlds: list[list[Array]] = []
+        self._programs: dict[int, Callable[..., Any]] = {}
+
+    def start(self, actors: Sequence[Any] | None) -> None:
+        def first(settings: list[Array], seed: Array) -> list[Array]:
+            return jax.tree.leaves(self._first_world(settings, seed))
+
+        alone, together = jax.jit(first), jax.jit(jax.vmap(first, (None, 0), self._axes))
+        self._worlds = [
+            alone(self._settings, seeds[0]) if len(seeds) == 1 else together(self._settings, seeds)
+            for seeds in self._groups
+        ]
+        if actors is not None:
+            worlds = self._each_world()
+            for index, (world, actor) in enumerate(zip(worlds, actors, strict=True)):
+                state = self.player.agent.with_actor(world.learner.agent, actor)
+                worlds[index] = world._replace(learner=world.learner._replace(agent=state))
+            self._place(worlds)
+        self._compile()
+
+    def restore(self, snapshots: Sequence[Arrays], step: int) -> list[Bool[np.ndarray, " envs"]]:
+        self._place([filled(self._template, snapshot) for snapshot in snapshots])
+        self._compile()
+        return [np.zeros(self.config.env.num_envs, bool) for _ in snapshots]
+
+    def advance(self, step: int, cycles: int) -> list[Stretch]:
+        def run(group: int) -> list[Stretch]:
+            seeds = self._groups[group]
+            self._worlds[group], *results = self._programs[len(seeds)](*self._arguments(group, step, cycles))
+            records, tallies = jax.tree.map(
+                lambda leaf: np.asarray(leaf)[None if len(seeds) == 1 else ...], results
+            )
+            stretches = []
+            for index in range(len(seeds)):
+                record = records[index, :cycles].reshape(-1, self.config.env.num_envs, 3)
+                tally = Tally(*(field[index] for field in tallies))
+                stretches.append(
+                    Stretch(record[..., 0], record[..., 1] > 0, record[..., 2].astype(int), None, tally)
+                )
+            return stretches
+
+        return [stretch for stretches in _in_threads(run, range(len(self._groups))) for stretch in stretches]
+
+    def actors(self) -> list[Any]:
+        return [
+            jax.tree.map(np.array, self.player.agent.actor(world.learner.agent))
+            for world in self._each_world()
+        ]
+
+    def snapshot(self) -> list[Arrays]:
+        return [named(world) for world in self._each_world()]
+
+    def _first_world(self, settings: list[Array], seed: UInt[Array, ""]) -> World:
+        player, count = self._rebuild(settings), self.config.env.num_envs
+        envs = self.pool.reset(key_for(seed, Purpose.FIRST_EPISODES), count)
+        return World(start_learner(player.agent, seed), player.start(count), envs)
+
+    def _run(
+        self, settings: list[Array], leaves: list[Array], seed: UInt[Array, ""], start: Array, cycles: Array
+    ) -> tuple[list[Array], Float[Array, "cycles rows envs 3"], Tally]:
+        config, player = self.config, self._rebuild(settings)
+        rows = config.cycle // config.env.num_envs
+
+        def cycle(index: Array, carry: tuple[World, Array, Tally]) -> tuple[World, Array, Tally]:
+            world, records, tally = carry
+            step = start + index * config.cycle
+            world, block = collect(
+                player, self.pool, world, rows, key_for(seed, Purpose.COLLECTING, step), step
+            )
+            learner, tally = store_and_update(player.agent, config, world.learner, tally, block, seed, step)
+            record = jnp.stack(
+                [block.reward, block.terminated | block.truncated, block.action], -1, dtype=jnp.float32
+            )
+            records = jax.lax.dynamic_update_index_in_dim(
+                records, record, index, 0, allow_negative_indices=False
+            )
+            return world._replace(learner=learner), records, tally
+
+        records = jnp.zeros((self.max_cycles, rows, config.env.num_envs, 3), jnp.float32)
+        carry = (jax.tree.unflatten(self._structure, leaves), records, Tally.start(len(self.metric_names)))
+        world, records, tally = jax.lax.fori_loop(jnp.int32(0), cycles, cycle, carry)
+        return jax.tree.leaves(world), records, tally
+
+    def _arguments(self, group: int, step: int, cycles: int) -> tuple[Any, ...]:
+        seeds = self._groups[group]
+        return (
+            self._settings,
+            self._worlds[group],
+            seeds[0] if len(seeds) == 1 else seeds,
+            np.int32(step),
+            np.int32(cycles),
+        )
+
+    def _compile(self) -> None:
+        together = jax.vmap(self._run, (None, self._axes, 0, None, None), (self._axes, 0, 0))
+        sizes = {len(seeds): group for group, seeds in enumerate(self._groups)}
+        lowered = [
+            jax.jit(self._run if size == 1 else together, donate_argnums=1).lower(
+                *self._arguments(group, 0, 0)
+            )
+            for size, group in sizes.items()
+        ]
+        self._programs = dict(zip(sizes, _in_threads(compile_program, lowered), strict=True))
+
+    def _each_world(self) -> list[World]:
+        worlds = []
+        for seeds, leaves in zip(self._groups, self._worlds, strict=True):
+            arrays = [np.asarray(leaf) for leaf in leaves]
+            for index in range(len(seeds)):
+                own = [
+                    array if axis is None or len(seeds) == 1 else array[index, ...]
+                    for array, axis in zip(arrays, self._axes, strict=True)
+                ]
+                worlds.append(jax.tree.unflatten(self._structure, own))
+        return worlds
+
+    def _place(self, worlds: list[World]) -> None:
+        remaining, self._worlds = iter(worlds), []
+        for seeds in self._groups:
+            columns = zip(*(jax.tree.leaves(next(remaining)) for _ in seeds), strict=True)
+            self._worlds.append(
+                [
+                    jnp.array(column[0] if axis is None or len(seeds) == 1 else np.stack(column))
+                    for column, axis in zip(columns, self._axes, strict=True)
+                ]
+            )
+
+
+def _in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    if len(items) == 1:
+        return [function(items[0])]
+    with ThreadPoolExecutor(len(items)) as threads:
+        return list(threads.map(function, items))

@@ -1,0 +1,90 @@
+"""The settings of a run, and the sections that belong to training itself."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from reverie.agents.config import AgentConfig, OptimiserConfig
+from reverie.config.fields import setting
+from reverie.envs.config import EnvConfig
+from reverie.nets.config import NetConfig
+from reverie.replay.config import ReplayConfig
+
+FORMAT = 1  # of the run folder and everything in it
+MAX_STEPS = 2_000_000_000  # counters are int32
+RETURN_WINDOW = 20
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    steps: int = setting(100_000, "Steps of one seed, over all its environments.", low=1, high=MAX_STEPS)
+    seed: int = setting(0, "The first seed.", low=0, high=2**31 - 1)
+    seeds: int = setting(1, "How many consecutive seeds to train.", low=1, high=4096)
+    batch_size: int = setting(64, "Transitions in one update.", low=1, high=1_000_000)
+    every: int = setting(4, "Steps per update.", low=1, high=1_000_000)
+    burst: int = setting(1, "Gather this many updates, and make them in a row.", low=1, high=10_000)
+    warmup: int = setting(1_000, "Steps before the first update.", low=0, high=MAX_STEPS)
+    stop_at_return: float | None = setting(
+        None,
+        f"Stop once each seed's last {RETURN_WINDOW} episodes have this mean. Checked every `log.every` steps.",
+    )
+    init_from: str = setting("", "A run folder whose last policy gives the first weights.")
+    device: Literal["auto", "cpu", "gpu"] = setting("auto", "Where the networks and the replay live.")
+    threads: int | None = setting(
+        None, "Groups of seeds that the compiled loop runs at once. `none` means one for each core.", low=1
+    )
+
+
+@dataclass(frozen=True)
+class EvalConfig:
+    episodes: int = setting(20, "Episodes in each evaluation. 0 turns evaluation off.", low=0, high=1_000_000)
+    period: int = setting(20_000, "Steps between evaluations. There is always one at the end.", low=1)
+    max_steps: int | None = setting(
+        None,
+        "Cut evaluation episodes here. `none` means the environment's limit, or else 10,000.",
+        low=1,
+        high=MAX_STEPS,
+    )
+
+
+@dataclass(frozen=True)
+class CheckpointConfig:
+    seconds: float = setting(60.0, "Time between checkpoints.", low=0)
+
+
+@dataclass(frozen=True)
+class LogConfig:
+    every: int = setting(2_000, "Steps between logged metrics and calls to callbacks.", low=1)
+    info_keys: tuple[str, ...] = setting(
+        (), "Numbers in `info` to log, each with its last value in the episode."
+    )
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    env: EnvConfig = field(default_factory=EnvConfig)
+    agent: AgentConfig = field(default_factory=AgentConfig)
+    net: NetConfig = field(default_factory=NetConfig)
+    optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)
+    replay: ReplayConfig = field(default_factory=ReplayConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    eval: EvalConfig = field(default_factory=EvalConfig)
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+    log: LogConfig = field(default_factory=LogConfig)
+
+    @property
+    def seeds(self) -> range:
+        return range(self.train.seed, self.train.seed + self.train.seeds)
+
+    @property
+    def cycle(self) -> int:
+        """Steps in one round of collecting and then updating. A run is a whole number of them."""
+        return math.lcm(self.env.num_envs, self.train.every * self.train.burst)
+
+    @property
+    def warmup(self) -> int:
+        """`train.warmup`, or the time that the first window takes to complete, if that is longer."""
+        return max(self.train.warmup, (self.agent.n_step + 1) * self.env.num_envs)
+
+    def whole_cycles(self, steps: int) -> int:
+        return -(-steps // self.cycle) * self.cycle

@@ -1,0 +1,101 @@
+"""The run folder: its layout, its lock, and writes that a kill cannot tear."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import filelock
+
+from reverie.config.files import read_toml
+from reverie.config.layers import pin_schedules, stack
+from reverie.errors import InputError
+from reverie.training.config import RunConfig
+from reverie.training.settings import document_layer
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.config = self.path / "config.toml"
+        self.episodes = self.path / "episodes.csv"
+        self.evals = self.path / "evals.csv"
+        self.summary = self.path / "summary.json"
+        self.checkpoints = self.path / "checkpoints"
+        self.policies = self.path / "policies"
+        self.tensorboard = self.path / "tensorboard"
+        self._scratch = self.path / ".partial"
+        self._lock = self.path / ".lock"
+
+    def policy(self, seed: int, which: str) -> Path:
+        return self.policies / f"seed-{seed}-{which}.safetensors"
+
+    def require_unused(self) -> None:
+        if self.config.exists():
+            raise InputError(
+                f"{self.path} already holds a run. Choose another --out, or continue it with `reverie resume`."
+            )
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. Give --out a new folder.")
+        for path in (
+            self.episodes,
+            self.evals,
+            self.summary,
+            self.checkpoints,
+            self.policies,
+            self.tensorboard,
+        ):
+            if path.exists():
+                raise InputError(
+                    f"{self.path} already holds {path.name}, which a run would overwrite. Choose another --out."
+                )
+
+    def read_config(self) -> tuple[str, RunConfig]:
+        """The preset's name and the settings."""
+        if not self.config.is_file():
+            reason = "has no config.toml" if self.path.is_dir() else "is not a folder"
+            raise InputError(
+                f"{self.path} {reason}, so it holds no run. Give the folder that `reverie train` wrote."
+            )
+        document = read_toml(self.config)
+        if "format" not in document:
+            raise InputError(
+                f"{self.config} was not written by reverie. Give the folder that `reverie train` wrote."
+            )
+        config = stack(RunConfig, [document_layer(str(self.config), document)])
+        return str(document.get("preset", "")), pin_schedules(config, config.train.steps)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system drops the lock when its process dies, so a kill leaves none behind."""
+        lock = filelock.FileLock(self._lock)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(f"Another process is writing to {self.path}. Stop it, or wait for it.") from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {self.path}: {error.strerror}. Choose another folder."
+            ) from None
+        try:
+            yield
+        finally:
+            shutil.rmtree(self._scratch, ignore_errors=True)
+            lock.release()
+
+    def write(self, path: Path, writer: Callable[[Path], object]) -> None:
+        """`path` ends up whole, or as it was."""
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._scratch.mkdir()
+        path.parent.mkdir(exist_ok=True)
+        partial = self._scratch / "file"
+        writer(partial)
+        partial.chmod(self._scratch.stat().st_mode & 0o666)  # safetensors ignores the umask
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+
+    def write_text(self, path: Path, text: str) -> None:
+        self.write(path, lambda partial: partial.write_text(text, encoding="utf-8"))

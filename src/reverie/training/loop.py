@@ -1,0 +1,39 @@
+"""What the trainer asks of a loop. Every list has an entry for each seed."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from reverie.training.arrays import Arrays
+from reverie.training.cycle import Tally
+
+
+class Stretch(NamedTuple):
+    """What happened to one seed in some cycles."""
+
+    rewards: Float[np.ndarray, "time envs"]
+    ends: Bool[np.ndarray, "time envs"]
+    actions: Int[np.ndarray, "time envs"]
+    infos: Float[np.ndarray, "time envs keys"] | None
+    tally: Tally
+
+
+class Loop(Protocol):
+    metric_names: tuple[str, ...]
+    max_cycles: int  # in one call of `advance`
+
+    def start(self, actors: Sequence[Any] | None) -> None:
+        """Begins at step 0, with these weights if given."""
+
+    def restore(self, snapshots: Sequence[Arrays], step: int) -> list[Bool[np.ndarray, " envs"]]:
+        """Continues from `snapshot`. Flags the open episodes that had to be truncated."""
+
+    def advance(self, step: int, cycles: int) -> list[Stretch]:
+        """The results never depend on how a run is divided into calls."""
+
+    def actors(self) -> list[Any]: ...
+
+    def snapshot(self) -> list[Arrays]:
+        """Views of the live state, to be dropped before the next `advance`."""

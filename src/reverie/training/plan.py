@@ -1,0 +1,77 @@
+"""Resolves a preset, an environment and the user's layers into everything that a run needs."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from reverie import plugins
+from reverie.config.layers import Layer, pin_schedules, replace, stack
+from reverie.envs.making import Factory, with_identity
+from reverie.errors import InputError
+from reverie.presets import load_preset
+from reverie.training import runtime
+from reverie.training.config import RunConfig
+
+if TYPE_CHECKING:
+    from reverie.envs.source import EnvSource
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Whoever holds a plan closes its source."""
+
+    preset: str
+    config: RunConfig
+    source: "EnvSource"
+
+
+def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> Plan:
+    preset = load_preset(preset_name)
+    # The environment decides which of the preset's layers apply, so its own settings are resolved first.
+    early = stack(RunConfig, [*preset.layers(), *layers])
+    early = dataclasses.replace(early, env=with_identity(early.env, env))
+    source = open_source(early, None if isinstance(env, str) else env)
+    try:
+        family = "image" if source.spaces.images else "vector"
+        config = stack(RunConfig, [*preset.layers(family, source.registered_id), *layers])
+        return Plan(preset.name, _settled(config, source), source)
+    except BaseException:
+        source.close()
+        raise
+
+
+def open_source(config: RunConfig, factory: Factory | None) -> "EnvSource":
+    runtime.configure()
+    # Imported late, so that a mistyped setting is reported before JAX loads.
+    from reverie.envs.source import EnvSource
+
+    return EnvSource(config.env, factory, config.log.info_keys)
+
+
+def _settled(config: RunConfig, source: "EnvSource") -> RunConfig:
+    """Replaces all that depends on the directory or the machine, so that the config repeats the run."""
+    train, steps = config.train, config.whole_cycles(config.train.steps)
+    if config.agent.kind != "value" and ":" not in config.agent.kind:
+        raise InputError(
+            f"agent.kind = '{config.agent.kind}' is unknown. Use value, or file.py:Class for your own."
+        )
+    settled = {
+        "env.id": source.config.id,
+        "env.search_path": source.config.search_path,
+        "env.native": config.env.native and source.native is not None and not config.env.subprocess,
+        "agent.kind": plugins.anchored(config.agent.kind),
+        "net.torso": plugins.anchored(config.net.torso),
+        "train.steps": steps,
+        "train.init_from": train.init_from and str(Path(train.init_from).expanduser().resolve()),
+        "train.threads": min(train.threads or _cores(), train.seeds),
+    }
+    if not config.net.hidden:
+        raise InputError("net.hidden is empty, but the head needs a hidden layer. Give at least one width.")
+    return pin_schedules(replace(config, settled), steps)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

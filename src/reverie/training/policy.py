@@ -1,0 +1,113 @@
+"""A trained policy, for use without the environment."""
+
+import os
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from reverie.agents.protocol import Mode
+from reverie.envs.pool import batch_frames
+from reverie.errors import InputError, warn
+from reverie.spaces.actions import Mismatch
+from reverie.spaces.data import Observation
+from reverie.training import runtime
+from reverie.training.arrays import filled
+from reverie.training.player import build_player
+from reverie.training.policy_file import SavedPolicy, read_policy
+
+
+def load(run: str | os.PathLike[str], seed: int | None = None, which: str = "last") -> "Policy":
+    """The greedy policy of a run folder or a policy file.
+
+    `seed` defaults to the run's first. `which` is "last", or "best" for the best evaluated.
+    """
+    runtime.configure()
+    return Policy(read_policy(run, seed, which))
+
+
+class Policy:
+    """Greedy and deterministic. It takes one observation or a batch, as the environment gives them."""
+
+    def __init__(self, saved: SavedPolicy) -> None:
+        self._spaces, self._player = saved.spaces, build_player(saved.config, saved.spaces)
+        self._actor, structure = jax.tree.flatten(
+            jax.device_put(filled(self._player.actor_shapes(), saved.arrays))
+        )
+
+        def act(actor: Any, memory: Any, frames: Observation) -> Any:
+            actor = jax.tree.unflatten(structure, actor)
+            decision, memory = self._player.act(
+                actor, memory, frames, jax.random.key(0), jnp.int32(0), Mode.GREEDY
+            )
+            return decision.action, memory
+
+        def values(actor: Any, memory: Any, frames: Observation) -> Any:
+            return self._player.values(jax.tree.unflatten(structure, actor), memory, frames)
+
+        self._act, self._values = jax.jit(act), jax.jit(values)
+        self._misses_masks = self._spaces.actions.masked
+        self.reset()
+
+    def reset(self) -> None:
+        """Call between episodes: it clears frame stacks and recurrent state."""
+        self._memory: Any = None
+        self._age, self._batch = 0, 0
+
+    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+        """An action of the environment's own space, or an array of them for a batch."""
+        if action_mask is None and self._misses_masks:
+            self._misses_masks = False
+            warn(
+                "This policy was trained with action masks. Pass action_mask, or it may choose a forbidden action."
+            )
+        frames, is_batch = self._frames(observation, action_mask)
+        chosen, self._memory = self._act(self._actor, self._memory, frames)
+        self._age += 1
+        actions = self._spaces.actions.decode(np.asarray(chosen).astype(np.int64))
+        if is_batch:
+            return actions
+        return actions[0] if self._spaces.actions.shape else int(actions[0])
+
+    def values(self, observation: Any) -> Float[np.ndarray, "*batch actions"]:
+        """Each action's expected return, in the environment's units. This is not a step: stacks stay as they are."""
+        frames, is_batch = self._frames(observation, None)
+        values = np.array(self._values(self._actor, self._memory, frames))
+        return values if is_batch else values[0]
+
+    def _frames(self, observation: Any, mask: Any) -> tuple[Observation, bool]:
+        try:
+            frames, is_batch = self._encode(observation)
+            count = len(frames.age)
+            frames = frames._replace(mask=self._masks(mask, count, is_batch))
+        except Mismatch as error:
+            raise InputError(f"The policy was given {error}.") from None
+        if count != self._batch:
+            self._memory, self._age, self._batch = self._player.start(count), 0, count
+        return frames._replace(age=np.full(count, self._age, np.int32)), is_batch
+
+    def _encode(self, observation: Any) -> tuple[Observation, bool]:
+        spaces, first = self._spaces, self._spaces.parts[0]
+        if first.path and isinstance(observation, list | np.ndarray) and len(observation):
+            try:  # a list of dicts or tuples
+                return batch_frames([spaces.encode(single, None, 0) for single in observation]), True
+            except Mismatch:
+                if isinstance(first.path[0], str):
+                    raise
+        shape = np.shape(first.find(observation))
+        if len(shape) == len(first.shape) + 1 and shape[1:] == first.shape:
+            return spaces.encode(observation, None, np.zeros(shape[0]), shape[:1]), True
+        return batch_frames([spaces.encode(observation, None, 0)]), False
+
+    def _masks(self, given: Any, count: int, is_batch: bool) -> np.ndarray:
+        actions = self._spaces.actions
+        if given is None:
+            return np.ones((count, actions.count), bool)
+        masks = np.array([actions.read_mask(mask) for mask in (given if is_batch else [given])])
+        if len(masks) != count:
+            raise Mismatch(f"{len(masks)} action masks for {count} observations. Give one for each")
+        if not masks.any(axis=1).all():
+            raise Mismatch("an action_mask that allows nothing. Allow at least one action")
+        return masks

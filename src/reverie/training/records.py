@@ -1,0 +1,149 @@
+"""Writes all that a run leaves in its folder, and reads it back to resume."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib.metadata
+import json
+import platform
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from reverie.spaces.observations import Spaces
+from reverie.training.archive import Archive
+from reverie.training.arrays import Arrays, named, under, within
+from reverie.training.checkpoints import save_checkpoint
+from reverie.training.config import FORMAT
+from reverie.training.evaluation import Returns
+from reverie.training.folder import RunFolder
+from reverie.training.ledger import Episode, Evaluation, Ledger
+from reverie.training.logs import Events, Table
+from reverie.training.loop import Loop
+from reverie.training.plan import Plan
+from reverie.training.policy_file import SavedPolicy, save_policy
+
+LIBRARIES = ("reverie", "jax", "jaxlib", "equinox", "optax", "gymnasium", "numpy")
+
+
+def seed_arrays(checkpoint: Archive, seed: int) -> Arrays:
+    return within(f"seed-{seed}", checkpoint.arrays)
+
+
+def spaces_of(checkpoint: Archive) -> Spaces:
+    return Spaces.from_json(checkpoint.header["spaces"])
+
+
+class Records:
+    def __init__(
+        self, folder: RunFolder, plan: Plan, loop: Loop, checkpoint: Archive | None, began: float
+    ) -> None:
+        self._folder, self._plan, self._loop, config = folder, plan, loop, plan.config
+        header = checkpoint.header if checkpoint else {}
+        self.step: int = header.get("step", 0)
+        self.training_seconds: float = header.get("training_seconds", 0.0)  # inside the loop alone
+        self._origin = began - header.get("wall_seconds", 0.0)
+        self.ledgers = [
+            Ledger(config, seed, plan.source.spaces.actions.count, loop.metric_names) for seed in config.seeds
+        ]
+        if checkpoint is not None:
+            for ledger in self.ledgers:
+                ledger.restore(within("ledger", seed_arrays(checkpoint, ledger.seed)))
+        columns = ("seed", "step", "return", "length", *config.log.info_keys)
+        self._episodes = Table(folder.episodes, columns, header.get("episodes_bytes", 0))
+        columns = ("seed", "step", "seconds", "mean_return", "std_return", "episodes")
+        self._evals = Table(folder.evals, columns, header.get("evals_bytes", 0))
+        self._events = {seed: Events(folder.tensorboard / f"seed-{seed}", self.step) for seed in config.seeds}
+
+    @property
+    def wall_seconds(self) -> float:
+        """Summed over every process that has worked on this run."""
+        return time.monotonic() - self._origin
+
+    @property
+    def eval_returns(self) -> dict[int, float]:
+        """Of the seeds whose present policy has been evaluated."""
+        return {
+            ledger.seed: ledger.last.mean_return
+            for ledger in self.ledgers
+            if ledger.last and ledger.last.step == self.step
+        }
+
+    def add_episodes(self, episodes: Sequence[Episode]) -> None:
+        self._episodes.append(
+            (one.seed, one.step, one.total_reward, one.length, *one.info) for one in sorted(episodes)
+        )
+
+    def add_metrics(self, shared: Mapping[str, float]) -> None:
+        for ledger in self.ledgers:
+            ledger.metrics |= shared
+            self._events[ledger.seed].add(self.step, ledger.close_period() | dict(shared))
+
+    def add_evaluation(self, ledger: Ledger, actor: Any, returns: Returns) -> None:
+        mean, spread = float(returns.mean()), float(returns.std())
+        ledger.note_evaluation(Evaluation(self.step, mean), named(actor))
+        self._evals.append(
+            [(ledger.seed, self.step, round(self.wall_seconds, 3), mean, spread, len(returns))]
+        )
+        self._events[ledger.seed].add(self.step, {"eval_return": mean})
+
+    def save(self, status: str) -> None:
+        """The checkpoint comes first: the rest can be written again from it."""
+        self._save_checkpoint()
+        plan = self._plan
+        for ledger, actor in zip(self.ledgers, self._loop.actors(), strict=True):
+            last = SavedPolicy(plan.config, plan.source.spaces, named(actor), self.step)
+            save_policy(self._folder, ledger.seed, "last", plan.preset, last)
+            if ledger.best is not None:
+                best = last._replace(arrays=ledger.best_actor, step=ledger.best.step)
+                save_policy(self._folder, ledger.seed, "best", plan.preset, best)
+        self._folder.write_text(self._folder.summary, json.dumps(self._summary(status), indent=2) + "\n")
+
+    def close(self) -> None:
+        for table in (self._episodes, self._evals):
+            with contextlib.suppress(OSError):  # a full disk has been reported already
+                table.close()
+
+    def _save_checkpoint(self) -> None:
+        arrays: dict[str, Any] = {}
+        for ledger, snapshot in zip(self.ledgers, self._loop.snapshot(), strict=True):
+            arrays |= under(f"seed-{ledger.seed}", dict(snapshot) | under("ledger", ledger.snapshot()))
+        header = {
+            "step": self.step,
+            "wall_seconds": self.wall_seconds,
+            "training_seconds": self.training_seconds,
+            "episodes_bytes": self._episodes.sync(),
+            "evals_bytes": self._evals.sync(),
+            "spaces": dataclasses.asdict(self._plan.source.spaces),
+        }
+        save_checkpoint(self._folder, self.step, Archive(arrays, header))
+
+    def _summary(self, status: str) -> dict[str, Any]:
+        returns = self.eval_returns
+        return {
+            "format": FORMAT,
+            "preset": self._plan.preset,
+            "env": self._plan.config.env.id,
+            "status": status,
+            "steps": self.step,
+            "wall_seconds": self.wall_seconds,
+            "training_seconds": self.training_seconds,
+            "seeds": [
+                {
+                    "seed": ledger.seed,
+                    "eval_return": returns.get(ledger.seed),
+                    "best_eval_return": ledger.best and ledger.best.mean_return,
+                    "best_step": ledger.best and ledger.best.step,
+                }
+                for ledger in self.ledgers
+            ],
+            "versions": {"python": platform.python_version()} | {name: _version(name) for name in LIBRARIES},
+        }
+
+
+@functools.cache
+def _version(library: str) -> str:
+    try:
+        return importlib.metadata.version(library)
+    except importlib.metadata.PackageNotFoundError:
+        return "unknown"

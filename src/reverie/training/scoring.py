@@ -1,0 +1,36 @@
+"""Evaluates the policies of a stored run."""
+
+import contextlib
+import os
+
+from reverie.config.layers import Layer, replace, stack
+from reverie.errors import InputError
+from reverie.training.api import reopen
+from reverie.training.arrays import filled
+from reverie.training.config import EvalConfig, RunConfig
+from reverie.training.evaluation import HostedEvaluator, Returns
+from reverie.training.folder import RunFolder
+from reverie.training.player import build_player
+from reverie.training.policy_file import read_policy
+
+
+def score_run(
+    run: str | os.PathLike[str], episodes: int | str | None, seed: int | None, which: str, env: str | None
+) -> dict[int, Returns]:
+    """Each seed's returns in Gymnasium's own environment."""
+    preset, config = RunFolder(run).read_config()
+    count = config.eval.episodes or EvalConfig().episodes
+    if episodes is not None:
+        count = stack(RunConfig, [Layer("--episodes", {"eval.episodes": episodes})]).eval.episodes
+    if count == 0:
+        raise InputError("--episodes 0 leaves nothing to evaluate. Give at least 1.")
+    policies = {own: read_policy(run, own, which) for own in (config.seeds if seed is None else [seed])}
+    plan = reopen(preset, replace(config, {"eval.episodes": count}), env)
+    with contextlib.closing(plan.source):
+        if any(policy.spaces != plan.source.spaces for policy in policies.values()):
+            raise InputError(
+                f"The environment's spaces differ from those that {run} was trained on. Use the same one."
+            )
+        player = build_player(plan.config, plan.source.spaces)
+        evaluate, shapes = HostedEvaluator(plan.config, player, plan.source), player.actor_shapes()
+        return {own: evaluate(filled(shapes, policy.arrays), own) for own, policy in policies.items()}

@@ -1,0 +1,167 @@
+"""One process's work on a run: builds the parts, starts or restores them, and hands them to the trainer."""
+
+import contextlib
+import dataclasses
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from reverie.errors import InputError, Interrupted, ReverieError, RunError, describe, warn
+from reverie.training import runtime
+from reverie.training.archive import Archive
+from reverie.training.arrays import filled, named
+from reverie.training.checkpoints import load_checkpoint
+from reverie.training.compiled import CompiledLoop
+from reverie.training.evaluation import HostedEvaluator, NativeEvaluator, step_limit
+from reverie.training.folder import RunFolder
+from reverie.training.hosted import HostedLoop
+from reverie.training.loop import Loop
+from reverie.training.memory import check_memory
+from reverie.training.pacing import Signals
+from reverie.training.plan import Plan
+from reverie.training.player import Player, build_player
+from reverie.training.policy_file import read_policy
+from reverie.training.progress import Callback, Run
+from reverie.training.records import Records, seed_arrays, spaces_of
+from reverie.training.settings import to_toml
+from reverie.training.trainer import Evaluator, Trainer
+
+
+@dataclasses.dataclass(frozen=True)
+class Audience:
+    """Who follows the run, and since when by the monotonic clock."""
+
+    began: float
+    callbacks: Sequence[Callback] = ()
+    display: Callback | None = None
+
+
+def start_run(plan: Plan, folder: RunFolder, audience: Audience) -> Run:
+    with jax.default_device(runtime.find_device(plan.config.train.device)):
+        session = _Session(plan, folder, audience)
+        actors = _first_actors(plan, session.player)
+        with folder.locked():
+            folder.require_unused()
+            return session.run(None, actors)
+
+
+def continue_run(plan: Plan, folder: RunFolder, audience: Audience) -> Run:
+    """The caller holds the folder's lock."""
+    with jax.default_device(runtime.find_device(plan.config.train.device)):
+        session = _Session(plan, folder, audience)
+        checkpoint = load_checkpoint(folder)
+        if checkpoint is None:
+            return session.run(None, _first_actors(plan, session.player))
+        if spaces_of(checkpoint) != plan.source.spaces:
+            raise InputError(
+                f"The environment's spaces differ from those that {folder.path} was trained on. Use the same one."
+            )
+        if checkpoint.header["step"] > plan.config.train.steps:
+            raise InputError(
+                f"{folder.path} has already taken {checkpoint.header['step']:,} steps, more than "
+                f"{plan.config.train.steps:,}. --steps is the new total, so give a larger one."
+            )
+        return session.run(checkpoint, None)
+
+
+class _Session:
+    """Building it checks everything that can be checked before the folder is touched."""
+
+    def __init__(self, plan: Plan, folder: RunFolder, audience: Audience) -> None:
+        config, source = plan.config, plan.source
+        self.plan, self.folder, self.audience, self.signals = plan, folder, audience, Signals()
+        self.player = build_player(config, source.spaces)
+        check_memory(config, self.player.agent, runtime.find_device(config.train.device))
+        if config.env.native and source.native is None:
+            raise InputError(
+                "This run was trained on a native environment, and this one is not. Use the same one."
+            )
+        native = source.native if config.env.native else None
+        self.loop: Loop
+        try:
+            self.loop = (
+                CompiledLoop(config, self.player, native)
+                if native
+                else HostedLoop(config, self.player, source)
+            )
+        except ReverieError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"Could not trace the agent ({describe(error)}). Check agent.kind and net.torso."
+            ) from error
+        self.evaluators: tuple[Evaluator, Evaluator] | None = None
+        if config.eval.episodes:
+            hosted = HostedEvaluator(config, self.player, source, lambda: self.signals.received)
+            compiled = native and NativeEvaluator(config, self.player, native, step_limit(config, source))
+            self.evaluators = (compiled or hosted, hosted if source.has_twin else compiled or hosted)
+
+    def run(self, checkpoint: Archive | None, actors: Sequence[Any] | None) -> Run:
+        try:
+            with self.signals, contextlib.closing(self._open(checkpoint, actors)) as records:
+                if checkpoint is not None:
+                    checkpoint.arrays.clear()  # type: ignore[attr-defined]  # a second copy of the replay
+                audience = self.audience
+                Trainer(
+                    self.plan.config,
+                    self.loop,
+                    records,
+                    self.evaluators,
+                    self.signals,
+                    audience.callbacks,
+                    audience.display,
+                ).run()
+                return Run(self.folder.path, records.step, records.wall_seconds, records.eval_returns)
+        except Interrupted as interruption:
+            raise Interrupted(
+                f"{interruption} Continue with: reverie resume {shlex.quote(str(self.folder.path))}"
+            ) from None
+        except OSError as error:
+            raise RunError(
+                f"Could not write to {self.folder.path} ({error}). The last good checkpoint is untouched. "
+                "Free some space, then resume."
+            ) from error
+
+    def _open(self, checkpoint: Archive | None, actors: Sequence[Any] | None) -> Records:
+        plan, folder, config = self.plan, self.folder, self.plan.config
+        if checkpoint is None:
+            folder.write_text(folder.config, to_toml(plan.preset, config))
+            self.loop.start(actors)
+            records = Records(folder, plan, self.loop, None, self.audience.began)
+            records.save("running")
+            return records
+        snapshots = [seed_arrays(checkpoint, seed) for seed in config.seeds]
+        losses = self.loop.restore(snapshots, checkpoint.header["step"])
+        if folder.read_config()[1] != config:
+            folder.write_text(folder.config, to_toml(plan.preset, config))
+        records = Records(folder, plan, self.loop, checkpoint, self.audience.began)
+        for ledger, lost in zip(records.ledgers, losses, strict=True):
+            ledger.drop_open(lost)
+        if count := sum(int(lost.sum()) for lost in losses):
+            warn(
+                f"The environment does not repeat itself under a seed, so {count} open episode(s) were truncated. "
+                "Training goes on, but not with the same bits as a run that never stopped."
+            )
+        return records
+
+
+def _first_actors(plan: Plan, player: Player) -> list[Any] | None:
+    """Each seed starts from the same seed of the other run, or else from its first."""
+    source = plan.config.train.init_from
+    if not source:
+        return None
+    first, shapes = read_policy(source), player.actor_shapes()
+    actors = []
+    for seed in plan.config.seeds:
+        saved = read_policy(source, seed) if seed in first.config.seeds else first
+        try:
+            actors.append(filled(shapes, saved.arrays))
+            if unused := saved.arrays.keys() - named(actors[-1]).keys():
+                raise InputError(
+                    f"These settings have no place for its array {min(unused)}. Use the settings of that run."
+                )
+        except InputError as error:
+            raise InputError(f"Cannot start from {source}. {error}") from None
+    return actors

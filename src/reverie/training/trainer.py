@@ -1,0 +1,174 @@
+"""Drives one run: advance, log, evaluate, save."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from reverie.errors import Interrupted, RunError, warn
+from reverie.training.config import RETURN_WINDOW, RunConfig
+from reverie.training.evaluation import Abandoned, Returns
+from reverie.training.loop import Loop, Stretch
+from reverie.training.pacing import Pace, Signals
+from reverie.training.progress import Callback, Progress
+from reverie.training.records import Records
+
+Evaluator = Callable[[Any, int], Returns]
+
+CLIPPED_SHARE = 0.05
+
+
+class Trainer:
+    """Logging, evaluating and stopping happen at fixed steps, so that they too repeat exactly."""
+
+    def __init__(
+        self,
+        config: RunConfig,
+        loop: Loop,
+        records: Records,
+        evaluators: tuple[Evaluator, Evaluator] | None,  # periodic and final
+        signals: Signals,
+        callbacks: Sequence[Callback],
+        display: Callback | None,
+    ) -> None:
+        self._config, self._loop, self._records, self._evaluators = config, loop, records, evaluators
+        self._signals, self._callbacks, self._display = signals, callbacks, display
+        self._pace, self._saved_at = Pace(), time.monotonic()
+        self._logged = (records.step, records.training_seconds)
+        self._warned: set[str] = set()
+
+    def run(self) -> None:
+        records = self._records
+        try:
+            status = self._train()
+            self._evaluate(final=True)
+        except Abandoned:
+            records.save("interrupted")
+            raise Interrupted(f"Interrupted at step {records.step:,}, and saved.") from None
+        records.save(status)
+        self._show()
+
+    def _train(self) -> str:
+        config, records = self._config, self._records
+        while records.step < config.train.steps:
+            if self._is_at(config.log.every) and self._has_reached_goal():
+                return "stopped"
+            if self._is_at(config.eval.period):
+                self._evaluate(final=False)
+            if self._signals.received:
+                raise Abandoned
+            if time.monotonic() - self._saved_at >= config.checkpoint.seconds:
+                records.save("running")
+                self._saved_at = time.monotonic()
+            self._advance()
+            if self._is_at(config.log.every) or records.step == config.train.steps:
+                self._log()
+                if self._call_back() and records.step < config.train.steps:
+                    return "stopped"
+            self._show()
+        return "finished"
+
+    def _advance(self) -> None:
+        config, records, step = self._config, self._records, self._records.step
+        pauses = [config.train.steps, self._next(config.log.every), self._next(config.eval.period)]
+        first_update = config.whole_cycles(config.warmup) - config.cycle
+        if step < first_update:
+            pauses.append(first_update)
+        elif step == first_update:
+            self._pace = Pace()  # cycles are about to cost far more
+        cycles = min((min(pauses) - step) // config.cycle, self._pace.cycles, self._loop.max_cycles)
+        began = time.perf_counter()
+        stretches = self._loop.advance(step, cycles)
+        self._check_finite(stretches)
+        pairs = zip(records.ledgers, stretches, strict=True)
+        records.add_episodes(
+            [episode for ledger, stretch in pairs for episode in ledger.enter(stretch, step)]
+        )
+        seconds = time.perf_counter() - began
+        self._pace.note(cycles, seconds)
+        records.step += cycles * config.cycle
+        records.training_seconds += seconds
+
+    def _next(self, period: int) -> int:
+        """The end of the cycle that holds the next multiple of `period`."""
+        return self._config.whole_cycles((self._records.step // period + 1) * period)
+
+    def _is_at(self, period: int) -> bool:
+        step = self._records.step
+        return step > 0 and step % period < self._config.cycle
+
+    def _has_reached_goal(self) -> bool:
+        goal = self._config.train.stop_at_return
+        return goal is not None and all(ledger.has_reached(goal) for ledger in self._records.ledgers)
+
+    def _check_finite(self, stretches: Sequence[Stretch]) -> None:
+        for seed, stretch in zip(self._config.seeds, stretches, strict=True):
+            if not np.isfinite(stretch.rewards).all():
+                step = self._records.step + int(np.argmin(np.isfinite(stretch.rewards))) + 1
+                raise RunError(
+                    f"step(), at step {step} of the run, returned a reward that is NaN or infinite. Keep it finite."
+                )
+            if stretch.tally.failed_at:
+                raise RunError(
+                    f"The loss or its gradient is not finite at step {int(stretch.tally.failed_at)} (seed {seed}). "
+                    "The last good checkpoint is untouched. Lower optimiser.learning_rate, and check that "
+                    "rewards and observations are finite and scaled."
+                )
+
+    def _log(self) -> None:
+        records, (step, seconds) = self._records, self._logged
+        self._logged = (records.step, records.training_seconds)
+        records.add_metrics(
+            {"steps_per_second": (records.step - step) / (records.training_seconds - seconds)}
+        )
+        for ledger in records.ledgers:
+            if (share := ledger.metrics.get("clipped_targets", 0)) > CLIPPED_SHARE:
+                advice = (
+                    "Widen agent.support, or set it to none to follow the data"
+                    if self._config.agent.support
+                    else "Set agent.support"
+                )
+                self._warn_once(
+                    "clipped",
+                    f"{share:.0%} of value targets fall outside the support and are clipped. {advice}.",
+                )
+            for key in self._config.log.info_keys:
+                if ledger.metrics["episodes"] >= RETURN_WINDOW and f"info/{key}" not in ledger.metrics:
+                    self._warn_once(
+                        f"info/{key}", f"No episode has had info[{key!r}] so far. Check log.info_keys."
+                    )
+
+    def _warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warn(message)
+
+    def _evaluate(self, final: bool) -> None:
+        if self._evaluators is None:
+            return
+        records, done = self._records, self._records.eval_returns
+        for ledger, actor in zip(records.ledgers, self._loop.actors(), strict=True):
+            if ledger.seed not in done:
+                try:
+                    records.add_evaluation(ledger, actor, self._evaluators[final](actor, ledger.seed))
+                except RunError:
+                    records.save("failed")  # training itself is sound
+                    raise
+
+    def _call_back(self) -> bool:
+        try:
+            answers = [callback(self._progress()) for callback in self._callbacks]
+        except BaseException:
+            self._records.save("interrupted")
+            raise
+        return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
+
+    def _show(self) -> None:
+        if self._display is not None:
+            self._display(self._progress())
+
+    def _progress(self) -> Progress:
+        records = self._records
+        seeds = {ledger.seed: dict(ledger.metrics) for ledger in records.ledgers}
+        return Progress(records.step, self._config.train.steps, records.wall_seconds, seeds)
