@@ -13,9 +13,7 @@ class AgentConfig:
     n_step: int = setting(1, "Rewards summed before bootstrapping.", low=1, high=100)
     distribution: Literal["scalar", "c51", "qr", "iqn"] = setting("scalar", "What is learned of the return.")
     loss: Literal["squared", "huber"] = setting("squared", "The loss of `scalar`.")
-    kappa: float = setting(
-        1.0, "κ, where the Huber loss turns linear. 0 is plain quantile regression.", low=0
-    )
+    kappa: float = setting(1.0, "κ, where the Huber loss turns linear. 0 is plain quantile regression.", low=0)
     atoms: int = setting(51, "Atoms of `c51`.", low=2)
     support: tuple[float, ...] = setting(
         (), "The lowest and highest atom of `c51`, in the environment's units. Empty follows the data."
@@ -30,9 +28,7 @@ class AgentConfig:
     munchausen_temperature: float = setting(0.03, "T, in units of the scaled reward.", above=0)
     munchausen_scale: float = setting(0.9, "α, the weight of the log-policy.", low=0, high=1)
     munchausen_floor: float = setting(-1.0, "l₀, where the log-policy is clipped.", high=0)
-    target_period: int = setting(
-        400, "Steps between copies to the target network.", low=1, high=2_000_000_000
-    )
+    target_period: int = setting(400, "Steps between copies to the target network.", low=1, high=2_000_000_000)
     target_rate: float | None = setting(
         None, "ρ: instead of copying, move the target this far after each update.", above=0, high=1
     )

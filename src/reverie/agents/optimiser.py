@@ -24,9 +24,7 @@ class Optimiser(eqx.Module):
     def init(self, weights: Any) -> Any:
         return self._rule().init(weights)
 
-    def step(
-        self, weights: Any, gradients: Any, state: Any, step: Int[Array, ""]
-    ) -> tuple[Any, Any, Float[Array, ""]]:
+    def step(self, weights: Any, gradients: Any, state: Any, step: Int[Array, ""]) -> tuple[Any, Any, Float[Array, ""]]:
         """The new weights and state, and the gradients' norm before clipping."""
         norm = optax.tree.norm(gradients)
         if self.config.max_norm is not None:

@@ -101,9 +101,7 @@ class Agent(eqx.Module):
         """Takes in one cycle's transitions; returns the state and the replay."""
 
     @abc.abstractmethod
-    def learn(
-        self, state: Any, replay: Any, key: PRNGKeyArray, step: Int[Array, ""]
-    ) -> tuple[Any, Any, Metrics]:
+    def learn(self, state: Any, replay: Any, key: PRNGKeyArray, step: Int[Array, ""]) -> tuple[Any, Any, Metrics]:
         """One update; returns the state, the replay and what to log."""
 
     def cut(self, replay: Any, which: Bool[Array, " envs"], final: Observation) -> Any:

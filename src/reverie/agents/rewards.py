@@ -58,12 +58,8 @@ class RewardScaler(eqx.Module):
         # Values bootstrap through a time limit, so the sum runs on through it too; undiscounted, it cannot.
         ends = block.terminated | (block.truncated & (gamma == 1))
         running_sum, sums = _running_sums(old.running_sum, rewards, ends, gamma)
-        extremes = old.extremes and Extremes(
-            _widened(old.extremes.rewards, rewards), _widened(old.extremes.sums, sums)
-        )
-        return RewardStatistics(
-            size, running_sum, old.sum_moments and old.sum_moments.update(sums.ravel()), extremes
-        )
+        extremes = old.extremes and Extremes(_widened(old.extremes.rewards, rewards), _widened(old.extremes.sums, sums))
+        return RewardStatistics(size, running_sum, old.sum_moments and old.sum_moments.update(sums.ravel()), extremes)
 
     def unit(self, statistics: RewardStatistics) -> Float[Array, ""]:
         """The raw reward that the agent counts as 1."""

@@ -150,9 +150,7 @@ def evaluate(
         print(json_module.dumps(overall | {"episodes": count, "which": which, "seeds": seeds}))
         return
     for entry in seeds:
-        print(
-            f"Seed {entry['seed']}: mean return {entry['mean_return']:.5g} ± {entry['std_return']:.3g} over {count} episodes"
-        )
+        print("Seed {seed}: mean return {mean_return:.5g} ± {std_return:.3g}".format(**entry), f"over {count} episodes")
     if len(seeds) > 1:
         print(f"Over seeds: mean {overall['mean_return']:.5g}, median {overall['median_return']:.5g}")
 
@@ -216,6 +214,4 @@ def _layers(config: Path | None, settings: Mapping[str, Any], **train_flags: str
     layers = [file_layer(config)] if config is not None else []
     layers.append(Layer("command line", settings))
     given = {name: value for name, value in train_flags.items() if value is not None}
-    return layers + [
-        Layer(f"--{name.replace('_', '-')}", {f"train.{name}": value}) for name, value in given.items()
-    ]
+    return layers + [Layer(f"--{name.replace('_', '-')}", {f"train.{name}": value}) for name, value in given.items()]

@@ -29,9 +29,7 @@ def progress_display() -> Iterator[Callback]:
     with rich.progress.Progress(*columns, console=Console(), refresh_per_second=5) as bar:
         task = bar.add_task("compiling", total=None, visible=True)
         try:
-            yield lambda now: bar.update(
-                task, completed=now.step, total=now.total_steps, description=str(now)
-            )
+            yield lambda now: bar.update(task, completed=now.step, total=now.total_steps, description=str(now))
         finally:
             bar.update(task, visible=bar.tasks[0].total is not None)
 

@@ -33,9 +33,7 @@ def run(tokens: Sequence[str]) -> int:
             if os.environ.get("REVERIE_TRACEBACK"):
                 raise
             is_expected = isinstance(error, ReverieError | CycloptsError)
-            message = (
-                str(error) if is_expected else f"{describe(error)}. Set REVERIE_TRACEBACK=1 to see where."
-            )
+            message = str(error) if is_expected else f"{describe(error)}. Set REVERIE_TRACEBACK=1 to see where."
             print(f"Error: {message}", file=sys.stderr)
             return 2 if isinstance(error, InputError | CycloptsError) else 1
     return 0
@@ -46,18 +44,12 @@ def _dispatch(tokens: Sequence[str]) -> None:
     try:
         command, bound, ignored = app.parse_args(others, exit_on_error=False, print_error=False)
     except CycloptsError as error:
-        advice = (
-            " PRESET and ENV go before any --section.key flag."
-            if settings and "requires" in str(error)
-            else ""
-        )
+        advice = " PRESET and ENV go before any --section.key flag." if settings and "requires" in str(error) else ""
         raise InputError(f"{error}{advice} See --help.") from None
     if "settings" in ignored:
         command(*bound.args, **bound.kwargs, settings=settings)
     elif settings and not {"--help", "-h"} & set(others):
-        raise InputError(
-            f"--{next(iter(settings))} is a setting, which only `train` and `config` take. Leave it out."
-        )
+        raise InputError(f"--{next(iter(settings))} is a setting, which only `train` and `config` take. Leave it out.")
     else:
         command(*bound.args, **bound.kwargs)
 

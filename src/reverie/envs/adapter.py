@@ -28,9 +28,7 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
 
         self._reset, self._step = jax.jit(reset), jax.jit(step)
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self._age = 0
         self._state, shown = self._reset(self._draw_seed())

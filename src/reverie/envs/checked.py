@@ -86,9 +86,7 @@ class CheckedEnv:
         if not isinstance(reward, float | int):
             reward = _scalar(reward, "reward")
         if not abs(reward) < 1e18:
-            raise Mismatch(
-                f"a reward of {reward}. Keep rewards finite, never NaN; look for a division by zero"
-            )
+            raise Mismatch(f"a reward of {reward}. Keep rewards finite, never NaN; look for a division by zero")
         if not (isinstance(terminated, bool) and isinstance(truncated, bool)):
             terminated, truncated = (
                 bool(_scalar(terminated, "terminated")),
@@ -110,9 +108,7 @@ class CheckedEnv:
             mask = np.ones(actions.count, bool) if given is None else actions.read_mask(given)
             if not mask.any():
                 if not is_last:
-                    raise Mismatch(
-                        "an action_mask that allows nothing. End the episode there, or allow an action"
-                    )
+                    raise Mismatch("an action_mask that allows nothing. End the episode there, or allow an action")
                 mask = ~mask
         elif given is not None:
             raise Mismatch("an action_mask, but the first reset() gave none. Give it in both")
@@ -120,9 +116,7 @@ class CheckedEnv:
 
 
 def reset_result(env: gymnasium.Env[Any, Any], seed: int) -> tuple[Any, Mapping[str, Any]]:
-    advice = (
-        "Write reset(self, *, seed=None, options=None) and return (observation, info), as Gymnasium asks."
-    )
+    advice = "Write reset(self, *, seed=None, options=None) and return (observation, info), as Gymnasium asks."
     try:
         result = env.reset(seed=seed)
     except Exception as error:

@@ -53,9 +53,7 @@ class MountainCar(NativeEnv):
     LEFT, RIGHT, GOAL, MAX_SPEED = -1.2, 0.6, 0.5, 0.07
     PUSH, GRAVITY = 0.001, 0.0025
 
-    observation_space = Box(
-        np.array([LEFT, -MAX_SPEED], np.float32), np.array([RIGHT, MAX_SPEED], np.float32)
-    )
+    observation_space = Box(np.array([LEFT, -MAX_SPEED], np.float32), np.array([RIGHT, MAX_SPEED], np.float32))
     action_space = Discrete(3)
     max_steps = 200
 
@@ -104,9 +102,7 @@ class Acrobot(NativeEnv):
         return state, jnp.where(raised, jnp.float32(0), -1), raised
 
     def observe(self, state: State) -> Float[Array, "6"]:
-        return jnp.concatenate(
-            [jnp.stack([jnp.cos(state[:2]), jnp.sin(state[:2])], axis=1).ravel(), state[2:]]
-        )
+        return jnp.concatenate([jnp.stack([jnp.cos(state[:2]), jnp.sin(state[:2])], axis=1).ravel(), state[2:]])
 
     def _rates(self, state: State, torque: Array) -> State:
         upper, lower, upper_speed, lower_speed = state
@@ -114,15 +110,11 @@ class Acrobot(NativeEnv):
         inertia, coupling = 3.5 + cos, 1.25 + 0.5 * cos
         lower_pull = 0.5 * self.GRAVITY * jnp.sin(upper + lower)
         upper_pull = (
-            1.5 * self.GRAVITY * jnp.sin(upper)
-            + lower_pull
-            - sin * lower_speed * (0.5 * lower_speed + upper_speed)
+            1.5 * self.GRAVITY * jnp.sin(upper) + lower_pull - sin * lower_speed * (0.5 * lower_speed + upper_speed)
         )
         lower_force = torque + coupling / inertia * upper_pull - 0.5 * upper_speed**2 * sin - lower_pull
         lower_change = lower_force / (1.25 - coupling**2 / inertia)
-        return jnp.stack(
-            [upper_speed, lower_speed, -(coupling * lower_change + upper_pull) / inertia, lower_change]
-        )
+        return jnp.stack([upper_speed, lower_speed, -(coupling * lower_change + upper_pull) / inertia, lower_change])
 
 
 TWINS: dict[str, type[NativeEnv]] = {

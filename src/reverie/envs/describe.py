@@ -66,9 +66,7 @@ def _parts(space: spaces.Space[Any], path: Path, config: EnvConfig, is_minigrid:
     elif isinstance(space, spaces.MultiBinary):
         yield _box(spaces.Box(0, 1, space.shape, np.uint8), path, config)
     elif is_minigrid and type(space).__name__ == "MissionSpace":
-        warn(
-            "MiniGrid's text mission is left out of the observation, so tasks that depend on it cannot be solved."
-        )
+        warn("MiniGrid's text mission is left out of the observation, so tasks that depend on it cannot be solved.")
     elif is_minigrid and isinstance(space, spaces.Box) and _is_minigrid_view(space):
         cells = math.prod(space.shape[:2])
         yield Part(path, space.shape, "codes", "int32", MINIGRID_CATEGORIES * cells, (0, 0, 0) * cells)

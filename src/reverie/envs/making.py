@@ -27,11 +27,7 @@ def with_identity(config: EnvConfig, env: str | Factory) -> EnvConfig:
         module, name = getattr(env, "__module__", ""), getattr(env, "__qualname__", "")
         loaded = sys.modules.get(module)
         # Importing a script again would run it again.
-        if (
-            module == "__main__"
-            or getattr(loaded, name, None) is not env
-            or not getattr(loaded, "__file__", None)
-        ):
+        if module == "__main__" or getattr(loaded, name, None) is not env or not getattr(loaded, "__file__", None):
             return dataclasses.replace(config, id="")
         reference = f"{module}:{name}"
     else:
@@ -56,20 +52,14 @@ def make_env(config: EnvConfig, factory: Factory | None) -> gymnasium.Env[Any, A
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         if "box2d" in str(error).lower() or "pygame" in str(error).lower():
             raise InputError(_missing_extra(config.id, "box2d")) from error
-        raise InputError(
-            f"The environment needs a missing package ({describe(error)}). Install it."
-        ) from error
+        raise InputError(f"The environment needs a missing package ({describe(error)}). Install it.") from error
     except Exception as error:
         advice = "Check env.kwargs." if config.kwargs else "Fix that in its constructor or factory."
-        raise InputError(
-            f"Could not make the environment {config.id} ({describe(error)}). {advice}"
-        ) from error
+        raise InputError(f"Could not make the environment {config.id} ({describe(error)}). {advice}") from error
     return _as_gymnasium(env, config)
 
 
-def make_checked(
-    config: EnvConfig, factory: Factory | None, spaces: Spaces, info_keys: tuple[str, ...]
-) -> CheckedEnv:
+def make_checked(config: EnvConfig, factory: Factory | None, spaces: Spaces, info_keys: tuple[str, ...]) -> CheckedEnv:
     return CheckedEnv(make_env(config, factory), spaces, config.max_steps, info_keys)
 
 
@@ -93,9 +83,7 @@ def _find_factory(config: EnvConfig) -> Factory:
         if importlib.util.find_spec("minigrid") is None:
             raise InputError(_missing_extra(name, "minigrid"))
         plugins.import_module("minigrid")
-    versions = [
-        known for known, spec in gymnasium.registry.items() if known.removesuffix(f"-v{spec.version}") == name
-    ]
+    versions = [known for known, spec in gymnasium.registry.items() if known.removesuffix(f"-v{spec.version}") == name]
     if name not in gymnasium.registry and not versions:
         raise InputError(
             f"There is no environment '{name}'.{nearest(name, gymnasium.registry)} `reverie envs` lists them; "
@@ -117,9 +105,7 @@ def _as_gymnasium(env: Any, config: EnvConfig) -> gymnasium.Env[Any, Any]:
         if isinstance(env, NativeEnv):
             return AsGymnasium(env, config.max_steps)
         if not (hasattr(env, "reset") and hasattr(env, "step")):
-            raise InputError(
-                f"The factory returned {env!r:.60}. Return a gymnasium.Env or a reverie.NativeEnv."
-            )
+            raise InputError(f"The factory returned {env!r:.60}. Return a gymnasium.Env or a reverie.NativeEnv.")
     return env  # type: ignore[no-any-return]
 
 

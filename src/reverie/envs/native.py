@@ -24,9 +24,7 @@ class NativeEnv(abc.ABC):
         """The first state of an episode."""
 
     @abc.abstractmethod
-    def step(
-        self, state: Any, action: Array, key: PRNGKeyArray
-    ) -> tuple[Any, Float[Array, ""], Bool[Array, ""]]:
+    def step(self, state: Any, action: Array, key: PRNGKeyArray) -> tuple[Any, Float[Array, ""], Bool[Array, ""]]:
         """The next state, the reward, and whether the episode has terminated."""
 
     @abc.abstractmethod
@@ -65,9 +63,7 @@ class NativePool(NamedTuple):
 
         return jax.vmap(frame)(*copies)
 
-    def step(
-        self, copies: Copies, action: Int[Array, " copies"], key: PRNGKeyArray
-    ) -> tuple[Copies, Transition]:
+    def step(self, copies: Copies, action: Int[Array, " copies"], key: PRNGKeyArray) -> tuple[Copies, Transition]:
         """Steps without restarting."""
         own_action = self.spaces.actions.decode(action, jnp)
         state, reward, terminated = jax.vmap(self.env.step)(
@@ -77,6 +73,4 @@ class NativePool(NamedTuple):
         stepped, terminated = Copies(state, copies.age + 1), terminated.astype(bool)
         truncated = ~terminated & (self.max_steps is not None and stepped.age >= self.max_steps)
         frames, following = self.frames(copies), self.frames(stepped)
-        return stepped, Transition(
-            frames, action, reward.astype(jnp.float32), terminated, truncated, following
-        )
+        return stepped, Transition(frames, action, reward.astype(jnp.float32), terminated, truncated, following)

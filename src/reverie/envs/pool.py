@@ -83,9 +83,7 @@ class HostedPool:
 
     def open_episodes(self) -> OpenEpisodes:
         actions = np.fromiter(itertools.chain.from_iterable(self._actions), np.int32)
-        return OpenEpisodes(
-            np.array(self._numbers), np.array(self._rewards), batch_frames(self.frames), actions
-        )
+        return OpenEpisodes(np.array(self._numbers), np.array(self._rewards), batch_frames(self.frames), actions)
 
     def restore(self, saved: OpenEpisodes, step: int) -> Bool[np.ndarray, " copies"]:
         """Replays the open episodes. Those that come out differently start anew, and are flagged."""

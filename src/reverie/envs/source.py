@@ -22,9 +22,7 @@ from reverie.errors import InputError
 class EnvSource:
     """The instance that was tried becomes the first copy, for simulators that allow only one."""
 
-    def __init__(
-        self, config: EnvConfig, factory: Factory | None = None, info_keys: tuple[str, ...] = ()
-    ) -> None:
+    def __init__(self, config: EnvConfig, factory: Factory | None = None, info_keys: tuple[str, ...] = ()) -> None:
         self.config, self._factory, self._info_keys = config, factory, info_keys
         env = make_env(config, factory)
         try:

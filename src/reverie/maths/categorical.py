@@ -5,9 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 
-def project(
-    points: Float[Array, " n"], masses: Float[Array, " n"], atoms: Float[Array, " m"]
-) -> Float[Array, " m"]:
+def project(points: Float[Array, " n"], masses: Float[Array, " n"], atoms: Float[Array, " m"]) -> Float[Array, " m"]:
     """Shares each point's mass between the two atoms beside it (eq. 7)."""
     last = len(atoms) - 1
     positions = jnp.clip((points - atoms[0]) / (atoms[-1] - atoms[0]) * last, 0, last)

@@ -61,9 +61,7 @@ class NoisyDense(eqx.Module):
             weight_noise, bias_noise = jnp.outer(noise[:inputs], noise[inputs:]), noise[inputs:]
         else:
             weight_noise, bias_noise = normals[:-outputs].reshape(inputs, outputs), normals[-outputs:]
-        return Dense(
-            self.mean.weight + self.sigma.weight * weight_noise, self.mean.bias + self.sigma.bias * bias_noise
-        )
+        return Dense(self.mean.weight + self.sigma.weight * weight_noise, self.mean.bias + self.sigma.bias * bias_noise)
 
 
 def with_noise(network: Network, key: PRNGKeyArray) -> Network:

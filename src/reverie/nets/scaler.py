@@ -50,14 +50,10 @@ class Scaler(eqx.Module):
         """`observation` with its vector, images and age as floats of order one."""
         images = tuple(
             image / jnp.float32(255) if part.scaling == "pixels" else _standardised(image, image_moments)
-            for part, image, image_moments in zip(
-                self.spaces.images, observation.images, moments.images, strict=True
-            )
+            for part, image, image_moments in zip(self.spaces.images, observation.images, moments.images, strict=True)
         )
         vector = None if observation.vector is None else _standardised(observation.vector, moments.vector)
-        return observation._replace(
-            vector=vector, images=images, age=_standardised(observation.age, moments.age)
-        )
+        return observation._replace(vector=vector, images=images, age=_standardised(observation.age, moments.age))
 
 
 def _standardised(values: Array, moments: Moments | None) -> Float[Array, "..."]:

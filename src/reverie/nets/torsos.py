@@ -62,9 +62,7 @@ class ImageEncoder(eqx.Module):
             shape = filters.output_shape(shape)
         self.layers, self.size = tuple(layers), math.prod(shape)
 
-    def __call__(
-        self, frames: Float[Array, "batch depth height width channels"]
-    ) -> Float[Array, "batch size"]:
+    def __call__(self, frames: Float[Array, "batch depth height width channels"]) -> Float[Array, "batch size"]:
         x = jnp.moveaxis(frames, 1, 3).reshape(len(frames), *frames.shape[2:4], -1)
         if self.pooling > 1:
             blocks = space_to_depth(x, self.pooling)
@@ -110,16 +108,13 @@ class SpaceTorso(eqx.Module):
 
     def __init__(self, spaces: Spaces, depth: int, config: NetConfig, key: PRNGKeyArray) -> None:
         keys = iter(jax.random.split(key, len(spaces.images) + len(config.hidden)))
-        self.images = tuple(
-            ImageEncoder(part.image_shape, depth, config.init, next(keys)) for part in spaces.images
-        )
+        self.images = tuple(ImageEncoder(part.image_shape, depth, config.init, next(keys)) for part in spaces.images)
         self.codes = CodeEncoder(spaces.code_sizes * depth, next(keys)) if spaces.code_sizes else None
         self.elapsed_steps, self.layer_norm = config.elapsed_steps, config.layer_norm
         size = spaces.vector_size * depth + config.elapsed_steps + sum(image.size for image in self.images)
         widths = (size + (self.codes.size if self.codes else 0), *config.hidden[:-1])
         self.layers = tuple(
-            Dense.create(widths[index], widths[index + 1], config.init, next(keys))
-            for index in range(len(widths) - 1)
+            Dense.create(widths[index], widths[index + 1], config.init, next(keys)) for index in range(len(widths) - 1)
         )
 
     def __call__(self, observation: Observation) -> Float[Array, "batch features"]:

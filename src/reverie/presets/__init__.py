@@ -41,9 +41,7 @@ def preset_names() -> list[str]:
 def load_preset(given: str) -> Preset:
     name = str(given).lower().replace("_", "-")
     if name not in preset_names():
-        raise InputError(
-            f"There is no preset '{given}'.{nearest(name, preset_names())} `reverie presets` lists them."
-        )
+        raise InputError(f"There is no preset '{given}'.{nearest(name, preset_names())} `reverie presets` lists them.")
     file = tomllib.loads((resources.files(__name__) / f"{name}.toml").read_text(encoding="utf-8"))
     ancestors = load_preset(file["extends"]).lineage if "extends" in file else ()
     return Preset(name, (*ancestors, file))

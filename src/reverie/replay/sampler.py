@@ -46,9 +46,7 @@ class Sampler(eqx.Module):
     block_rows: int = eqx.field(static=True)
     beta: Piecewise
 
-    def __init__(
-        self, config: ReplayConfig, stacking: Stacking, n_step: int, envs: int, block_rows: int
-    ) -> None:
+    def __init__(self, config: ReplayConfig, stacking: Stacking, n_step: int, envs: int, block_rows: int) -> None:
         self.config, self.stacking, self.n_step = config, stacking, n_step
         self.envs, self.block_rows = envs, block_rows
         self.beta = Piecewise.of(config.importance_exponent)

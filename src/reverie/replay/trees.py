@@ -26,9 +26,7 @@ def build(leaves: int, fill: float) -> Tree:
     return tuple(jnp.full((count, branching), fill, jnp.float32) for count in nodes)
 
 
-def assign(
-    tree: Tree, index: Int[Array, " n"], values: Float[Array, " n"], combine: Callable[..., Array]
-) -> Tree:
+def assign(tree: Tree, index: Int[Array, " n"], values: Float[Array, " n"], combine: Callable[..., Array]) -> Tree:
     """Sets leaves, and recomputes their ancestors with `combine` (`jnp.sum`, `jnp.min` or `jnp.max`)."""
     levels = []
     for level in reversed(tree):

@@ -33,9 +33,7 @@ def window_starts(ring: Ring, n: int, stacking: Stacking) -> tuple[Int[Array, ""
     return jnp.where(written > ring.rows, written - ring.rows + stacking.depth - 1, 0), written - n
 
 
-def windows(
-    ring: Ring, row: Int[Array, " batch"], env: Int[Array, " batch"], n: int, stacking: Stacking
-) -> Window:
+def windows(ring: Ring, row: Int[Array, " batch"], env: Int[Array, " batch"], n: int, stacking: Stacking) -> Window:
     ahead = row[:, None] + jnp.arange(n)
     endings = _take(ring.ending, ahead, env[:, None])
     length, ending = jnp.ones_like(row), endings[:, 0]

@@ -110,9 +110,7 @@ class Spaces:
         arrays = [part.check(part.find(observation), batch) for part in self.parts]
         return self.assemble(arrays, mask, age, batch)
 
-    def assemble(
-        self, arrays: list[Any], mask: Any, age: Any, batch: tuple[int, ...], xp: Any = np
-    ) -> Observation:
+    def assemble(self, arrays: list[Any], mask: Any, age: Any, batch: tuple[int, ...], xp: Any = np) -> Observation:
         by_role: dict[str, list[Any]] = {"vector": [], "codes": [], "image": []}
         for part, array in zip(self.parts, arrays, strict=True):
             by_role[part.role].append(part.arrange(array, batch))
@@ -133,9 +131,7 @@ class Spaces:
         def fields(entry: dict[str, Any]) -> dict[str, Any]:
             return {name: tuple(value) if isinstance(value, list) else value for name, value in entry.items()}
 
-        return Spaces(
-            tuple(Part(**fields(part)) for part in data["parts"]), Actions(**fields(data["actions"]))
-        )
+        return Spaces(tuple(Part(**fields(part)) for part in data["parts"]), Actions(**fields(data["actions"])))
 
 
 def _join(arrays: list[Any], xp: Any) -> Any:

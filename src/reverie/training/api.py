@@ -41,9 +41,7 @@ def train(
     """
     layers = [file_layer(Path(config))] if config is not None else []
     if not isinstance(overrides or {}, Mapping):
-        raise InputError(
-            f'overrides is a {type(overrides).__name__}. Give a dict, such as {{"agent.gamma": 0.9}}.'
-        )
+        raise InputError(f'overrides is a {type(overrides).__name__}. Give a dict, such as {{"agent.gamma": 0.9}}.')
     arguments = {"train.steps": steps, "train.seed": seed, "train.seeds": seeds}
     given = {key: value for key, value in arguments.items() if value is not None}
     return train_with(
@@ -124,9 +122,7 @@ def _extended(config: RunConfig, steps: int | str) -> RunConfig:
 def _checked(callbacks: Any) -> Sequence[Callback]:
     listed = list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
     if not all(map(callable, listed)):
-        raise InputError(
-            f"callbacks = {callbacks!r:.60} cannot be called. Give a list of functions of one argument."
-        )
+        raise InputError(f"callbacks = {callbacks!r:.60} cannot be called. Give a list of functions of one argument.")
     return listed
 
 

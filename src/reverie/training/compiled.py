@@ -41,9 +41,7 @@ def collect(
     def row(carry: tuple[Memory, Copies], index: Array) -> tuple[tuple[Memory, Copies], Transition]:
         memory, envs = carry
         act_key, step_key, reset_key = jax.random.split(jax.random.fold_in(key, index), 3)
-        decision, memory = player.act(
-            actor, memory, pool.frames(envs), act_key, step + index * count, Mode.TRAIN
-        )
+        decision, memory = player.act(actor, memory, pool.frames(envs), act_key, step + index * count, Mode.TRAIN)
         envs, transition = pool.step(envs, decision.action, step_key)
         envs = select(transition.terminated | transition.truncated, pool.reset(reset_key, count), envs)
         return (memory, envs), transition._replace(extras=decision.extras)
@@ -98,25 +96,18 @@ class CompiledLoop:
         def run(group: int) -> list[Stretch]:
             seeds = self._groups[group]
             self._worlds[group], *results = self._programs[len(seeds)](*self._arguments(group, step, cycles))
-            records, tallies = jax.tree.map(
-                lambda leaf: np.asarray(leaf)[None if len(seeds) == 1 else ...], results
-            )
+            records, tallies = jax.tree.map(lambda leaf: np.asarray(leaf)[None if len(seeds) == 1 else ...], results)
             stretches = []
             for index in range(len(seeds)):
                 record = records[index, :cycles].reshape(-1, self.config.env.num_envs, 3)
                 tally = Tally(*(field[index] for field in tallies))
-                stretches.append(
-                    Stretch(record[..., 0], record[..., 1] > 0, record[..., 2].astype(int), None, tally)
-                )
+                stretches.append(Stretch(record[..., 0], record[..., 1] > 0, record[..., 2].astype(int), None, tally))
             return stretches
 
         return [stretch for stretches in _in_threads(run, range(len(self._groups))) for stretch in stretches]
 
     def actors(self) -> list[Any]:
-        return [
-            jax.tree.map(np.array, self.player.agent.actor(world.learner.agent))
-            for world in self._each_world()
-        ]
+        return [jax.tree.map(np.array, self.player.agent.actor(world.learner.agent)) for world in self._each_world()]
 
     def snapshot(self) -> list[Arrays]:
         return [named(world) for world in self._each_world()]
@@ -135,16 +126,10 @@ class CompiledLoop:
         def cycle(index: Array, carry: tuple[World, Array, Tally]) -> tuple[World, Array, Tally]:
             world, records, tally = carry
             step = start + index * config.cycle
-            world, block = collect(
-                player, self.pool, world, rows, key_for(seed, Purpose.COLLECTING, step), step
-            )
+            world, block = collect(player, self.pool, world, rows, key_for(seed, Purpose.COLLECTING, step), step)
             learner, tally = store_and_update(player.agent, config, world.learner, tally, block, seed, step)
-            record = jnp.stack(
-                [block.reward, block.terminated | block.truncated, block.action], -1, dtype=jnp.float32
-            )
-            records = jax.lax.dynamic_update_index_in_dim(
-                records, record, index, 0, allow_negative_indices=False
-            )
+            record = jnp.stack([block.reward, block.terminated | block.truncated, block.action], -1, dtype=jnp.float32)
+            records = jax.lax.dynamic_update_index_in_dim(records, record, index, 0, allow_negative_indices=False)
             return world._replace(learner=learner), records, tally
 
         records = jnp.zeros((self.max_cycles, rows, config.env.num_envs, 3), jnp.float32)
@@ -166,9 +151,7 @@ class CompiledLoop:
         together = jax.vmap(self._run, (None, self._axes, 0, None, None), (self._axes, 0, 0))
         sizes = {len(seeds): group for group, seeds in enumerate(self._groups)}
         lowered = [
-            jax.jit(self._run if size == 1 else together, donate_argnums=1).lower(
-                *self._arguments(group, 0, 0)
-            )
+            jax.jit(self._run if size == 1 else together, donate_argnums=1).lower(*self._arguments(group, 0, 0))
             for size, group in sizes.items()
         ]
         self._programs = dict(zip(sizes, _in_threads(compile_program, lowered), strict=True))

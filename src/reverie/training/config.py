@@ -55,9 +55,7 @@ class CheckpointConfig:
 @dataclass(frozen=True)
 class LogConfig:
     every: int = setting(2_000, "Steps between logged metrics and calls to callbacks.", low=1)
-    info_keys: tuple[str, ...] = setting(
-        (), "Numbers in `info` to log, each with its last value in the episode."
-    )
+    info_keys: tuple[str, ...] = setting((), "Numbers in `info` to log, each with its last value in the episode.")
 
 
 @dataclass(frozen=True)

@@ -39,9 +39,7 @@ def start_learner(agent: Agent, seed: UInt[Array, ""]) -> Learner:
 
 def metric_names(agent: Agent) -> tuple[str, ...]:
     def metrics(seed: Array) -> Any:
-        return dict(
-            agent.learn(*start_learner(agent, seed), key_for(seed, Purpose.LEARNING), jnp.int32(0))[2]
-        )
+        return dict(agent.learn(*start_learner(agent, seed), key_for(seed, Purpose.LEARNING), jnp.int32(0))[2])
 
     return tuple(sorted(jax.eval_shape(metrics, jnp.uint32(0))))
 
@@ -66,7 +64,5 @@ def store_and_update(
 
     key = key_for(seed, Purpose.OBSERVING, step)
     learner = Learner(*agent.observe(*learner, block, key))
-    updates = jnp.where(
-        step + config.cycle >= config.warmup, jnp.int32(config.cycle // config.train.every), 0
-    )
+    updates = jnp.where(step + config.cycle >= config.warmup, jnp.int32(config.cycle // config.train.every), 0)
     return jax.lax.fori_loop(jnp.int32(0), updates, update, (learner, tally))  # type: ignore[no-any-return]

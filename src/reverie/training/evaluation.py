@@ -49,9 +49,7 @@ class HostedEvaluator:
             must_stop,
         )
         self._warns_of_cuts = not (config.eval.max_steps or source.max_steps)
-        self._copies = source.copies(
-            min(self.episodes, CHEAP_COPIES if source.has_twin else config.env.num_envs)
-        )
+        self._copies = source.copies(min(self.episodes, CHEAP_COPIES if source.has_twin else config.env.num_envs))
         self._settings, rebuild = player.split()
         self._blank = player.spaces.blank()
         actor_structure = jax.tree.structure(player.actor_shapes())
@@ -98,9 +96,7 @@ class HostedEvaluator:
             raise fault.at(f"at step {age} of an evaluation episode") from fault.__cause__
         if playing and self._warns_of_cuts:
             self._warns_of_cuts = False
-            warn(
-                f"An evaluation episode was cut after {self.limit:,} steps. Set env.max_steps or eval.max_steps."
-            )
+            warn(f"An evaluation episode was cut after {self.limit:,} steps. Set env.max_steps or eval.max_steps.")
 
 
 class NativeEvaluator:
@@ -116,9 +112,7 @@ class NativeEvaluator:
             def step(carry: Any) -> Any:
                 envs, memory, playing, returns, age = carry
                 act_key, step_key = jax.random.split(key_for(seed, Purpose.EVALUATION, age + 1))
-                decision, memory = player.act(
-                    actor, memory, pool.frames(envs), act_key, jnp.int32(0), Mode.EVALUATE
-                )
+                decision, memory = player.act(actor, memory, pool.frames(envs), act_key, jnp.int32(0), Mode.EVALUATE)
                 envs, transition = pool.step(envs, decision.action, step_key)
                 returns += jnp.where(playing, transition.reward, 0)
                 return (

@@ -55,14 +55,10 @@ class RunFolder:
         """The preset's name and the settings."""
         if not self.config.is_file():
             reason = "has no config.toml" if self.path.is_dir() else "is not a folder"
-            raise InputError(
-                f"{self.path} {reason}, so it holds no run. Give the folder that `reverie train` wrote."
-            )
+            raise InputError(f"{self.path} {reason}, so it holds no run. Give the folder that `reverie train` wrote.")
         document = read_toml(self.config)
         if "format" not in document:
-            raise InputError(
-                f"{self.config} was not written by reverie. Give the folder that `reverie train` wrote."
-            )
+            raise InputError(f"{self.config} was not written by reverie. Give the folder that `reverie train` wrote.")
         config = stack(RunConfig, [document_layer(str(self.config), document)])
         return str(document.get("preset", "")), pin_schedules(config, config.train.steps)
 
@@ -76,9 +72,7 @@ class RunFolder:
         except filelock.Timeout:
             raise InputError(f"Another process is writing to {self.path}. Stop it, or wait for it.") from None
         except OSError as error:
-            raise InputError(
-                f"Cannot write to {self.path}: {error.strerror}. Choose another folder."
-            ) from None
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}. Choose another folder.") from None
         try:
             yield
         finally:

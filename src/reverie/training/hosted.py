@@ -54,9 +54,7 @@ class HostedLoop:
         self._shape = (config.cycle // config.env.num_envs, config.env.num_envs)
         self._settings, self._rebuild = player.split()
         self._template = jax.eval_shape(self._first_world, self._settings, np.uint32(0))
-        self._structures = [
-            jax.tree.structure(part) for part in (*self._template.learner, self._template.memory)
-        ]
+        self._structures = [jax.tree.structure(part) for part in (*self._template.learner, self._template.memory)]
         self._pools = [HostedPool(source.copies(config.env.num_envs), seed) for seed in config.seeds]
         self._seats: list[Seat] = []
 
@@ -77,13 +75,9 @@ class HostedLoop:
             saved = within("envs", snapshot)
             blank = self.player.spaces.blank(self._shape[1:])
             frames = filled(blank, within("frames", saved))
-            lost = pool.restore(
-                OpenEpisodes(saved["number"], saved["reward"], frames, saved["actions"]), step
-            )
+            lost = pool.restore(OpenEpisodes(saved["number"], saved["reward"], frames, saved["actions"]), step)
             if lost.any():
-                replay = jax.jit(lambda *args: self.player.agent.cut(*args), donate_argnums=0)(
-                    replay, lost, frames
-                )
+                replay = jax.jit(lambda *args: self.player.agent.cut(*args), donate_argnums=0)(replay, lost, frames)
             self._seat(pool, World(Learner(state, replay), memory))
             losses.append(lost)
         self._compile()
@@ -99,9 +93,7 @@ class HostedLoop:
     def snapshot(self) -> list[Arrays]:
         snapshots: list[Arrays] = []
         for seat in self._seats:
-            state, replay, memory = map(
-                jax.tree.unflatten, self._structures, (seat.state, seat.replay, seat.memory)
-            )
+            state, replay, memory = map(jax.tree.unflatten, self._structures, (seat.state, seat.replay, seat.memory))
             world = named(World(Learner(state, replay), memory))
             snapshots.append(world | under("envs", named(seat.pool.open_episodes())))
         return snapshots
@@ -133,14 +125,11 @@ class HostedLoop:
                 self._settings, seat.state, seat.replay, tally, block, seat.seed, np.int32(step)
             )
             results += [
-                (outcome.reward, outcome.terminated or outcome.truncated, *outcome.info)
-                for outcome in outcomes
+                (outcome.reward, outcome.terminated or outcome.truncated, *outcome.info) for outcome in outcomes
             ]
         table = np.array(results, float).reshape(cycles * rows, envs, -1)
         infos = table[..., 2:] if self.config.log.info_keys else None
-        return Stretch(
-            table[..., 0], table[..., 1] > 0, np.reshape(actions, (-1, envs)), infos, jax.device_get(tally)
-        )
+        return Stretch(table[..., 0], table[..., 1] > 0, np.reshape(actions, (-1, envs)), infos, jax.device_get(tally))
 
     def _block(
         self, frames: list[Observation], actions: list[int], outcomes: list[Outcome], extras: list[Any]
@@ -167,9 +156,7 @@ class HostedLoop:
     def _compile(self) -> None:
         state_structure, replay_structure, memory_structure = self._structures
 
-        def act(
-            settings: Any, state: Any, memory: Any, frames: Observation, seed: Array, step: Int[Array, ""]
-        ) -> Any:
+        def act(settings: Any, state: Any, memory: Any, frames: Observation, seed: Array, step: Int[Array, ""]) -> Any:
             player, key = self._rebuild(settings), key_for(seed, Purpose.COLLECTING, step)
             actor = player.agent.actor(jax.tree.unflatten(state_structure, state))
             memory = jax.tree.unflatten(memory_structure, memory)
@@ -179,9 +166,7 @@ class HostedLoop:
         def end_cycle(
             settings: Any, state: Any, replay: Any, tally: Tally, block: Transition, seed: Array, step: Array
         ) -> Any:
-            learner = Learner(
-                jax.tree.unflatten(state_structure, state), jax.tree.unflatten(replay_structure, replay)
-            )
+            learner = Learner(jax.tree.unflatten(state_structure, state), jax.tree.unflatten(replay_structure, replay))
             learner, tally = store_and_update(
                 self._rebuild(settings).agent, self.config, learner, tally, block, seed, step
             )

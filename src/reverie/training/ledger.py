@@ -84,10 +84,7 @@ class Ledger:
         return fresh
 
     def has_reached(self, mean_return: float) -> bool:
-        return (
-            len(self._recent) == RETURN_WINDOW
-            and statistics.fmean(row[0] for row in self._recent) >= mean_return
-        )
+        return len(self._recent) == RETURN_WINDOW and statistics.fmean(row[0] for row in self._recent) >= mean_return
 
     def note_evaluation(self, evaluation: Evaluation, actor: Arrays) -> None:
         self.last, self.metrics["eval_return"] = evaluation, evaluation.mean_return
@@ -112,8 +109,7 @@ class Ledger:
         )
         self._recent.extend(tuple(row) for row in arrays["recent"].tolist())
         self.last, self.best = (
-            Evaluation(int(pair[0]), float(pair[1])) if len(pair) else None
-            for pair in (arrays["last"], arrays["best"])
+            Evaluation(int(pair[0]), float(pair[1])) if len(pair) else None for pair in (arrays["last"], arrays["best"])
         )
         self.best_actor = within("best_actor", arrays)
         if self.last is not None:

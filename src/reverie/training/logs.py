@@ -31,9 +31,7 @@ class Table:
 
     def append(self, rows: Iterable[Sequence[object]]) -> None:
         text = io.StringIO()
-        cells = (
-            ["" if isinstance(cell, float) and math.isnan(cell) else cell for cell in row] for row in rows
-        )
+        cells = (["" if isinstance(cell, float) and math.isnan(cell) else cell for cell in row] for row in rows)
         csv.writer(text, lineterminator="\n").writerows(cells)
         self._file.write(text.getvalue().encode())
         self._file.flush()
@@ -55,9 +53,7 @@ class Events:
         self._path = folder / f"events.out.tfevents.{time.time():.6f}"
         self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))
         # Tells TensorBoard to forget what an earlier process logged beyond its last checkpoint.
-        self._write(
-            Event(wall_time=time.time(), step=step + 1, session_log=SessionLog(status=SessionLog.START))
-        )
+        self._write(Event(wall_time=time.time(), step=step + 1, session_log=SessionLog(status=SessionLog.START)))
 
     def add(self, step: int, scalars: Mapping[str, float]) -> None:
         values = [Summary.Value(tag=name, simple_value=value) for name, value in scalars.items()]

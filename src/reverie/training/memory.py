@@ -21,9 +21,7 @@ def check_memory(config: RunConfig, agent: Agent, device: Any) -> None:
     weights = config.train.seeds * _bytes(jax.eval_shape(lambda: agent.init(jax.random.key(0))))
     free = free_bytes(device)
     if weights > free / 2:
-        raise InputError(
-            f"The networks need {_size(weights)}, and {_size(free)} of memory is free. Lower net.hidden."
-        )
+        raise InputError(f"The networks need {_size(weights)}, and {_size(free)} of memory is free. Lower net.hidden.")
     if replay + weights > free:
         fitting = int(0.8 * config.replay.capacity * (free - weights) / replay)
         raise InputError(
@@ -32,9 +30,7 @@ def check_memory(config: RunConfig, agent: Agent, device: Any) -> None:
             f"Lower replay.capacity to {fitting:,} or less."
         )
     if config.replay.capacity > MAX_CAPACITY:
-        raise InputError(
-            f"A replay of {_size(replay)} has too many slots. Lower replay.capacity to {MAX_CAPACITY:,}."
-        )
+        raise InputError(f"A replay of {_size(replay)} has too many slots. Lower replay.capacity to {MAX_CAPACITY:,}.")
 
 
 def free_bytes(device: Any) -> int:

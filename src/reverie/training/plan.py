@@ -55,9 +55,7 @@ def _settled(config: RunConfig, source: "EnvSource") -> RunConfig:
     """Replaces all that depends on the directory or the machine, so that the config repeats the run."""
     train, steps = config.train, config.whole_cycles(config.train.steps)
     if config.agent.kind != "value" and ":" not in config.agent.kind:
-        raise InputError(
-            f"agent.kind = '{config.agent.kind}' is unknown. Use value, or file.py:Class for your own."
-        )
+        raise InputError(f"agent.kind = '{config.agent.kind}' is unknown. Use value, or file.py:Class for your own.")
     settled = {
         "env.id": source.config.id,
         "env.search_path": source.config.search_path,

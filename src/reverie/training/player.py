@@ -59,9 +59,7 @@ class Player(eqx.Module):
         return jax.device_put(leaves), lambda traced: eqx.combine(jax.tree.unflatten(structure, traced), rest)
 
     def _stack(self, memory: Memory, frames: Observation) -> Observation:
-        return (
-            self.stacking.start(frames) if memory.stack is None else self.stacking.push(memory.stack, frames)
-        )
+        return self.stacking.start(frames) if memory.stack is None else self.stacking.push(memory.stack, frames)
 
 
 def build_player(config: RunConfig, spaces: Spaces) -> Player:

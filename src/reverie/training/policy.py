@@ -33,15 +33,11 @@ class Policy:
 
     def __init__(self, saved: SavedPolicy) -> None:
         self._spaces, self._player = saved.spaces, build_player(saved.config, saved.spaces)
-        self._actor, structure = jax.tree.flatten(
-            jax.device_put(filled(self._player.actor_shapes(), saved.arrays))
-        )
+        self._actor, structure = jax.tree.flatten(jax.device_put(filled(self._player.actor_shapes(), saved.arrays)))
 
         def act(actor: Any, memory: Any, frames: Observation) -> Any:
             actor = jax.tree.unflatten(structure, actor)
-            decision, memory = self._player.act(
-                actor, memory, frames, jax.random.key(0), jnp.int32(0), Mode.GREEDY
-            )
+            decision, memory = self._player.act(actor, memory, frames, jax.random.key(0), jnp.int32(0), Mode.GREEDY)
             return decision.action, memory
 
         def values(actor: Any, memory: Any, frames: Observation) -> Any:
@@ -60,9 +56,7 @@ class Policy:
         """An action of the environment's own space, or an array of them for a batch."""
         if action_mask is None and self._misses_masks:
             self._misses_masks = False
-            warn(
-                "This policy was trained with action masks. Pass action_mask, or it may choose a forbidden action."
-            )
+            warn("This policy was trained with action masks. Pass action_mask, or it may choose a forbidden action.")
         frames, is_batch = self._frames(observation, action_mask)
         chosen, self._memory = self._act(self._actor, self._memory, frames)
         self._age += 1

@@ -29,9 +29,7 @@ def save_policy(folder: RunFolder, seed: int, which: str, preset: str, policy: S
         "spaces": dataclasses.asdict(policy.spaces),
         "step": policy.step,
     }
-    folder.write(
-        folder.policy(seed, which), lambda partial: write_archive(partial, Archive(policy.arrays, header))
-    )
+    folder.write(folder.policy(seed, which), lambda partial: write_archive(partial, Archive(policy.arrays, header)))
 
 
 def read_policy(run: str | os.PathLike[str], seed: int | None = None, which: str = "last") -> SavedPolicy:
@@ -42,9 +40,7 @@ def read_policy(run: str | os.PathLike[str], seed: int | None = None, which: str
     try:
         arrays, header = read_archive(path)
     except Damaged as error:
-        raise InputError(
-            f"{path} is damaged or not a policy ({error}). `reverie resume` writes it again."
-        ) from None
+        raise InputError(f"{path} is damaged or not a policy ({error}). `reverie resume` writes it again.") from None
     if "config" not in header:
         raise InputError(f"{path} is a checkpoint, not a policy. Give the run's folder.")
     config = stack(RunConfig, [document_layer(str(path), tomllib.loads(header["config"]))])

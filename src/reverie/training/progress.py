@@ -19,10 +19,7 @@ class Progress:
     def metrics(self) -> dict[str, float]:
         """Each metric's mean over the seeds that have it."""
         names = dict.fromkeys(name for metrics in self.seeds.values() for name in metrics)
-        return {
-            name: statistics.fmean(seed[name] for seed in self.seeds.values() if name in seed)
-            for name in names
-        }
+        return {name: statistics.fmean(seed[name] for seed in self.seeds.values() if name in seed) for name in names}
 
     def __str__(self) -> str:
         metrics = self.metrics

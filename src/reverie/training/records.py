@@ -35,9 +35,7 @@ def spaces_of(checkpoint: Archive) -> Spaces:
 
 
 class Records:
-    def __init__(
-        self, folder: RunFolder, plan: Plan, loop: Loop, checkpoint: Archive | None, began: float
-    ) -> None:
+    def __init__(self, folder: RunFolder, plan: Plan, loop: Loop, checkpoint: Archive | None, began: float) -> None:
         self._folder, self._plan, self._loop, config = folder, plan, loop, plan.config
         header = checkpoint.header if checkpoint else {}
         self.step: int = header.get("step", 0)
@@ -70,9 +68,7 @@ class Records:
         }
 
     def add_episodes(self, episodes: Sequence[Episode]) -> None:
-        self._episodes.append(
-            (one.seed, one.step, one.total_reward, one.length, *one.info) for one in sorted(episodes)
-        )
+        self._episodes.append((one.seed, one.step, one.total_reward, one.length, *one.info) for one in sorted(episodes))
 
     def add_metrics(self, shared: Mapping[str, float]) -> None:
         for ledger in self.ledgers:
@@ -82,9 +78,7 @@ class Records:
     def add_evaluation(self, ledger: Ledger, actor: Any, returns: Returns) -> None:
         mean, spread = float(returns.mean()), float(returns.std())
         ledger.note_evaluation(Evaluation(self.step, mean), named(actor))
-        self._evals.append(
-            [(ledger.seed, self.step, round(self.wall_seconds, 3), mean, spread, len(returns))]
-        )
+        self._evals.append([(ledger.seed, self.step, round(self.wall_seconds, 3), mean, spread, len(returns))])
         self._events[ledger.seed].add(self.step, {"eval_return": mean})
 
     def save(self, status: str) -> None:

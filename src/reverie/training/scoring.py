@@ -28,9 +28,7 @@ def score_run(
     plan = reopen(preset, replace(config, {"eval.episodes": count}), env)
     with contextlib.closing(plan.source):
         if any(policy.spaces != plan.source.spaces for policy in policies.values()):
-            raise InputError(
-                f"The environment's spaces differ from those that {run} was trained on. Use the same one."
-            )
+            raise InputError(f"The environment's spaces differ from those that {run} was trained on. Use the same one.")
         player = build_player(plan.config, plan.source.spaces)
         evaluate, shapes = HostedEvaluator(plan.config, player, plan.source), player.actor_shapes()
         return {own: evaluate(filled(shapes, policy.arrays), own) for own, policy in policies.items()}

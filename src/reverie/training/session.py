@@ -75,17 +75,11 @@ class _Session:
         self.player = build_player(config, source.spaces)
         check_memory(config, self.player.agent, runtime.find_device(config.train.device))
         if config.env.native and source.native is None:
-            raise InputError(
-                "This run was trained on a native environment, and this one is not. Use the same one."
-            )
+            raise InputError("This run was trained on a native environment, and this one is not. Use the same one.")
         native = source.native if config.env.native else None
         self.loop: Loop
         try:
-            self.loop = (
-                CompiledLoop(config, self.player, native)
-                if native
-                else HostedLoop(config, self.player, source)
-            )
+            self.loop = CompiledLoop(config, self.player, native) if native else HostedLoop(config, self.player, source)
         except ReverieError:
             raise
         except Exception as error:

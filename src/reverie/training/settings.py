@@ -31,6 +31,4 @@ def file_layer(path: Path) -> Layer:
 
 def check_format(source: str, version: Any) -> None:
     if str(version) != str(FORMAT):
-        raise InputError(
-            f"{source} has format {version}, and this reverie reads format {FORMAT}. Upgrade reverie."
-        )
+        raise InputError(f"{source} has format {version}, and this reverie reads format {FORMAT}. Upgrade reverie.")

@@ -82,9 +82,7 @@ class Trainer:
         stretches = self._loop.advance(step, cycles)
         self._check_finite(stretches)
         pairs = zip(records.ledgers, stretches, strict=True)
-        records.add_episodes(
-            [episode for ledger, stretch in pairs for episode in ledger.enter(stretch, step)]
-        )
+        records.add_episodes([episode for ledger, stretch in pairs for episode in ledger.enter(stretch, step)])
         seconds = time.perf_counter() - began
         self._pace.note(cycles, seconds)
         records.step += cycles * config.cycle
@@ -119,9 +117,7 @@ class Trainer:
     def _log(self) -> None:
         records, (step, seconds) = self._records, self._logged
         self._logged = (records.step, records.training_seconds)
-        records.add_metrics(
-            {"steps_per_second": (records.step - step) / (records.training_seconds - seconds)}
-        )
+        records.add_metrics({"steps_per_second": (records.step - step) / (records.training_seconds - seconds)})
         for ledger in records.ledgers:
             if (share := ledger.metrics.get("clipped_targets", 0)) > CLIPPED_SHARE:
                 advice = (
@@ -135,9 +131,7 @@ class Trainer:
                 )
             for key in self._config.log.info_keys:
                 if ledger.metrics["episodes"] >= RETURN_WINDOW and f"info/{key}" not in ledger.metrics:
-                    self._warn_once(
-                        f"info/{key}", f"No episode has had info[{key!r}] so far. Check log.info_keys."
-                    )
+                    self._warn_once(f"info/{key}", f"No episode has had info[{key!r}] so far. Check log.info_keys.")
 
     def _warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned:

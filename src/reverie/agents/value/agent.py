@@ -82,9 +82,7 @@ class ValueAgent(Agent):
         self.epsilon, self.gamma = Piecewise.of(config.epsilon), _traced(config.gamma)
 
     def init(self, key: PRNGKeyArray) -> State:
-        network = ValueNetwork(
-            self.blueprint, self.distribution.atoms, isinstance(self.distribution, Implicit), key
-        )
+        network = ValueNetwork(self.blueprint, self.distribution.atoms, isinstance(self.distribution, Implicit), key)
         rewards = self.reward_scaler.start(self.blueprint.envs)
         online = Estimator(network, self._support(rewards))
         return State(Actor(online, self.scaler.start(), rewards), online, self.optimiser.init(network))
@@ -122,9 +120,7 @@ class ValueAgent(Agent):
                 return Decision(jax.vmap(greedy)(values, observation.mask))
             epsilon = jnp.float32(config.eval_epsilon)
         uniforms = jax.random.uniform(key, (len(values), 2), jnp.float32)
-        return Decision(
-            jax.vmap(epsilon_greedy, (0, 0, None, 0))(values, observation.mask, epsilon, uniforms)
-        )
+        return Decision(jax.vmap(epsilon_greedy, (0, 0, None, 0))(values, observation.mask, epsilon, uniforms))
 
     def values(self, actor: Actor, carry: None, observation: Observation) -> Float[Array, "batch actions"]:
         inputs = self.scaler(actor.observations, observation)
@@ -135,9 +131,7 @@ class ValueAgent(Agent):
             return self.epsilon.at(step)
         return jnp.where(step < self.blueprint.warmup, 1.0, self.epsilon.at(step - self.blueprint.warmup))
 
-    def observe(
-        self, state: State, replay: Replay, block: Transition, key: PRNGKeyArray
-    ) -> tuple[State, Replay]:
+    def observe(self, state: State, replay: Replay, block: Transition, key: PRNGKeyArray) -> tuple[State, Replay]:
         rewards = self.reward_scaler.update(state.actor.rewards, block, self.gamma)
         observations = self.scaler.update(state.actor.observations, block.observation)
         online = state.actor.online._replace(support=self._support(rewards))
@@ -159,9 +153,7 @@ class ValueAgent(Agent):
 
         values = self.distribution.mean(outputs, online.support)
         errors = targets.mean - values
-        replay = self.sampler.reprioritise(
-            replay, batch, jax.vmap(self.distribution.priority)(losses, errors, targets)
-        )
+        replay = self.sampler.reprioritise(replay, batch, jax.vmap(self.distribution.priority)(losses, errors, targets))
         online = online._replace(network=network)
         state = State(state.actor._replace(online=online), self.follow(state.target, online, step), optimiser)
         metrics = {
@@ -200,18 +192,14 @@ class ValueAgent(Agent):
             values = self._values(target, window.observation, Draws(fractions=keys[5]))
             reward += jax.vmap(self.munchausen.reward_bonus)(values, window.observation.mask, window.action)
             backup = jax.vmap(self.munchausen.backup)(reward, discount, next_values, following.mask)
-        return jax.vmap(self.distribution.target, (0, 0, None, None))(
-            backup, outputs, target.support, online.support
-        )
+        return jax.vmap(self.distribution.target, (0, 0, None, None))(backup, outputs, target.support, online.support)
 
     def loss(
         self, network: ValueNetwork, batch: Batch, targets: Target, draws: Draws
     ) -> tuple[Float[Array, ""], tuple[Float[Array, " batch"], Float[Array, "batch atoms"]]]:
         """The weighted mean loss; and each example's own loss, and its outputs for the action taken."""
         network = network if draws.noise is None else with_noise(network, draws.noise)
-        fractions = self.distribution.fractions(
-            draws.fractions, len(batch.weight), self.blueprint.agent.quantiles
-        )
+        fractions = self.distribution.fractions(draws.fractions, len(batch.weight), self.blueprint.agent.quantiles)
         outputs = network.outputs(network.torso(batch.window.observation), fractions)
         # A masked sum, because the gradient of indexing is a scatter, which is slow.
         is_taken = batch.window.action[:, None] == jnp.arange(outputs.shape[1])
@@ -235,9 +223,7 @@ class ValueAgent(Agent):
             rewards=self.reward_scaler(self.reward_scaler.unit(actor.rewards), window.rewards),
         )
 
-    def _values(
-        self, estimator: Estimator, inputs: Observation, draws: Draws
-    ) -> Float[Array, "batch actions"]:
+    def _values(self, estimator: Estimator, inputs: Observation, draws: Draws) -> Float[Array, "batch actions"]:
         if draws.noise is not None:
             estimator = estimator._replace(network=with_noise(estimator.network, draws.noise))
         return self._values_of_features(estimator, estimator.network.torso(inputs), draws.fractions)
@@ -256,11 +242,7 @@ class ValueAgent(Agent):
             return jnp.array(self.blueprint.agent.support, jnp.float32) / unit
         support = return_range(rewards.extremes, self.gamma) / unit
         # Munchausen's bonus takes the values of poor actions below any real return.
-        return (
-            support
-            if self.munchausen is None
-            else support.at[0].add(self.munchausen.scale * self.munchausen.floor)
-        )
+        return support if self.munchausen is None else support.at[0].add(self.munchausen.scale * self.munchausen.floor)
 
 
 def _traced(value: float) -> Any:

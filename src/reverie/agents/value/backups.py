@@ -17,9 +17,7 @@ def greedy_backup(
     next_mask: Mask,
 ) -> Backup:
     """Q-learning; double Q-learning (arXiv 1509.06461) if the online network gave `next_values`."""
-    return Backup(
-        reward, discount, jax.nn.one_hot(greedy(next_values, next_mask), len(next_values), dtype=jnp.float32)
-    )
+    return Backup(reward, discount, jax.nn.one_hot(greedy(next_values, next_mask), len(next_values), dtype=jnp.float32))
 
 
 class Munchausen(NamedTuple):
@@ -29,9 +27,7 @@ class Munchausen(NamedTuple):
     scale: Float[Array, ""]
     floor: Float[Array, ""]
 
-    def reward_bonus(
-        self, values: Float[Array, " actions"], mask: Mask, action: Int[Array, ""]
-    ) -> Float[Array, ""]:
+    def reward_bonus(self, values: Float[Array, " actions"], mask: Mask, action: Int[Array, ""]) -> Float[Array, ""]:
         _, scaled_log_policy = soft_policy(values, mask, self.temperature)
         return self.scale * jnp.clip(scaled_log_policy[action], self.floor, 0)
 

@@ -50,18 +50,14 @@ class Distribution(abc.ABC):
     def mean(self, outputs: Float[Array, "*batch atoms"], support: Support) -> Float[Array, "*batch"]:
         return outputs.mean(axis=-1)
 
-    def target(
-        self, backup: Backup, outputs: Float[Array, "actions atoms"], source: Support, onto: Support
-    ) -> Target:
+    def target(self, backup: Backup, outputs: Float[Array, "actions atoms"], source: Support, onto: Support) -> Target:
         """Backs up the target network's `outputs` at the next state."""
         values = outputs if backup.bonus is None else outputs + backup.bonus[:, None]
         atoms = backup.reward + backup.discount * (backup.policy[:, None] * values).sum(axis=0)
         return Target(atoms, atoms.mean())
 
     @abc.abstractmethod
-    def loss(
-        self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None
-    ) -> Float[Array, ""]: ...
+    def loss(self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None) -> Float[Array, ""]: ...
 
     def priority(self, loss: Float[Array, ""], error: Float[Array, ""], target: Target) -> Float[Array, ""]:
         return loss
@@ -70,9 +66,7 @@ class Distribution(abc.ABC):
 class Scalar(Distribution):
     """DQN (Mnih et al., Nature 2015)."""
 
-    def loss(
-        self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None
-    ) -> Float[Array, ""]:
+    def loss(self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None) -> Float[Array, ""]:
         error = target.mean - outputs[0]
         return huber(error, self.config.kappa) if self.config.loss == "huber" else 0.5 * error**2
 
@@ -87,9 +81,7 @@ class Quantiles(Distribution):
     def atoms(self) -> int:
         return self.config.quantiles
 
-    def loss(
-        self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None
-    ) -> Float[Array, ""]:
+    def loss(self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None) -> Float[Array, ""]:
         return quantile_loss(outputs, midpoints(self.atoms), target.atoms, self.config.kappa)
 
 
@@ -99,9 +91,7 @@ class Implicit(Distribution):
     def fractions(self, key: PRNGKeyArray | None, batch: int, count: int) -> Fractions:
         return midpoints(count)[None] if key is None else jax.random.uniform(key, (batch, count), jnp.float32)
 
-    def loss(
-        self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None
-    ) -> Float[Array, ""]:
+    def loss(self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None) -> Float[Array, ""]:
         assert fractions is not None
         return quantile_loss(outputs, fractions, target.atoms, self.config.kappa)
 
@@ -116,9 +106,7 @@ class Histogram(Distribution):
     def mean(self, outputs: Float[Array, "*batch atoms"], support: Support) -> Float[Array, "*batch"]:
         return (jax.nn.softmax(outputs) * self._values(support)).sum(axis=-1)
 
-    def target(
-        self, backup: Backup, outputs: Float[Array, "actions atoms"], source: Support, onto: Support
-    ) -> Target:
+    def target(self, backup: Backup, outputs: Float[Array, "actions atoms"], source: Support, onto: Support) -> Target:
         values, atoms = self._values(source), self._values(onto)
         masses = backup.policy[:, None] * jax.nn.softmax(outputs)
         if backup.bonus is None:
@@ -128,13 +116,9 @@ class Histogram(Distribution):
         points = backup.reward + backup.discount * values
         slack = 0.01 * (atoms[1] - atoms[0])
         outside = (points < atoms[0] - slack) | (points > atoms[-1] + slack)
-        return Target(
-            categorical.project(points, masses, atoms), (masses * points).sum(), (masses * outside).sum()
-        )
+        return Target(categorical.project(points, masses, atoms), (masses * points).sum(), (masses * outside).sum())
 
-    def loss(
-        self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None
-    ) -> Float[Array, ""]:
+    def loss(self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None) -> Float[Array, ""]:
         return categorical.cross_entropy(target.atoms, outputs)
 
     def priority(self, loss: Float[Array, ""], error: Float[Array, ""], target: Target) -> Float[Array, ""]:
@@ -142,9 +126,7 @@ class Histogram(Distribution):
 
     def _values(self, support: Support) -> Float[Array, " atoms"]:
         assert support is not None
-        return support[0] + (support[1] - support[0]) * (
-            jnp.arange(self.atoms, dtype=jnp.float32) / (self.atoms - 1)
-        )
+        return support[0] + (support[1] - support[0]) * (jnp.arange(self.atoms, dtype=jnp.float32) / (self.atoms - 1))
 
 
 def distribution_for(config: AgentConfig) -> Distribution:
