@@ -74,7 +74,8 @@ def with_noise(network: Network, key: PRNGKeyArray) -> Network:
     total = sum(node.noise_size for node in nodes if is_noisy(node))
     if total == 0:
         return network
-    normals = jax.random.normal(key, (total,), jnp.float32)
+    # Without the barrier XLA would redo the conversion from bits for every weight of an outer product.
+    normals = jax.lax.optimization_barrier(jax.random.normal(key, (total,), jnp.float32))
     for index, node in enumerate(nodes):
         if is_noisy(node):
             nodes[index], normals = node.perturbed(normals[: node.noise_size]), normals[node.noise_size :]

@@ -1,13 +1,12 @@
 """The compiled loop: a native environment, its agent and its replay as one program."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt
+from jaxtyping import Array, Bool, Float, Int, UInt
 
 from reverie.agents.protocol import Mode
 from reverie.envs.native import Copies, NativePool
@@ -17,10 +16,10 @@ from reverie.spaces.data import Transition
 from reverie.training.arrays import Arrays, filled, named
 from reverie.training.config import RunConfig
 from reverie.training.cycle import Learner, Tally, metric_names, start_learner, store_and_update
-from reverie.training.keys import Purpose, key_for
+from reverie.training.keys import BEFORE_START, Purpose, key_for
 from reverie.training.loop import Stretch
 from reverie.training.player import Memory, Player
-from reverie.training.runtime import compile_program
+from reverie.training.runtime import compile_programs, in_threads
 
 STEPS_PER_CALL = 4096
 
@@ -34,19 +33,23 @@ class World(NamedTuple):
 
 
 def collect(
-    player: Player, pool: NativePool, world: World, rows: int, key: PRNGKeyArray, step: Int[Array, ""]
+    player: Player, pool: NativePool, world: World, rows: int, seed: UInt[Array, ""], step: Int[Array, ""]
 ) -> tuple[World, Transition]:
     count, actor = len(world.envs.age), player.agent.actor(world.learner.agent)
 
-    def row(carry: tuple[Memory, Copies], index: Array) -> tuple[tuple[Memory, Copies], Transition]:
-        memory, envs = carry
-        act_key, step_key, reset_key = jax.random.split(jax.random.fold_in(key, index), 3)
-        decision, memory = player.act(actor, memory, pool.frames(envs), act_key, step + index * count, Mode.TRAIN)
+    def row(carry: tuple[Memory, Copies], inputs: Any) -> tuple[tuple[Memory, Copies], Transition]:
+        (memory, envs), (now, step_key, fresh) = carry, inputs
+        key = key_for(seed, Purpose.COLLECTING, now)
+        decision, memory = player.act(actor, memory, pool.frames(envs), key, now, Mode.TRAIN)
         envs, transition = pool.step(envs, decision.action, step_key)
-        envs = select(transition.terminated | transition.truncated, pool.reset(reset_key, count), envs)
+        envs = select(transition.terminated | transition.truncated, fresh, envs)
         return (memory, envs), transition._replace(extras=decision.extras)
 
-    (memory, envs), block = jax.lax.scan(row, (world.memory, world.envs), jnp.arange(rows, dtype=jnp.int32))
+    # The states that would follow an ending are drawn for the whole cycle at once.
+    step_key, reset_key = jax.random.split(key_for(seed, Purpose.ENVIRONMENT, step))
+    fresh = jax.tree.map(lambda leaf: leaf.reshape(rows, count, *leaf.shape[1:]), pool.reset(reset_key, rows * count))
+    inputs = (step + count * jnp.arange(rows, dtype=jnp.int32), jax.random.split(step_key, rows), fresh)
+    (memory, envs), block = jax.lax.scan(row, (world.memory, world.envs), inputs)
     return World(world.learner, memory, envs), block
 
 
@@ -71,31 +74,25 @@ class CompiledLoop:
         self._programs: dict[int, Callable[..., Any]] = {}
 
     def start(self, actors: Sequence[Any] | None) -> None:
-        def first(settings: list[Array], seed: Array) -> list[Array]:
-            return jax.tree.leaves(self._first_world(settings, seed))
-
-        alone, together = jax.jit(first), jax.jit(jax.vmap(first, (None, 0), self._axes))
-        self._worlds = [
-            alone(self._settings, seeds[0]) if len(seeds) == 1 else together(self._settings, seeds)
-            for seeds in self._groups
-        ]
+        starters = self._compile(with_starters=True)
+        self._worlds = [starters[len(seeds)](self._settings, _squeezed(seeds)) for seeds in self._groups]
         if actors is not None:
             worlds = self._each_world()
             for index, (world, actor) in enumerate(zip(worlds, actors, strict=True)):
                 state = self.player.agent.with_actor(world.learner.agent, actor)
                 worlds[index] = world._replace(learner=world.learner._replace(agent=state))
             self._place(worlds)
-        self._compile()
 
     def restore(self, snapshots: Sequence[Arrays], step: int) -> list[Bool[np.ndarray, " envs"]]:
         self._place([filled(self._template, snapshot) for snapshot in snapshots])
-        self._compile()
+        self._compile(with_starters=False)
         return [np.zeros(self.config.env.num_envs, bool) for _ in snapshots]
 
     def advance(self, step: int, cycles: int) -> list[Stretch]:
         def run(group: int) -> list[Stretch]:
             seeds = self._groups[group]
-            self._worlds[group], *results = self._programs[len(seeds)](*self._arguments(group, step, cycles))
+            arguments = (self._settings, self._worlds[group], _squeezed(seeds), np.int32(step), np.int32(cycles))
+            self._worlds[group], *results = self._programs[len(seeds)](*arguments)
             records, tallies = jax.tree.map(lambda leaf: np.asarray(leaf)[None if len(seeds) == 1 else ...], results)
             stretches = []
             for index in range(len(seeds)):
@@ -104,7 +101,7 @@ class CompiledLoop:
                 stretches.append(Stretch(record[..., 0], record[..., 1] > 0, record[..., 2].astype(int), None, tally))
             return stretches
 
-        return [stretch for stretches in _in_threads(run, range(len(self._groups))) for stretch in stretches]
+        return [stretch for stretches in in_threads(run, range(len(self._groups))) for stretch in stretches]
 
     def actors(self) -> list[Any]:
         return [jax.tree.map(np.array, self.player.agent.actor(world.learner.agent)) for world in self._each_world()]
@@ -114,7 +111,7 @@ class CompiledLoop:
 
     def _first_world(self, settings: list[Array], seed: UInt[Array, ""]) -> World:
         player, count = self._rebuild(settings), self.config.env.num_envs
-        envs = self.pool.reset(key_for(seed, Purpose.FIRST_EPISODES), count)
+        envs = self.pool.reset(key_for(seed, Purpose.ENVIRONMENT, BEFORE_START), count)
         return World(start_learner(player.agent, seed), player.start(count), envs)
 
     def _run(
@@ -126,7 +123,7 @@ class CompiledLoop:
         def cycle(index: Array, carry: tuple[World, Array, Tally]) -> tuple[World, Array, Tally]:
             world, records, tally = carry
             step = start + index * config.cycle
-            world, block = collect(player, self.pool, world, rows, key_for(seed, Purpose.COLLECTING, step), step)
+            world, block = collect(player, self.pool, world, rows, seed, step)
             learner, tally = store_and_update(player.agent, config, world.learner, tally, block, seed, step)
             record = jnp.stack([block.reward, block.terminated | block.truncated, block.action], -1, dtype=jnp.float32)
             records = jax.lax.dynamic_update_index_in_dim(records, record, index, 0, allow_negative_indices=False)
@@ -137,24 +134,24 @@ class CompiledLoop:
         world, records, tally = jax.lax.fori_loop(jnp.int32(0), cycles, cycle, carry)
         return jax.tree.leaves(world), records, tally
 
-    def _arguments(self, group: int, step: int, cycles: int) -> tuple[Any, ...]:
-        seeds = self._groups[group]
-        return (
-            self._settings,
-            self._worlds[group],
-            seeds[0] if len(seeds) == 1 else seeds,
-            np.int32(step),
-            np.int32(cycles),
-        )
+    def _compile(self, with_starters: bool) -> dict[int, Callable[..., Any]]:
+        """Compiles the loop for each size of group, and returns the programs that make their first worlds."""
 
-    def _compile(self) -> None:
-        together = jax.vmap(self._run, (None, self._axes, 0, None, None), (self._axes, 0, 0))
-        sizes = {len(seeds): group for group, seeds in enumerate(self._groups)}
-        lowered = [
-            jax.jit(self._run if size == 1 else together, donate_argnums=1).lower(*self._arguments(group, 0, 0))
-            for size, group in sizes.items()
-        ]
-        self._programs = dict(zip(sizes, _in_threads(compile_program, lowered), strict=True))
+        def first(settings: list[Array], seed: Array) -> list[Array]:
+            return jax.tree.leaves(self._first_world(settings, seed))
+
+        by_size, zero = {len(seeds): _squeezed(seeds) for seeds in self._groups}, np.int32(0)
+        loops, starters = [], []
+        for size, seeds in by_size.items():
+            # Products are slower under `vmap`, so a group of one goes without.
+            start = first if size == 1 else jax.vmap(first, (None, 0), self._axes)
+            run = self._run if size == 1 else jax.vmap(self._run, (None, self._axes, 0, None, None), (self._axes, 0, 0))
+            starter = jax.jit(start).trace(self._settings, seeds)
+            loops.append(jax.jit(run, donate_argnums=1).lower(self._settings, starter.out_info, seeds, zero, zero))
+            starters += [starter.lower()] if with_starters else []
+        programs = compile_programs(loops + starters)
+        self._programs = dict(zip(by_size, programs, strict=False))
+        return dict(zip(by_size, programs[len(loops) :], strict=False))
 
     def _each_world(self) -> list[World]:
         worlds = []
@@ -180,8 +177,5 @@ class CompiledLoop:
             )
 
 
-def _in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    if len(items) == 1:
-        return [function(items[0])]
-    with ThreadPoolExecutor(len(items)) as threads:
-        return list(threads.map(function, items))
+def _squeezed(seeds: UInt[np.ndarray, " seeds"]) -> Any:
+    return seeds[0] if len(seeds) == 1 else seeds

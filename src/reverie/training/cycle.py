@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int, UInt
 from reverie.agents.protocol import Agent
 from reverie.spaces.data import Transition
 from reverie.training.config import RunConfig
-from reverie.training.keys import Purpose, key_for
+from reverie.training.keys import BEFORE_START, Purpose, key_for
 
 
 class Learner(NamedTuple):
@@ -34,12 +34,12 @@ class Tally(NamedTuple):
 
 
 def start_learner(agent: Agent, seed: UInt[Array, ""]) -> Learner:
-    return Learner(agent.init(key_for(seed, Purpose.WEIGHTS)), agent.init_replay())
+    return Learner(agent.init(key_for(seed, Purpose.LEARNING, BEFORE_START)), agent.init_replay())
 
 
 def metric_names(agent: Agent) -> tuple[str, ...]:
     def metrics(seed: Array) -> Any:
-        return dict(agent.learn(*start_learner(agent, seed), key_for(seed, Purpose.LEARNING), jnp.int32(0))[2])
+        return dict(agent.learn(*start_learner(agent, seed), key_for(seed, Purpose.LEARNING, 0), jnp.int32(0))[2])
 
     return tuple(sorted(jax.eval_shape(metrics, jnp.uint32(0))))
 
@@ -62,7 +62,7 @@ def store_and_update(
         values = jnp.array([metrics[name] for name in sorted(metrics)], jnp.float32)
         return Learner(state, replay), carry[1].add(values, due)
 
-    key = key_for(seed, Purpose.OBSERVING, step)
+    key = jax.random.fold_in(key_for(seed, Purpose.LEARNING, BEFORE_START - 1), step)
     learner = Learner(*agent.observe(*learner, block, key))
     updates = jnp.where(step + config.cycle >= config.warmup, jnp.int32(config.cycle // config.train.every), 0)
     return jax.lax.fori_loop(jnp.int32(0), updates, update, (learner, tally))  # type: ignore[no-any-return]

@@ -23,7 +23,7 @@ from reverie.training.cycle import Learner, Tally, metric_names, start_learner, 
 from reverie.training.keys import Purpose, key_for
 from reverie.training.loop import Stretch
 from reverie.training.player import Memory, Player
-from reverie.training.runtime import compile_program
+from reverie.training.runtime import compile_programs
 
 STEPS_PER_CALL = 4096
 
@@ -59,7 +59,7 @@ class HostedLoop:
         self._seats: list[Seat] = []
 
     def start(self, actors: Sequence[Any] | None) -> None:
-        first_world = jax.jit(self._first_world)
+        [first_world] = compile_programs([jax.jit(self._first_world).lower(self._settings, np.uint32(0))])
         for index, pool in enumerate(self._pools):
             pool.start()
             (state, replay), memory = first_world(self._settings, np.uint32(pool.seed))
@@ -184,4 +184,4 @@ class HostedLoop:
         ending = jax.jit(end_cycle, donate_argnums=(1, 2)).lower(
             self._settings, seat.state, seat.replay, self._no_tally, block, seat.seed, step
         )
-        self._act, self._end_cycle = compile_program(acting), compile_program(ending)
+        self._act, self._end_cycle = compile_programs([acting, ending])

@@ -2,10 +2,20 @@
 
 import functools
 import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from reverie.errors import InputError
+
+_CPU_OPTIONS = {
+    # The first pass drops optimisation barriers before fusion, when they are needed (JAX 0.10). The second
+    # splits each sum over more than 32 numbers into two slow operations.
+    "xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter",
+    # The kernel library is fast at products, but calling it costs more than a small sum does.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+}
 
 
 @functools.cache
@@ -21,10 +31,29 @@ def configure() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
-def compile_program(lowered: Any) -> Any:
-    import json
+def compile_programs(programs: Sequence[Any]) -> list[Any]:
+    """Compiles lowered functions for the default device, all at once."""
+    import jax
 
-    return lowered.compile(json.loads(os.environ.get("OPTS", "{}")))
+    device = jax.config.jax_default_device or jax.devices()[0]  # type: ignore[attr-defined]
+
+    def compile_one(lowered: Any) -> Any:
+        try:
+            return lowered.compile(_CPU_OPTIONS if device.platform == "cpu" else None)
+        except jax.errors.JaxRuntimeError as error:
+            if "option" not in str(error):
+                raise
+            return lowered.compile()  # a later XLA may rename an option, and they only affect speed
+
+    return in_threads(compile_one, programs)
+
+
+def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """`map`, with a thread for each item. XLA releases the interpreter's lock while it works."""
+    if len(items) == 1:
+        return [function(items[0])]
+    with ThreadPoolExecutor(len(items)) as threads:
+        return list(threads.map(function, items))
 
 
 def find_device(kind: str) -> Any:

@@ -107,7 +107,7 @@ class ValueAgent(Agent):
         mode: Mode,
     ) -> Decision:
         config, inputs = self.blueprint.agent, self.scaler(actor.observations, observation)
-        noise_key, fraction_key = jax.random.split(jax.random.fold_in(key, 1))
+        coin_key, noise_key, fraction_key = jax.random.split(key, 3)
         if mode is Mode.TRAIN:
             values, epsilon = (
                 self._values(actor.online, inputs, Draws(noise_key, fraction_key)),
@@ -119,7 +119,7 @@ class ValueAgent(Agent):
             if mode is Mode.GREEDY or config.eval_epsilon == 0:
                 return Decision(jax.vmap(greedy)(values, observation.mask))
             epsilon = jnp.float32(config.eval_epsilon)
-        uniforms = jax.random.uniform(key, (len(values), 2), jnp.float32)
+        uniforms = jax.random.uniform(coin_key, (len(values), 2), jnp.float32)
         return Decision(jax.vmap(epsilon_greedy, (0, 0, None, 0))(values, observation.mask, epsilon, uniforms))
 
     def values(self, actor: Actor, carry: None, observation: Observation) -> Float[Array, "batch actions"]:
