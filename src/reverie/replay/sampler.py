@@ -95,8 +95,8 @@ class Sampler(eqx.Module):
     def reprioritise(self, replay: Replay, batch: Batch, errors: Float[Array, " batch"]) -> Replay:
         if replay.priorities is None:
             return replay
-        priority = jnp.maximum(errors, 0) * batch.window.intact + self.config.priority_offset
+        priority = jnp.maximum(errors, 0) + self.config.priority_offset
         if self.config.priority_cap is not None:
             priority = jnp.minimum(priority, self.config.priority_cap)
-        masses = priority**self.config.priority_exponent
+        masses = jnp.where(batch.window.intact, priority**self.config.priority_exponent, 0)
         return replay._replace(priorities=replay.priorities.rewrite(batch.slot, masses))

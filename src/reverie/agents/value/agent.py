@@ -68,6 +68,8 @@ class ValueAgent(Agent):
     munchausen: Munchausen | None
     epsilon: Piecewise
     gamma: Float[Array, ""]
+    target_period: Int[Array, ""]
+    target_rate: Float[Array, ""] | None
 
     def __init__(self, blueprint: Blueprint) -> None:
         config = blueprint.agent
@@ -80,6 +82,8 @@ class ValueAgent(Agent):
         terms = (config.munchausen_temperature, config.munchausen_scale, config.munchausen_floor)
         self.munchausen = Munchausen(*map(_traced, terms)) if config.munchausen else None
         self.epsilon, self.gamma = Piecewise.of(config.epsilon), _traced(config.gamma)
+        self.target_period = _traced(config.target_period, np.int32)
+        self.target_rate = None if config.target_rate is None else _traced(config.target_rate)
 
     def init(self, key: PRNGKeyArray) -> State:
         network = ValueNetwork(self.blueprint, self.distribution.atoms, isinstance(self.distribution, Implicit), key)
@@ -135,7 +139,9 @@ class ValueAgent(Agent):
         rewards = self.reward_scaler.update(state.actor.rewards, block, self.gamma)
         observations = self.scaler.update(state.actor.observations, block.observation)
         online = state.actor.online._replace(support=self._support(rewards))
-        return state._replace(actor=Actor(online, observations, rewards)), self.sampler.add(replay, block)
+        # A fixed support is in the environment's units, so it follows the reward scale in both networks.
+        target = state.target._replace(support=online.support) if self.blueprint.agent.support else state.target
+        return State(Actor(online, observations, rewards), target, state.optimiser), self.sampler.add(replay, block)
 
     def learn(
         self, state: State, replay: Replay, key: PRNGKeyArray, step: Int[Array, ""]
@@ -209,10 +215,9 @@ class ValueAgent(Agent):
 
     def follow(self, target: Estimator, online: Estimator, step: Int[Array, ""]) -> Estimator:
         """The target network after the update at `step`."""
-        config = self.blueprint.agent
-        if config.target_rate is not None:
-            return optax.incremental_update(online, target, config.target_rate)  # type: ignore[no-any-return]
-        due = step % config.target_period < self.blueprint.every
+        if self.target_rate is not None:
+            return optax.incremental_update(online, target, self.target_rate)  # type: ignore[no-any-return]
+        due = step % self.target_period < self.blueprint.every
         # A loop of zero or one turns: unlike `cond` or `where`, it touches no weight when nothing is due.
         return jax.lax.fori_loop(0, due.astype(jnp.int32), lambda _, __: online, target)  # type: ignore[no-any-return]
 
@@ -245,5 +250,5 @@ class ValueAgent(Agent):
         return support if self.munchausen is None else support.at[0].add(self.munchausen.scale * self.munchausen.floor)
 
 
-def _traced(value: float) -> Any:
-    return np.asarray(value, np.float32)
+def _traced(value: float, dtype: type = np.float32) -> Any:
+    return np.asarray(value, dtype)
