@@ -1,0 +1,55 @@
+import jax
+import numpy as np
+import pytest
+
+from reverie.nets.scaler import Scaler
+from reverie.spaces.actions import Actions
+from reverie.spaces.data import Observation
+from reverie.spaces.observations import Part, Spaces
+
+SPACES = Spaces(
+    (
+        Part(("vector",), (2,), "vector"),
+        Part(("pixels",), (2, 2, 3), "image", "uint8", channel_axes=(2,), scaling="pixels"),
+        Part(("field",), (2, 2, 3), "image", channel_axes=(2,), scaling="running"),
+    ),
+    Actions((2,), (0,)),
+)
+
+
+@pytest.fixture(scope="module")
+def frames():
+    random = np.random.default_rng(0)
+    pixels = random.integers(0, 256, (5, 4, 2, 2, 3), np.uint8)
+    field = np.float32(random.normal([1, -40, 300], [1, 5, 100], pixels.shape))
+    vector = np.float32(random.normal([1000, 0], [10, 1e-3], (5, 4, 2)))
+    return Observation(vector, None, (pixels, field), None, random.integers(0, 50, (5, 4), np.int32))
+
+
+def scaled(normalise, seen, shown):
+    scaler = Scaler(SPACES, normalise, True)
+    return jax.jit(lambda seen, shown: scaler(scaler.update(scaler.start(), seen), shown))(seen, shown)
+
+
+def standardised(values, axes):
+    return (values - values.mean(axes)) / values.std(axes)
+
+
+def test_numbers_are_standardised_by_entry_and_images_by_channel(frames):
+    found = scaled(True, frames, frames)
+    np.testing.assert_allclose(found.vector, standardised(frames.vector, (0, 1)), atol=1e-3)
+    np.testing.assert_allclose(found.age, standardised(frames.age, (0, 1)), atol=1e-3)
+    np.testing.assert_allclose(found.images[1], standardised(frames.images[1], (0, 1, 2, 3)), atol=1e-3)
+    np.testing.assert_allclose(found.images[0], frames.images[0] / 255, atol=1e-6)
+
+
+def test_outliers_are_clipped(frames):
+    found = scaled(True, frames, frames._replace(vector=np.float32([[[-1e6, 1]]])))
+    np.testing.assert_array_equal(found.vector, [[[-10, 10]]])
+
+
+def test_without_normalisation_only_pixels_change(frames):
+    found = scaled(False, frames, frames)
+    np.testing.assert_array_equal(found.vector, frames.vector)
+    np.testing.assert_array_equal(found.images[1], frames.images[1])
+    np.testing.assert_allclose(found.images[0], frames.images[0] / 255, atol=1e-6)
