@@ -2,7 +2,6 @@
 
 import hashlib
 import importlib
-import importlib.util
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -27,11 +26,16 @@ def load(reference: str) -> Any:
     source, _, name = reference.rpartition(":")
     if not source or not name:
         raise InputError(f"'{reference}' names no Python object. Write path/to/file.py:name or module:name.")
-    module = _import_file(Path(source).expanduser()) if names_file(reference) else import_module(source)
+    module = import_source(source)
     if not callable(getattr(module, name, None)):
         public = (known for known, value in vars(module).items() if callable(value))
         raise InputError(f"{source} has no function or class named '{name}'.{nearest(name, public)}")
     return getattr(module, name)
+
+
+def import_source(source: str, search_path: str = "") -> ModuleType:
+    """The module that the first half of a reference names."""
+    return _import_file(Path(source).expanduser()) if source.endswith(".py") else import_module(source, search_path)
 
 
 def import_module(name: str, search_path: str = "") -> ModuleType:
@@ -53,16 +57,19 @@ def _also_search(folder: Path) -> None:
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path, which starts from {Path.cwd()}.")
-    path = path.resolve()
-    name = "_reverie_file_" + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]
+    path, code = path.resolve(), path.read_bytes()
+    name = "_reverie_file_" + hashlib.sha256(bytes(path) + code).hexdigest()[:16]
     if name in sys.modules:
         return sys.modules[name]
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
     _also_search(path.parent)
     try:
-        spec.loader.exec_module(module)
+        # Not through a loader, whose cached bytecode misses an edit made within the same second.
+        exec(compile(code, path, "exec", dont_inherit=True), vars(module))
+    except SystemExit as error:
+        del sys.modules[name]
+        raise InputError(f'{path} exits when imported. Put its script under if __name__ == "__main__".') from error
     except Exception as error:
         del sys.modules[name]
         raise InputError(f"Could not import {path} ({describe(error)}). Fix that file.") from error

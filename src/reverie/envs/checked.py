@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from reverie.errors import RunError, describe
-from reverie.spaces.actions import Mismatch
+from reverie.spaces.actions import Mismatch, as_array
 from reverie.spaces.data import Observation
 from reverie.spaces.observations import Spaces
 
@@ -129,7 +129,7 @@ def reset_result(env: gymnasium.Env[Any, Any], seed: int) -> tuple[Any, Mapping[
 
 
 def _scalar(value: Any, name: str) -> float:
-    array = np.asarray(value)
+    array = as_array(value)
     if array.size != 1 or array.dtype.kind not in "biuf":
         raise Mismatch(f"{value!r:.60} as its {name}. Give one number")
     return float(array.item())

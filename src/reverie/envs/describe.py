@@ -29,11 +29,16 @@ def describe_spaces(env: gymnasium.Env[Any, Any], config: EnvConfig) -> Spaces:
                 "gymnasium.spaces; the old gym package's spaces do not work."
             )
     actions = _actions(env.action_space)
-    is_minigrid = any(kind.__name__ == "MiniGridEnv" for kind in type(getattr(env, "unwrapped", env)).__mro__)
-    parts = tuple(_parts(env.observation_space, (), config, is_minigrid))
+    parts = tuple(_parts(env.observation_space, (), config, _class_names(env)))
     if not parts:
         raise InputError(f"The observation space {env.observation_space} holds no numbers. Add some.")
     return Spaces(parts, actions)
+
+
+def _class_names(env: Any) -> set[str]:
+    """Of the environment, its wrappers and their bases: MiniGrid is recognised without importing it."""
+    own = {kind.__name__ for kind in type(env).__mro__}
+    return own | _class_names(env.env) if isinstance(env, gymnasium.Wrapper) else own
 
 
 def _actions(space: spaces.Space[Any]) -> Actions:
@@ -54,11 +59,12 @@ def _actions(space: spaces.Space[Any]) -> Actions:
     )
 
 
-def _parts(space: spaces.Space[Any], path: Path, config: EnvConfig, is_minigrid: bool) -> Iterator[Part]:
+def _parts(space: spaces.Space[Any], path: Path, config: EnvConfig, classes: set[str]) -> Iterator[Part]:
+    is_minigrid = "MiniGridEnv" in classes
     if isinstance(space, spaces.Dict | spaces.Tuple):
         entries = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         for key, entry in entries:
-            yield from _parts(entry, (*path, key), config, is_minigrid)
+            yield from _parts(entry, (*path, key), config, classes)
     elif isinstance(space, spaces.Discrete):
         yield Part(path, (), "codes", "int32", (int(space.n),), (int(space.start),))
     elif isinstance(space, spaces.MultiDiscrete):
@@ -67,7 +73,7 @@ def _parts(space: spaces.Space[Any], path: Path, config: EnvConfig, is_minigrid:
         yield _box(spaces.Box(0, 1, space.shape, np.uint8), path, config)
     elif is_minigrid and type(space).__name__ == "MissionSpace":
         warn("MiniGrid's text mission is left out of the observation, so tasks that depend on it cannot be solved.")
-    elif is_minigrid and isinstance(space, spaces.Box) and _is_minigrid_view(space):
+    elif is_minigrid and isinstance(space, spaces.Box) and _is_minigrid_view(space, classes):
         cells = math.prod(space.shape[:2])
         yield Part(path, space.shape, "codes", "int32", MINIGRID_CATEGORIES * cells, (0, 0, 0) * cells)
     elif isinstance(space, spaces.Box):
@@ -80,9 +86,11 @@ def _parts(space: spaces.Space[Any], path: Path, config: EnvConfig, is_minigrid:
         )
 
 
-def _is_minigrid_view(space: spaces.Box) -> bool:
-    """MiniGrid declares its codes as 0..255, like its rendered views; those have at least 8 pixels a cell."""
-    return len(space.shape) == 3 and space.shape[2] == 3 and space.dtype == np.uint8 and space.shape[0] < 32
+def _is_minigrid_view(space: spaces.Box, classes: set[str]) -> bool:
+    """MiniGrid declares its codes as 0..255, like its rendered views, which are larger or come from its wrappers."""
+    is_rendered = any(name.startswith("RGBImg") for name in classes)
+    is_small_grid = len(space.shape) == 3 and space.shape[2] == 3 and space.shape[0] < 32
+    return is_small_grid and not is_rendered and space.dtype == np.uint8 and bool(space.high.max() == 255)
 
 
 def _box(space: spaces.Box, path: Path, config: EnvConfig) -> Part:

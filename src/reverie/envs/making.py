@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 
 from reverie import plugins
 from reverie.envs.checked import CheckedEnv
@@ -29,6 +30,9 @@ def with_identity(config: EnvConfig, env: str | Factory) -> EnvConfig:
         # Importing a script again would run it again.
         if module == "__main__" or getattr(loaded, name, None) is not env or not getattr(loaded, "__file__", None):
             return dataclasses.replace(config, id="")
+        path = Path(str(getattr(loaded, "__file__", ""))).resolve()
+        if path.suffix == ".py" and not _is_named_after(module, path):
+            return dataclasses.replace(config, id=f"{path}:{name}")
         reference = f"{module}:{name}"
     else:
         raise InputError(
@@ -50,7 +54,7 @@ def make_env(config: EnvConfig, factory: Factory | None) -> gymnasium.Env[Any, A
     except ReverieError:
         raise
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-        if "box2d" in str(error).lower() or "pygame" in str(error).lower():
+        if "box2d" in str(error).lower():
             raise InputError(_missing_extra(config.id, "box2d")) from error
         raise InputError(f"The environment needs a missing package ({describe(error)}). Install it.") from error
     except Exception as error:
@@ -65,33 +69,52 @@ def make_checked(config: EnvConfig, factory: Factory | None, spaces: Spaces, inf
 
 def is_registered_by_hand(config: EnvConfig) -> bool:
     """Whether only this process knows the id, because the program called `gymnasium.register`."""
-    spec = gymnasium.registry.get(config.id)
+    spec = _registered(config.id)
     return spec is not None and not str(spec.entry_point).startswith(("gymnasium.", "minigrid."))
+
+
+def portable_factory(config: EnvConfig, factory: Factory | None) -> Factory | None:
+    """What a subprocess must be sent to make the environment; None if the id is enough."""
+    if is_registered_by_hand(config):
+        return _find_factory(config)
+    return None if config.id else factory
+
+
+def _is_named_after(module: str, path: Path) -> bool:
+    """False for a module that was loaded from its file under a name that `import` would not find."""
+    names, parts = module.split("."), (path.parent if path.stem == "__init__" else path.with_suffix("")).parts
+    return list(parts[-len(names) :]) == names
+
+
+def _registered(name: str) -> EnvSpec | None:
+    """An id without a version means the latest."""
+    versions = [spec for known, spec in gymnasium.registry.items() if known.removesuffix(f"-v{spec.version}") == name]
+    return gymnasium.registry.get(name) or max(versions, key=lambda spec: spec.version or 0, default=None)
 
 
 def _find_factory(config: EnvConfig) -> Factory:
     source, _, name = config.id.rpartition(":")
-    if plugins.names_file(config.id):
-        return plugins.load(config.id)  # type: ignore[no-any-return]
     if name.endswith(".py"):
         raise InputError(f"{name} is a file. Add the name of its class or factory, as in {name}:make_env.")
     if source:
-        found = getattr(plugins.import_module(source, config.search_path), name, None)
+        found = getattr(plugins.import_source(source, config.search_path), name, None)
         if callable(found):
             return found  # type: ignore[no-any-return]
     elif name.startswith(("MiniGrid-", "BabyAI-")):
         if importlib.util.find_spec("minigrid") is None:
             raise InputError(_missing_extra(name, "minigrid"))
         plugins.import_module("minigrid")
-    versions = [known for known, spec in gymnasium.registry.items() if known.removesuffix(f"-v{spec.version}") == name]
-    if name not in gymnasium.registry and not versions:
+    spec = _registered(name)
+    if spec is None and source and name.isidentifier():
+        return plugins.load(config.id)  # type: ignore[no-any-return]  # its error offers the nearest name
+    if spec is None:
         raise InputError(
             f"There is no environment '{name}'.{nearest(name, gymnasium.registry)} `reverie envs` lists them; "
             "give your own as module:id or path/to/file.py:factory."
         )
     limit: dict[str, Any] = {"max_episode_steps": config.max_steps} if config.max_steps else {}
     # Every call is checked anyway, with messages that name the step.
-    return lambda **kwargs: gymnasium.make(name, **{"disable_env_checker": True, **limit, **kwargs})
+    return lambda **kwargs: gymnasium.make(spec, **{"disable_env_checker": True, **limit, **kwargs})
 
 
 def _as_gymnasium(env: Any, config: EnvConfig) -> gymnasium.Env[Any, Any]:

@@ -12,7 +12,7 @@ from reverie.envs.checked import CheckedEnv, EnvFault, reset_result
 from reverie.envs.classic import TWINS
 from reverie.envs.config import EnvConfig
 from reverie.envs.describe import describe_spaces
-from reverie.envs.making import Factory, make_checked, make_env
+from reverie.envs.making import Factory, make_checked, make_env, portable_factory
 from reverie.envs.native import NativePool
 from reverie.envs.pool import Copy
 from reverie.envs.worker import RemoteEnv
@@ -43,7 +43,8 @@ class EnvSource:
             self.native = NativePool(TWINS[self.registered_id](), self.spaces, self.max_steps)
 
     def copies(self, count: int) -> list[Copy]:
-        make = functools.partial(make_checked, self.config, self._factory, self.spaces, self._info_keys)
+        factory = portable_factory(self.config, self._factory) if self.config.subprocess else self._factory
+        make = functools.partial(make_checked, self.config, factory, self.spaces, self._info_keys)
         if self.config.subprocess and self._first is not None:
             self._open.pop().close()
             self._first = None

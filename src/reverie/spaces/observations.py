@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from reverie.spaces.actions import Actions, Mismatch
+from reverie.spaces.actions import Actions, Mismatch, as_array
 from reverie.spaces.data import Observation
 
 
@@ -43,10 +43,7 @@ class Part:
 
     def check(self, value: Any, batch: tuple[int, ...]) -> np.ndarray:
         """A checked copy of `value`: the environment may write to its own array again."""
-        try:
-            array = np.asarray(value)
-        except ValueError:
-            array = np.asarray(None)
+        array = as_array(value)
         if array.dtype.kind not in "biuf":
             raise Mismatch(f"an {self.name} that is not numeric ({value!r:.60}). Give an array of numbers")
         if array.shape != batch + self.shape:
@@ -66,6 +63,8 @@ class Part:
             codes = array.reshape(*batch, -1) - self._starts
             if ((codes < 0) | (codes >= self._sizes)).any():
                 raise Mismatch(f"an {self.name} of {value!r:.60}, outside its categories. Widen the space")
+        elif self.dtype == "uint8" and array.dtype != np.uint8:
+            array = self._fitted_to_bytes(array)
         return array.astype(self.dtype)
 
     def arrange(self, array: Any, batch: tuple[int, ...]) -> Any:
@@ -76,6 +75,15 @@ class Part:
             return array.transpose(order).reshape(*batch, *self.image_shape)
         flat = array.reshape(*batch, -1)
         return flat - self._starts if self.role == "codes" else flat
+
+    def _fitted_to_bytes(self, array: np.ndarray) -> np.ndarray:
+        """A plain cast would wrap what is out of range, and turn an image of fractions black."""
+        if array.dtype.kind == "f" and array.max() <= 1 and ((array > 0) & (array < 1)).any():
+            raise Mismatch(
+                f"an {self.name} of fractions, but observation_space says whole numbers. "
+                "Declare it as float32, or multiply it by 255"
+            )
+        return np.clip(array, 0, 255)
 
     @cached_property
     def _starts(self) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from reverie.agents.protocol import Mode
 from reverie.envs.checked import EnvFault
@@ -33,6 +33,10 @@ def step_limit(config: RunConfig, source: EnvSource) -> int:
     return config.eval.max_steps or source.max_steps or ENDLESS_LIMIT
 
 
+def _warn_of_cut(limit: int) -> None:
+    warn(f"An evaluation episode was cut after {limit:,} steps. Set env.max_steps or eval.max_steps.")
+
+
 class HostedEvaluator:
     """Evaluates in Gymnasium's own environment."""
 
@@ -43,11 +47,7 @@ class HostedEvaluator:
         source: EnvSource,
         must_stop: Callable[[], bool] = lambda: False,
     ) -> None:
-        self.episodes, self.limit, self._must_stop = (
-            config.eval.episodes,
-            step_limit(config, source),
-            must_stop,
-        )
+        self.episodes, self.limit, self._must_stop = config.eval.episodes, step_limit(config, source), must_stop
         self._warns_of_cuts = not (config.eval.max_steps or source.max_steps)
         self._copies = source.copies(min(self.episodes, CHEAP_COPIES if source.has_twin else config.env.num_envs))
         self._settings, rebuild = player.split()
@@ -96,7 +96,7 @@ class HostedEvaluator:
             raise fault.at(f"at step {age} of an evaluation episode") from fault.__cause__
         if playing and self._warns_of_cuts:
             self._warns_of_cuts = False
-            warn(f"An evaluation episode was cut after {self.limit:,} steps. Set env.max_steps or eval.max_steps.")
+            _warn_of_cut(self.limit)
 
 
 class NativeEvaluator:
@@ -104,9 +104,10 @@ class NativeEvaluator:
 
     def __init__(self, config: RunConfig, player: Player, pool: NativePool, limit: int) -> None:
         self._settings, rebuild = player.split()
+        self._limit, self._warns_of_cuts = limit, not (config.eval.max_steps or pool.max_steps)
         episodes = config.eval.episodes
 
-        def play(settings: Any, actor: Any, seed: Array) -> Float[Array, " episodes"]:
+        def play(settings: Any, actor: Any, seed: Array) -> tuple[Float[Array, " episodes"], Bool[Array, ""]]:
             player = rebuild(settings)
 
             def step(carry: Any) -> Any:
@@ -115,25 +116,19 @@ class NativeEvaluator:
                 decision, memory = player.act(actor, memory, pool.frames(envs), act_key, jnp.int32(0), Mode.EVALUATE)
                 envs, transition = pool.step(envs, decision.action, step_key)
                 returns += jnp.where(playing, transition.reward, 0)
-                return (
-                    envs,
-                    memory,
-                    playing & ~(transition.terminated | transition.truncated),
-                    returns,
-                    age + 1,
-                )
+                return envs, memory, playing & ~(transition.terminated | transition.truncated), returns, age + 1
 
-            envs = pool.reset(key_for(seed, Purpose.EVALUATION), episodes)
-            start = (
-                envs,
-                player.start(episodes),
-                jnp.ones(episodes, bool),
-                jnp.zeros(episodes, jnp.float32),
-                jnp.int32(0),
-            )
-            return jax.lax.while_loop(lambda carry: carry[2].any() & (carry[4] < limit), step, start)[3]  # type: ignore[no-any-return]
+            envs = pool.reset(key_for(seed, Purpose.EVALUATION, 0), episodes)
+            playing, returns = jnp.ones(episodes, bool), jnp.zeros(episodes, jnp.float32)
+            start = (envs, player.start(episodes), playing, returns, jnp.int32(0))
+            *_, playing, returns, _ = jax.lax.while_loop(lambda carry: carry[2].any() & (carry[4] < limit), step, start)
+            return returns, playing.any()
 
         self._play = jax.jit(play)
 
     def __call__(self, actor: Any, seed: int) -> Returns:
-        return np.array(self._play(self._settings, actor, np.uint32(seed)), float)
+        returns, was_cut = self._play(self._settings, actor, np.uint32(seed))
+        if self._warns_of_cuts and was_cut:
+            self._warns_of_cuts = False
+            _warn_of_cut(self._limit)
+        return np.array(returns, float)

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from reverie.agents.protocol import Mode
 from reverie.envs.pool import batch_frames
 from reverie.errors import InputError, warn
-from reverie.spaces.actions import Mismatch
+from reverie.spaces.actions import Mismatch, as_array
 from reverie.spaces.data import Observation
 from reverie.training import runtime
 from reverie.training.arrays import filled
@@ -58,8 +58,8 @@ class Policy:
             self._misses_masks = False
             warn("This policy was trained with action masks. Pass action_mask, or it may choose a forbidden action.")
         frames, is_batch = self._frames(observation, action_mask)
-        chosen, self._memory = self._act(self._actor, self._memory, frames)
-        self._age += 1
+        chosen, self._memory = self._act(self._actor, self._memory_for(frames), frames)
+        self._age, self._batch = int(frames.age[0]) + 1, len(frames.age)
         actions = self._spaces.actions.decode(np.asarray(chosen).astype(np.int64))
         if is_batch:
             return actions
@@ -68,7 +68,7 @@ class Policy:
     def values(self, observation: Any) -> Float[np.ndarray, "*batch actions"]:
         """Each action's expected return, in the environment's units. This is not a step: stacks stay as they are."""
         frames, is_batch = self._frames(observation, None)
-        values = np.array(self._values(self._actor, self._memory, frames))
+        values = np.array(self._values(self._actor, self._memory_for(frames), frames))
         return values if is_batch else values[0]
 
     def _frames(self, observation: Any, mask: Any) -> tuple[Observation, bool]:
@@ -78,9 +78,11 @@ class Policy:
             frames = frames._replace(mask=self._masks(mask, count, is_batch))
         except Mismatch as error:
             raise InputError(f"The policy was given {error}.") from None
-        if count != self._batch:
-            self._memory, self._age, self._batch = self._player.start(count), 0, count
-        return frames._replace(age=np.full(count, self._age, np.int32)), is_batch
+        return frames._replace(age=np.full(count, self._age if count == self._batch else 0, np.int32)), is_batch
+
+    def _memory_for(self, frames: Observation) -> Any:
+        """A batch of another size cannot continue the same episodes."""
+        return self._memory if len(frames.age) == self._batch else self._player.start(len(frames.age))
 
     def _encode(self, observation: Any) -> tuple[Observation, bool]:
         spaces, first = self._spaces, self._spaces.parts[0]
@@ -90,8 +92,10 @@ class Policy:
             except Mismatch:
                 if isinstance(first.path[0], str):
                     raise
-        shape = np.shape(first.find(observation))
+        shape = as_array(first.find(observation)).shape
         if len(shape) == len(first.shape) + 1 and shape[1:] == first.shape:
+            if shape[0] == 0:
+                raise Mismatch("an empty batch. Give at least one observation")
             return spaces.encode(observation, None, np.zeros(shape[0]), shape[:1]), True
         return batch_frames([spaces.encode(observation, None, 0)]), False
 
@@ -99,6 +103,8 @@ class Policy:
         actions = self._spaces.actions
         if given is None:
             return np.ones((count, actions.count), bool)
+        if is_batch and not np.iterable(given):
+            given = [given]
         masks = np.array([actions.read_mask(mask) for mask in (given if is_batch else [given])])
         if len(masks) != count:
             raise Mismatch(f"{len(masks)} action masks for {count} observations. Give one for each")
