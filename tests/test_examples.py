@@ -1,0 +1,132 @@
+"""Each example runs by the command in its docstring, with fewer steps and a smaller network."""
+
+import ast
+import json
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from envs.brief_runs import SETTINGS, episodes, train_briefly
+
+import reverie
+from reverie.cli.main import run as run_command
+from reverie.training.policy_file import read_policy
+
+ROOT = Path(__file__).parents[1]
+TABULAR = {"agent.kind": f"{ROOT}/examples/agent.py:Tabular"}
+WALK = '''
+import jax.numpy as jnp, gymnasium, reverie
+
+class Walk(reverie.NativeEnv):
+    """Action 1 moves on and action 0 stays. Leaving cell 2 pays 1, and ends the episode."""
+
+    observation_space, action_space, max_steps = gymnasium.spaces.Discrete(4), gymnasium.spaces.Discrete(2), 6
+
+    def reset(self, key):
+        return jnp.int32(0)
+
+    def step(self, state, action, key):
+        return state + action, state + action == 3, state + action == 3
+
+    def observe(self, state):
+        return state
+'''
+
+
+def command_of(example):
+    return shlex.split(ast.get_docstring(ast.parse((ROOT / "examples" / example).read_text())).splitlines()[-1])
+
+
+@pytest.fixture
+def run_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(example, steps):
+        program, *tokens = command_of(example)
+        tokens[tokens.index("--steps") + 1] = str(steps)
+        settings = SETTINGS | {"eval.episodes": 4, "agent.target_rate": "none"}
+        file = tmp_path / "brief.toml"
+        file.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items()))
+        assert program == "reverie"
+        assert run_command([*tokens, "--config", str(file), "--out", str(tmp_path / "run")]) == 0
+        return tmp_path / "run"
+
+    return run
+
+
+def eval_returns(folder):
+    return [seed["eval_return"] for seed in json.loads((folder / "summary.json").read_text())["seeds"]]
+
+
+def test_registered_env(run_example):
+    assert eval_returns(run_example("registered_env.py", 2000)) == [-5]
+
+
+def test_factory_env(run_example):
+    rows = episodes(run_example("factory_env.py", 400))
+    assert max(row["length"] for row in rows) == 4 * 4  # from size=4
+    assert {(row["return"], row["is_success"]) for row in rows} == {(0, 0), (1, 1)}
+
+
+def test_endless_env(run_example):
+    assert [row["length"] for row in episodes(run_example("endless_env.py", 200))] == [50] * 4
+
+
+def test_slow_env(run_example):
+    folder = run_example("slow_env.py", 200)
+    assert read_policy(folder).config.env.subprocess
+    assert {row["step"] % 4 for row in episodes(folder)} == {0}
+
+
+def test_action_masks(run_example):
+    assert eval_returns(run_example("action_masks.py", 2000)) == [11]
+
+
+def test_native_env(run_example):
+    folder = run_example("native_env.py", 8000)
+    assert read_policy(folder).config.env.native
+    assert len(eval_returns(folder)) == 4
+    assert np.mean(eval_returns(folder)) > 0.5  # chance is -0.6
+
+
+def test_torso(run_example):
+    folder = run_example("torso.py", 200)
+    (entry,) = (array for name, array in read_policy(folder).arrays.items() if name.endswith("entry/weight"))
+    assert entry.shape == (64, 4)
+    policy = reverie.load(folder)
+    assert policy.values(np.zeros(4)).tolist() != policy.values(np.ones(4)).tolist()
+
+
+def test_agent(run_example):
+    folder = run_example("agent.py", 200)
+    assert [array.shape for array in read_policy(folder).arrays.values()] == [(16, 4)]
+
+
+@pytest.mark.parametrize("native", [True, False], ids=["compiled", "hosted"])
+def test_the_agent_finds_the_true_values_and_resumes_exactly(tmp_path, native):
+    (tmp_path / "walk.py").write_text(WALK)
+    env, settings = f"{tmp_path}/walk.py:Walk", TABULAR | {"env.native": native}
+    straight = train_briefly(env, tmp_path / "straight", settings, steps=1000)
+    resumed = reverie.resume(train_briefly(env, tmp_path / "halves", settings, steps=200), steps=1000)
+    values = reverie.load(straight).values([0, 1, 2])
+    np.testing.assert_allclose(values, [[0.9**3, 0.9**2], [0.9**2, 0.9], [0.9, 1]], atol=1e-3)
+    np.testing.assert_array_equal(reverie.load(resumed).values([0, 1, 2]), values)
+    assert episodes(resumed) == episodes(straight)
+
+
+def test_the_agent_refuses_numbers(tmp_path):
+    with pytest.raises(reverie.InputError, match="needs discrete observations"):
+        train_briefly("CartPole-v1", tmp_path, TABULAR)
+
+
+def test_callbacks(tmp_path, monkeypatch, capsys):
+    _, script, _ = command_of("callbacks.py")
+    monkeypatch.setattr(sys, "argv", [script, str(tmp_path)])
+    run = runpy.run_path(str(ROOT / script), run_name="__main__")["run"]
+    assert run.steps < 100_000
+    assert np.mean([row["return"] for row in episodes(run)[-20:]]) >= 100
+    assert f"step {run.steps:,}/100,000" in capsys.readouterr().out
