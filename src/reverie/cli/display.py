@@ -36,6 +36,8 @@ def progress_display() -> Iterator[Callback]:
 
 def print_run(run: Run) -> None:
     print(f"Trained {run.steps:,} steps in {run.wall_seconds:.1f} s.")
+    if run.status == "solved":
+        print("Stopped early, at the return asked for. `reverie resume` with --steps trains on.")
     for seed, mean in run.eval_returns.items():
         print(f"Evaluation, seed {seed}: mean return {mean:.5g}")
     if len(run.eval_returns) > 1:

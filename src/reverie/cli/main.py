@@ -1,5 +1,6 @@
 """Turns a command line into a command, and its end into an exit status."""
 
+import io
 import os
 import signal
 import sys
@@ -7,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from cyclopts import CycloptsError
+from cyclopts import CycloptsError, MissingArgumentError, UnknownOptionError
 
 from reverie.cli.commands import app
 from reverie.cli.flags import split_settings
@@ -16,6 +17,9 @@ from reverie.errors import InputError, Interrupted, ReverieError, ReverieWarning
 
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # TOML and JSON are UTF-8 in any locale, and a path goes out as the bytes that came in.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     sys.exit(run(sys.argv[1:]))
 
 
@@ -44,14 +48,27 @@ def _dispatch(tokens: Sequence[str]) -> None:
     try:
         command, bound, ignored = app.parse_args(others, exit_on_error=False, print_error=False)
     except CycloptsError as error:
-        advice = " PRESET and ENV go before any --section.key flag." if settings and "requires" in str(error) else ""
-        raise InputError(f"{error}{advice} See --help.") from None
+        raise InputError(f"{_explain(error, bool(settings))} See --help.") from None
     if "settings" in ignored:
         command(*bound.args, **bound.kwargs, settings=settings)
     elif settings and not {"--help", "-h"} & set(others):
         raise InputError(f"--{next(iter(settings))} is a setting, which only `train` and `config` take. Leave it out.")
     else:
         command(*bound.args, **bound.kwargs)
+
+
+def _explain(error: CycloptsError, has_settings: bool) -> str:
+    if isinstance(error, MissingArgumentError) and has_settings:
+        return f"{error} PRESET and ENV go before any --section.key flag."
+    if isinstance(error, UnknownOptionError) and error.command_chain in (("train",), ("config",)):
+        from reverie.config.layers import settings_of
+        from reverie.training.config import RunConfig
+
+        flag = (error.token.keyword or error.token.value).partition("=")[0]
+        name = flag.lstrip("-").replace("-", "_")
+        if meant := [f"--{key}" for key in settings_of(RunConfig) if key.endswith(f".{name}")]:
+            return f"There is no flag {flag}: a setting starts with its section. Did you mean {' or '.join(meant)}?"
+    return str(error)
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:

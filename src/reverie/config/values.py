@@ -17,6 +17,8 @@ import tomli_w
 from reverie.config.fields import Bounds, Schedule, Share
 from reverie.errors import nearest
 
+DOTTED_THOUSANDS = r"[1-9]\d{0,2}\.000"
+
 _MULTIPLIERS = {"k": 1_000, "K": 1_000, "M": 1_000_000, "m": 1_000_000}
 _TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _COMMA_ADVICE = "has a comma. Write decimals with a point (0.99) and thousands as 100_000 or 100k"
@@ -103,6 +105,8 @@ def _number(value: Any) -> Decimal:
 
 def _integer(value: Any) -> int:
     number = _number(value)
+    if re.fullmatch(DOTTED_THOUSANDS, str(value).strip()):
+        raise BadValue("may mean thousands or decimals. Write thousands as 100_000 or 100k, and leave out decimals")
     if number != number.to_integral_value():
         raise BadValue("is not a whole number")
     return int(number)
@@ -129,7 +133,8 @@ def _items(value: Any, kind: Any) -> list[Any]:
         return list(value)
     if isinstance(value, Words | str):
         text = value if isinstance(value, str) else " ".join(value)
-        if kind is float and "[" not in text and re.search(r"\d,\d", text):
+        # 0,5 is no list of two fractions, and 1,024 is no list of two widths.
+        if kind is not str and re.search(r"\d,\d" if kind is float and "[" not in text else r"\d,0\d", text):
             raise BadValue(_COMMA_ADVICE)
         return [word for word in re.split(r"[\s,]+", text.strip("[]() ")) if word]
     return list(value) if isinstance(value, list | tuple) else [value]

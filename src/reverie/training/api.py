@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 import os
 import re
 import time
@@ -69,8 +68,8 @@ def train_with(
     display: Callback | None = None,
 ) -> Run:
     began, callbacks = time.monotonic(), _checked(callbacks)
-    folder = RunFolder(_fresh_folder(preset, env) if out is None else out)
-    folder.require_unused()
+    if out is not None:
+        RunFolder(out).require_unused()
     plan = make_plan(preset, env, layers)
     with contextlib.closing(plan.source):
         from reverie.training.session import Audience, start_run  # JAX is slow to import
@@ -80,7 +79,11 @@ def train_with(
                 "This environment cannot be imported again, so `reverie resume` and `reverie eval` will not find "
                 "it. Resume from Python, with reverie.resume(folder, env=...)."
             )
-        return start_run(plan, folder, Audience(began, callbacks, display))
+
+        def claim_folder() -> RunFolder:
+            return RunFolder.fresh(_default_folder(plan.preset, env)) if out is None else RunFolder(out)
+
+        return start_run(plan, claim_folder, Audience(began, callbacks, display))
 
 
 def resume_with(
@@ -100,7 +103,7 @@ def resume_with(
         with contextlib.closing(plan.source):
             from reverie.training.session import Audience, continue_run
 
-            return continue_run(plan, folder, Audience(began, callbacks, display))
+            return continue_run(plan, folder, Audience(began, callbacks, display), has_new_total=steps is not None)
 
 
 def reopen(preset: str, config: RunConfig, env: str | Factory | None) -> Plan:
@@ -126,8 +129,7 @@ def _checked(callbacks: Any) -> Sequence[Callback]:
     return listed
 
 
-def _fresh_folder(preset: str, env: str | Factory) -> Path:
+def _default_folder(preset: str, env: str | Factory) -> Path:
     name = env.rpartition(":")[2] if isinstance(env, str) else getattr(env, "__name__", "env")
     stem = re.sub(r"[^\w.-]+", "_", f"{preset}-{name}-{time.strftime('%Y%m%d-%H%M%S')}")
-    paths = (Path("runs") / (stem if number == 1 else f"{stem}-{number}") for number in itertools.count(1))
-    return next(path for path in paths if not path.exists())
+    return Path("runs") / stem

@@ -1,6 +1,7 @@
 """The run folder: its layout, its lock, and writes that a kill cannot tear."""
 
 import contextlib
+import itertools
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -10,9 +11,21 @@ import filelock
 
 from reverie.config.files import read_toml
 from reverie.config.layers import pin_schedules, stack
-from reverie.errors import InputError
+from reverie.errors import InputError, RunError
 from reverie.training.config import RunConfig
 from reverie.training.settings import document_layer
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Reports a failure to write as what it means for the run."""
+    try:
+        yield
+    except OSError as error:
+        raise RunError(
+            f"Could not write {path} ({error.strerror or error}). The last good checkpoint is untouched. "
+            "Free some space, then resume."
+        ) from error
 
 
 class RunFolder:
@@ -27,6 +40,21 @@ class RunFolder:
         self.tensorboard = self.path / "tensorboard"
         self._scratch = self.path / ".partial"
         self._lock = self.path / ".lock"
+
+    @classmethod
+    def fresh(cls, stem: Path) -> "RunFolder":
+        """Makes `stem`, or else `stem-2` and so on: runs that start in the same second each get their own."""
+        numbered = (stem.with_name(f"{stem.name}-{number}") for number in itertools.count(2))
+        path = stem
+        try:
+            stem.parent.mkdir(parents=True, exist_ok=True)
+            while True:
+                with contextlib.suppress(FileExistsError):
+                    path.mkdir()
+                    return cls(path)
+                path = next(numbered)
+        except OSError as error:
+            raise InputError(f"Cannot make {path}: {error.strerror}. Choose a folder with --out.") from None
 
     def policy(self, seed: int, which: str) -> Path:
         return self.policies / f"seed-{seed}-{which}.safetensors"
@@ -81,15 +109,17 @@ class RunFolder:
 
     def write(self, path: Path, writer: Callable[[Path], object]) -> None:
         """`path` ends up whole, or as it was."""
-        shutil.rmtree(self._scratch, ignore_errors=True)
-        self._scratch.mkdir()
-        path.parent.mkdir(exist_ok=True)
-        partial = self._scratch / "file"
-        writer(partial)
-        partial.chmod(self._scratch.stat().st_mode & 0o666)  # safetensors ignores the umask
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
+        with writing(path):
+            shutil.rmtree(self._scratch, ignore_errors=True)
+            self._scratch.mkdir()
+            path.parent.mkdir(exist_ok=True)
+            partial = self._scratch / "file"
+            writer(partial)
+            with contextlib.suppress(OSError):  # some shared drives have no modes
+                partial.chmod(self._scratch.stat().st_mode & 0o666)  # safetensors ignores the umask
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
 
     def write_text(self, path: Path, text: str) -> None:
         self.write(path, lambda partial: partial.write_text(text, encoding="utf-8"))

@@ -13,18 +13,20 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
 from reverie.errors import warn
+from reverie.training.folder import writing
 
 
 class Table:
     """A CSV file that goes back to `length` bytes, so that a resume neither doubles nor loses a row."""
 
     def __init__(self, path: Path, columns: Sequence[str], length: int) -> None:
-        self._file = path.open("ab")
-        if self._file.tell() < length:
-            warn(f"{path} is shorter than it was at the checkpoint. Its missing rows cannot be restored.")
-            length = path.read_bytes().rfind(b"\n") + 1
-        self._file.truncate(length)
-        self._file.seek(length)
+        with writing(path):
+            self._path, self._file = path, path.open("ab")
+            if self._file.tell() < length:
+                warn(f"{path} is shorter than it was at the checkpoint. Its missing rows cannot be restored.")
+                length = path.read_bytes().rfind(b"\n") + 1
+            self._file.truncate(length)
+            self._file.seek(length)
         if length == 0:
             # A spreadsheet would run a name that starts like a formula.
             self.append([[f"'{name}" if name.startswith(tuple("=+-@\t\r")) else name for name in columns]])
@@ -33,12 +35,14 @@ class Table:
         text = io.StringIO()
         cells = (["" if isinstance(cell, float) and math.isnan(cell) else cell for cell in row] for row in rows)
         csv.writer(text, lineterminator="\n").writerows(cells)
-        self._file.write(text.getvalue().encode())
-        self._file.flush()
+        with writing(self._path):
+            self._file.write(text.getvalue().encode())
+            self._file.flush()
 
     def sync(self) -> int:
         """Puts the rows on the disk; returns their length."""
-        os.fsync(self._file.fileno())
+        with writing(self._path):
+            os.fsync(self._file.fileno())
         return self._file.tell()
 
     def close(self) -> None:
@@ -49,7 +53,8 @@ class Events:
     """One seed's scalars. tensorboardX's own writer would keep a thread, a queue and a file open for each seed."""
 
     def __init__(self, folder: Path, step: int) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
         self._path = folder / f"events.out.tfevents.{time.time():.6f}"
         self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))
         # Tells TensorBoard to forget what an earlier process logged beyond its last checkpoint.
@@ -61,7 +66,7 @@ class Events:
 
     def _write(self, event: Event) -> None:
         data = event.SerializeToString()
-        with self._path.open("ab") as file:
+        with writing(self._path), self._path.open("ab") as file:
             file.write(_with_checksum(len(data).to_bytes(8, "little")) + _with_checksum(data))
 
 

@@ -4,6 +4,9 @@ import statistics
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
+
+Ending = Literal["finished", "solved", "stopped"]
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,16 @@ Callback = Callable[[Progress], object]
 
 @dataclass(frozen=True)
 class Run:
-    """A run that has ended. `eval_returns` maps each seed to its last policy's mean, if it was evaluated."""
+    """A run that has ended. `eval_returns` maps each seed to its last policy's mean, if it was evaluated.
+
+    It is "finished" at its last step, "solved" at `train.stop_at_return`, or "stopped" by a callback.
+    """
 
     folder: Path
     steps: int
     wall_seconds: float
     eval_returns: Mapping[int, float]
+    status: Ending
 
     def __fspath__(self) -> str:
         return str(self.folder)

@@ -10,18 +10,20 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from reverie.errors import InputError
 from reverie.spaces.observations import Spaces
 from reverie.training.archive import Archive
 from reverie.training.arrays import Arrays, named, under, within
 from reverie.training.checkpoints import save_checkpoint
-from reverie.training.config import FORMAT
+from reverie.training.config import FORMAT, RunConfig
 from reverie.training.evaluation import Returns
 from reverie.training.folder import RunFolder
 from reverie.training.ledger import Episode, Evaluation, Ledger
 from reverie.training.logs import Events, Table
 from reverie.training.loop import Loop
 from reverie.training.plan import Plan
-from reverie.training.policy_file import SavedPolicy, save_policy
+from reverie.training.policy_file import SavedPolicy, read_policy, save_policy
+from reverie.training.progress import Run
 
 LIBRARIES = ("reverie", "jax", "jaxlib", "equinox", "optax", "gymnasium", "numpy")
 
@@ -32,6 +34,22 @@ def seed_arrays(checkpoint: Archive, seed: int) -> Arrays:
 
 def spaces_of(checkpoint: Archive) -> Spaces:
     return Spaces.from_json(checkpoint.header["spaces"])
+
+
+def ended_run(folder: RunFolder, config: RunConfig, checkpoint: Archive) -> Run | None:
+    """The run, if under these settings it has nothing left to train and nothing to write again."""
+    try:
+        summary = json.loads(folder.summary.read_bytes())
+        if summary["status"] not in ("finished", "solved") or summary["steps"] != checkpoint.header["step"]:
+            return None
+        for entry in summary["seeds"]:
+            for which in ("last",) if entry["best_step"] is None else ("last", "best"):
+                if read_policy(folder.policy(entry["seed"], which)).config != config:
+                    return None
+        returns = {entry["seed"]: entry["eval_return"] for entry in summary["seeds"] if config.eval.episodes}
+        return Run(folder.path, summary["steps"], summary["wall_seconds"], returns, summary["status"])
+    except (InputError, OSError, ValueError, LookupError, TypeError):
+        return None
 
 
 class Records:
@@ -66,6 +84,11 @@ class Records:
             for ledger in self.ledgers
             if ledger.last and ledger.last.step == self.step
         }
+
+    @property
+    def has_reached_goal(self) -> bool:
+        goal = self._plan.config.train.stop_at_return
+        return goal is not None and all(ledger.has_reached(goal) for ledger in self.ledgers)
 
     def add_episodes(self, episodes: Sequence[Episode]) -> None:
         self._episodes.append((one.seed, one.step, one.total_reward, one.length, *one.info) for one in sorted(episodes))
@@ -104,6 +127,7 @@ class Records:
             arrays |= under(f"seed-{ledger.seed}", dict(snapshot) | under("ledger", ledger.snapshot()))
         header = {
             "step": self.step,
+            "reached_goal": self.has_reached_goal,
             "wall_seconds": self.wall_seconds,
             "training_seconds": self.training_seconds,
             "episodes_bytes": self._episodes.sync(),

@@ -3,12 +3,13 @@
 import contextlib
 import dataclasses
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 
-from reverie.errors import InputError, Interrupted, ReverieError, RunError, describe, warn
+from reverie.config.layers import replace
+from reverie.errors import InputError, Interrupted, ReverieError, describe, warn
 from reverie.training import runtime
 from reverie.training.archive import Archive
 from reverie.training.arrays import filled, named
@@ -24,7 +25,7 @@ from reverie.training.plan import Plan
 from reverie.training.player import Player, build_player
 from reverie.training.policy_file import read_policy
 from reverie.training.progress import Callback, Run
-from reverie.training.records import Records, seed_arrays, spaces_of
+from reverie.training.records import Records, ended_run, seed_arrays, spaces_of
 from reverie.training.settings import to_toml
 from reverie.training.trainer import Evaluator, Trainer
 
@@ -38,40 +39,50 @@ class Audience:
     display: Callback | None = None
 
 
-def start_run(plan: Plan, folder: RunFolder, audience: Audience) -> Run:
+def start_run(plan: Plan, claim_folder: Callable[[], RunFolder], audience: Audience) -> Run:
     with jax.default_device(runtime.find_device(plan.config.train.device)):
-        session = _Session(plan, folder, audience)
+        session = _Session(plan, audience)
         actors = _first_actors(plan, session.player)
+        folder = claim_folder()
         with folder.locked():
             folder.require_unused()
-            return session.run(None, actors)
+            return session.run(folder, None, actors)
 
 
-def continue_run(plan: Plan, folder: RunFolder, audience: Audience) -> Run:
+def continue_run(plan: Plan, folder: RunFolder, audience: Audience, has_new_total: bool) -> Run:
     """The caller holds the folder's lock."""
     with jax.default_device(runtime.find_device(plan.config.train.device)):
-        session = _Session(plan, folder, audience)
+        # Before the checkpoint is read, so that the memory which it takes still counts as free.
+        session = _Session(plan, audience)
         checkpoint = load_checkpoint(folder)
         if checkpoint is None:
-            return session.run(None, _first_actors(plan, session.player))
+            return session.run(folder, None, _first_actors(plan, session.player))
+        step, train = checkpoint.header["step"], plan.config.train
         if spaces_of(checkpoint) != plan.source.spaces:
             raise InputError(
                 f"The environment's spaces differ from those that {folder.path} was trained on. Use the same one."
             )
-        if checkpoint.header["step"] > plan.config.train.steps:
+        if step > train.steps:
             raise InputError(
-                f"{folder.path} has already taken {checkpoint.header['step']:,} steps, more than "
-                f"{plan.config.train.steps:,}. --steps is the new total, so give a larger one."
+                f"{folder.path} has already taken {step:,} steps, more than "
+                f"{train.steps:,}. --steps is the new total, so give a larger one."
             )
-        return session.run(checkpoint, None)
+        has_reached_goal = train.stop_at_return is not None and checkpoint.header["reached_goal"]
+        if has_reached_goal and has_new_total and step < train.steps:
+            warn(
+                f"This run has reached its train.stop_at_return of {train.stop_at_return:g}. "
+                f"That goal is now dropped, to train on to {train.steps:,} steps."
+            )
+            session.plan = dataclasses.replace(plan, config=replace(plan.config, {"train.stop_at_return": None}))
+        return ended_run(folder, session.plan.config, checkpoint) or session.run(folder, checkpoint, None)
 
 
 class _Session:
     """Building it checks everything that can be checked before the folder is touched."""
 
-    def __init__(self, plan: Plan, folder: RunFolder, audience: Audience) -> None:
+    def __init__(self, plan: Plan, audience: Audience) -> None:
         config, source = plan.config, plan.source
-        self.plan, self.folder, self.audience, self.signals = plan, folder, audience, Signals()
+        self.plan, self.audience, self.signals = plan, audience, Signals()
         self.player = build_player(config, source.spaces)
         check_memory(config, self.player.agent, runtime.find_device(config.train.device))
         if config.env.native and source.native is None:
@@ -92,34 +103,19 @@ class _Session:
             compiled = native and NativeEvaluator(config, self.player, native, step_limit(config, source))
             self.evaluators = (compiled or hosted, hosted if source.has_twin else compiled or hosted)
 
-    def run(self, checkpoint: Archive | None, actors: Sequence[Any] | None) -> Run:
+    def run(self, folder: RunFolder, checkpoint: Archive | None, actors: Sequence[Any] | None) -> Run:
+        config, callbacks, display = self.plan.config, self.audience.callbacks, self.audience.display
         try:
-            with self.signals, contextlib.closing(self._open(checkpoint, actors)) as records:
+            with self.signals, contextlib.closing(self._open(folder, checkpoint, actors)) as records:
                 if checkpoint is not None:
                     checkpoint.arrays.clear()  # type: ignore[attr-defined]  # a second copy of the replay
-                audience = self.audience
-                Trainer(
-                    self.plan.config,
-                    self.loop,
-                    records,
-                    self.evaluators,
-                    self.signals,
-                    audience.callbacks,
-                    audience.display,
-                ).run()
-                return Run(self.folder.path, records.step, records.wall_seconds, records.eval_returns)
+                status = Trainer(config, self.loop, records, self.evaluators, self.signals, callbacks, display).run()
+                return Run(folder.path, records.step, records.wall_seconds, records.eval_returns, status)
         except Interrupted as interruption:
-            raise Interrupted(
-                f"{interruption} Continue with: reverie resume {shlex.quote(str(self.folder.path))}"
-            ) from None
-        except OSError as error:
-            raise RunError(
-                f"Could not write to {self.folder.path} ({error}). The last good checkpoint is untouched. "
-                "Free some space, then resume."
-            ) from error
+            raise Interrupted(f"{interruption} Continue with: reverie resume {shlex.quote(str(folder.path))}") from None
 
-    def _open(self, checkpoint: Archive | None, actors: Sequence[Any] | None) -> Records:
-        plan, folder, config = self.plan, self.folder, self.plan.config
+    def _open(self, folder: RunFolder, checkpoint: Archive | None, actors: Sequence[Any] | None) -> Records:
+        plan, config = self.plan, self.plan.config
         if checkpoint is None:
             folder.write_text(folder.config, to_toml(plan.preset, config))
             self.loop.start(actors)

@@ -8,7 +8,7 @@ import tomli_w
 
 from reverie.config.files import read_toml
 from reverie.config.layers import Layer, as_tables
-from reverie.errors import InputError
+from reverie.errors import InputError, warn
 from reverie.training.config import FORMAT, RunConfig
 
 
@@ -26,7 +26,10 @@ def document_layer(source: str, document: Mapping[str, Any]) -> Layer:
 
 
 def file_layer(path: Path) -> Layer:
-    return document_layer(str(path), read_toml(path))
+    document = read_toml(path)
+    if not document:
+        warn(f"{path} holds no settings.")
+    return document_layer(str(path), document)
 
 
 def check_format(source: str, version: Any) -> None:

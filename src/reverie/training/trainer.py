@@ -11,7 +11,7 @@ from reverie.training.config import RETURN_WINDOW, RunConfig
 from reverie.training.evaluation import Abandoned, Returns
 from reverie.training.loop import Loop, Stretch
 from reverie.training.pacing import Pace, Signals
-from reverie.training.progress import Callback, Progress
+from reverie.training.progress import Callback, Ending, Progress
 from reverie.training.records import Records
 
 Evaluator = Callable[[Any, int], Returns]
@@ -38,7 +38,7 @@ class Trainer:
         self._logged = (records.step, records.training_seconds)
         self._warned: set[str] = set()
 
-    def run(self) -> None:
+    def run(self) -> Ending:
         records = self._records
         try:
             status = self._train()
@@ -48,12 +48,13 @@ class Trainer:
             raise Interrupted(f"Interrupted at step {records.step:,}, and saved.") from None
         records.save(status)
         self._show()
+        return status
 
-    def _train(self) -> str:
+    def _train(self) -> Ending:
         config, records = self._config, self._records
         while records.step < config.train.steps:
-            if self._is_at(config.log.every) and self._has_reached_goal():
-                return "stopped"
+            if self._is_at(config.log.every) and records.has_reached_goal:
+                return "solved"
             if self._is_at(config.eval.period):
                 self._evaluate(final=False)
             if self._signals.received:
@@ -95,10 +96,6 @@ class Trainer:
     def _is_at(self, period: int) -> bool:
         step = self._records.step
         return step > 0 and step % period < self._config.cycle
-
-    def _has_reached_goal(self) -> bool:
-        goal = self._config.train.stop_at_return
-        return goal is not None and all(ledger.has_reached(goal) for ledger in self._records.ledgers)
 
     def _check_finite(self, stretches: Sequence[Stretch]) -> None:
         for seed, stretch in zip(self._config.seeds, stretches, strict=True):

@@ -1,0 +1,77 @@
+"""Config files as people save them."""
+
+import pytest
+
+from reverie import InputError, ReverieWarning
+from reverie.config.layers import replace, stack
+from reverie.training.config import RunConfig
+from reverie.training.settings import file_layer
+
+CLEAN = "# Réglages\n[agent]\nn_step = 7\ngamma = 0.5\ndouble = true\n[replay]\ncapacity = 300000\n"
+MEANT = {"agent.n_step": 7, "agent.gamma": 0.5, "agent.double": True, "replay.capacity": 300_000}
+SPELLINGS = {
+    "clean": CLEAN.encode(),
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "crlf": CLEAN.replace("\n", "\r\n").encode(),
+    "cr": CLEAN.replace("\n", "\r").encode(),
+    "no-last-newline": CLEAN.rstrip().encode(),
+    "exponent": CLEAN.replace("300000", "3e5").encode(),
+    "underscore": CLEAN.replace("300000", "300_000").encode(),
+    "suffix": CLEAN.replace("300000", "300k  # plenty").encode(),
+    "hyphen": CLEAN.replace("n_step", "n-step").encode(),
+    "python": CLEAN.replace("true", "True").replace("0.5", ".5").encode(),
+    "pasted": f"```toml\n{CLEAN}```\n".replace(" ", "\N{NO-BREAK SPACE}").encode(),
+    "dotted": b"agent.n_step = 7\nagent.gamma = 0.5\nagent.double = true\nreplay.capacity = 300000\n",
+}
+
+
+def read(tmp_path, data):
+    path = tmp_path / "mes réglages.toml"
+    path.write_bytes(data)
+    return stack(RunConfig, [file_layer(path)])
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_every_spelling_gives_the_same_settings(tmp_path, spelling):
+    config = read(tmp_path, SPELLINGS[spelling])
+    assert config == replace(RunConfig(), MEANT)
+    assert type(config.replay.capacity) is int
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("0.5", "0,5", "line 4: agent.gamma = 0,5 has a comma"),
+        ("0.5", '"0,5"', "agent.gamma = '0,5' has a comma"),
+        ("300000", "300,000", "replay.capacity = 300,000 has a comma"),
+        ("300000", "300.000", "replay.capacity = '300.000' may mean thousands"),
+        ("300000", "2.5", "replay.capacity = 2.5 is not a whole number"),
+        ("0.5", "nan", "agent.gamma = nan is not finite"),
+        ("0.5", "1.5", "agent.gamma = 1.5 is out of range"),
+        ("gamma", "gama", "no setting 'agent.gama'. Did you mean 'agent.gamma'?"),
+        ("[agent]\n", "", "no setting 'n_step'. Did you mean 'agent.n_step'?"),
+        ("gamma = 0.5", "n_step = 2", "agent.n_step = 2 is set twice"),
+        ("gamma = 0.5", "n-step = 2", "agent.n_step is set twice"),
+        ("gamma = 0.5", "gamma: 0.5", "line 4: not valid TOML"),
+        ("# Réglages", "format = 99", "has format 99"),
+    ],
+)
+def test_a_mistake_gets_the_file_the_key_and_the_cause(tmp_path, old, new, message):
+    with pytest.raises(InputError, match=r"mes réglages\.toml") as caught:
+        read(tmp_path, CLEAN.replace(old, new).encode())
+    assert message in str(caught.value)
+
+
+def test_an_empty_file_gets_a_warning(tmp_path):
+    with pytest.warns(ReverieWarning, match="holds no settings"):
+        assert read(tmp_path, b"") == RunConfig()
+
+
+def test_a_no_break_space_inside_quotes_is_kept(tmp_path):
+    assert read(tmp_path, 'train.init_from\xa0= "n°\xa01"'.encode()).train.init_from == "n°\xa01"
+
+
+def test_three_decimals_are_plain_where_a_fraction_is_allowed(tmp_path):
+    config = read(tmp_path, b"agent.gamma = 1.000\n[env.kwargs]\nmass = 2.000\n")
+    assert (config.agent.gamma, config.env.kwargs) == (1.0, {"mass": 2.0})

@@ -1,0 +1,37 @@
+import tomllib
+
+import pytest
+
+from reverie import InputError
+from reverie.config.layers import Layer, pin_schedules, settings_of, stack
+from reverie.training.config import RunConfig
+from reverie.training.settings import document_layer, to_toml
+
+
+def stacked(*tables):
+    return stack(RunConfig, [Layer("test", table) for table in tables])
+
+
+def test_a_later_layer_replaces_values_and_adds_to_tables():
+    config = stacked(
+        {"net": {"hidden": [1, 2]}, "agent.gamma": 0.5, "env.kwargs": {"a": 1, "b": 1}},
+        {"net.hidden": [3], "env.kwargs.b": 2},
+    )
+    assert (config.net.hidden, config.agent.gamma, config.env.kwargs) == ((3,), 0.5, {"a": 1, "b": 2})
+
+
+def test_shares_of_the_run_become_steps_in_rising_order():
+    config = stacked({"agent.epsilon": "100:1, 25%:0"})
+    assert pin_schedules(config, 2000).agent.epsilon.knots == ((100, 1.0), (500, 0.0))
+    with pytest.raises(InputError, match=r"agent\.epsilon go back in time"):
+        pin_schedules(config, 200)
+
+
+def test_printed_settings_are_complete_and_read_back_the_same():
+    arguments = {"nothing": None, "pair": (1, 2), "nested": {"list": [1.5, "é"]}}
+    config = pin_schedules(stacked({"env.kwargs": arguments, "optimiser.max_norm": None}), 1000)
+    document = tomllib.loads(to_toml("dqn", config))
+    printed = {f"{section}.{name}" for section, table in document.items() if isinstance(table, dict) for name in table}
+    assert printed == settings_of(RunConfig).keys()
+    again = stack(RunConfig, [document_layer("printed", document)])
+    assert again == config and again.env.kwargs == arguments

@@ -1,0 +1,28 @@
+import re
+
+import pytest
+from run_folders import train_tiny
+
+from reverie import InputError
+from reverie.training import memory
+
+
+def refusal(folder, capacity, seeds):
+    with pytest.raises(InputError, match=r"Lower replay\.capacity") as caught:
+        train_tiny(folder, {"replay.capacity": capacity}, env="CartPole-v1", seeds=seeds)
+    assert not folder.exists()
+    return str(caught.value)
+
+
+def test_a_replay_that_cannot_fit_is_refused_with_its_size_for_all_seeds(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "free_bytes", lambda device: 10**9)
+    messages = [refusal(tmp_path / "run", 100_000_000, seeds) for seeds in (1, 4)]
+    one, four = (float(re.search(r"needs ([\d.]+) GB", message)[1]) for message in messages)
+    assert one >= 2.4  # four float32 numbers, a reward and an action in each of 10⁸ transitions
+    assert four == pytest.approx(4 * one, abs=0.3)
+    fitting = int(re.search(r"to ([\d,]+) or less", messages[0])[1].replace(",", ""))
+    assert 0.5 < one * fitting / 100_000_000 < 1
+
+
+def test_a_replay_beyond_any_machine_is_refused(tmp_path):
+    assert "GB" in refusal(tmp_path / "run", 10**13, 1)
