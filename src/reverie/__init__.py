@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from reverie.envs.native import NativeEnv
     from reverie.errors import InputError, ReverieWarning, RunError
     from reverie.spaces.data import Observation, Transition
+    from reverie.spaces.observations import Spaces
     from reverie.training.api import resume, train
     from reverie.training.policy import Policy, load
     from reverie.training.progress import Progress, Run
@@ -28,6 +29,7 @@ __all__ = [
     "ReverieWarning",
     "Run",
     "RunError",
+    "Spaces",
     "Transition",
     "load",
     "resume",
@@ -39,6 +41,7 @@ _HOMES = {
     "envs.native": ("NativeEnv",),
     "errors": ("InputError", "ReverieWarning", "RunError"),
     "spaces.data": ("Observation", "Transition"),
+    "spaces.observations": ("Spaces",),
     "training.api": ("resume", "train"),
     "training.policy": ("Policy", "load"),
     "training.progress": ("Progress", "Run"),

@@ -49,7 +49,7 @@ def find(tree: Tree, fractions: Float[Array, " n"]) -> tuple[Int[Array, " n"], F
         starts = jnp.matmul(children, before, precision="highest")
         reached = (starts <= remaining[:, None]) & (children > 0)
         child = jnp.where(reached, jnp.arange(branching), 0).max(axis=1)
-        remaining -= _pick(starts, child)
+        remaining = jnp.maximum(remaining - _pick(starts, child), 0)  # a fused multiply can round below zero
         index = index * branching + child
     return index, _pick(children, child)
 

@@ -40,10 +40,9 @@ def compile_programs(programs: Sequence[Any]) -> list[Any]:
     def compile_one(lowered: Any) -> Any:
         try:
             return lowered.compile(_CPU_OPTIONS if device.platform == "cpu" else None)
-        except jax.errors.JaxRuntimeError as error:
-            if "option" not in str(error):
-                raise
-            return lowered.compile()  # a later XLA may rename an option, and they only affect speed
+        except jax.errors.JaxRuntimeError:
+            # They only affect speed. JAX 0.10 cannot keep a barrier in a tiny loop, and later ones may rename them.
+            return lowered.compile()
 
     return in_threads(compile_one, programs)
 
