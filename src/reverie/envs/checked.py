@@ -60,7 +60,7 @@ class CheckedEnv:
 
     def receive(self) -> Outcome:
         try:
-            result = self.env.step(self.spaces.actions.decode(self._action))
+            result: Any = self.env.step(self.spaces.actions.decode(self._action))
         except Exception as error:
             if "expected 5, got 4" in str(error):  # a wrapper has met it first
                 result = (None,) * 4
