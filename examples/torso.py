@@ -8,7 +8,6 @@ import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 import reverie
-from reverie.spaces.observations import Spaces
 
 WIDTH = 64
 
@@ -19,7 +18,7 @@ class Residual(eqx.Module):
     entry: eqx.nn.Linear
     block: eqx.nn.MLP
 
-    def __init__(self, spaces: Spaces, depth: int, key: PRNGKeyArray) -> None:
+    def __init__(self, spaces: reverie.Spaces, depth: int, key: PRNGKeyArray) -> None:
         entry_key, block_key = jax.random.split(key)
         self.entry = eqx.nn.Linear(depth * spaces.vector_size, WIDTH, key=entry_key)
         self.block = eqx.nn.MLP(WIDTH, WIDTH, WIDTH, depth=1, key=block_key)
