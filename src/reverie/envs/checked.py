@@ -10,7 +10,7 @@ import numpy as np
 from reverie.errors import RunError, describe
 from reverie.spaces.actions import Mismatch, as_array
 from reverie.spaces.data import Observation
-from reverie.spaces.observations import Spaces
+from reverie.spaces.observations import MAX_MAGNITUDE, Spaces
 
 _OLD_API = "which looks like the old Gym API"
 
@@ -76,23 +76,23 @@ class CheckedEnv:
         getattr(self.env, "close", lambda: None)()
 
     def _outcome(self, result: Any) -> Outcome:
-        count = len(result) if isinstance(result, tuple | list) else 1
+        count = len(result) if isinstance(result, (tuple, list)) else 1
         if count != 5:
             raise Mismatch(
                 f"{count} value(s){f', {_OLD_API}' if count == 4 else ''}. "
                 "Return (observation, reward, terminated, truncated, info), as Gymnasium asks"
             )
         observation, reward, terminated, truncated, info = result
-        if not isinstance(reward, float | int):
+        if not isinstance(reward, (float, int)):
             reward = _scalar(reward, "reward")
-        if not abs(reward) < 1e18:
+        if not abs(reward) < MAX_MAGNITUDE:
             raise Mismatch(f"a reward of {reward}. Keep rewards finite, never NaN; look for a division by zero")
         if not (isinstance(terminated, bool) and isinstance(truncated, bool)):
             terminated, truncated = (
                 bool(_scalar(terminated, "terminated")),
                 bool(_scalar(truncated, "truncated")),
             )
-        info = info if isinstance(info, dict | Mapping) else {}
+        info = info if isinstance(info, (dict, Mapping)) else {}
         if self.info_keys:
             self._info = tuple(
                 _scalar(info[key], f"info[{key!r}]") if info.get(key) is not None else before

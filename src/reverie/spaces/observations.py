@@ -10,6 +10,8 @@ import numpy as np
 from reverie.spaces.actions import Actions, Mismatch, as_array
 from reverie.spaces.data import Observation
 
+MAX_MAGNITUDE = 1e18  # squares must stay finite in float32
+
 
 @dataclass(frozen=True)
 class Part:
@@ -53,8 +55,7 @@ class Part:
                     "Make the two agree"
                 )
             array = array.reshape(self.shape)
-        # Squares must stay finite in float32, so the limit is far below its largest value. NaN fails too.
-        if array.dtype.kind == "f" and not float(np.abs(array).max()) < 1e18:
+        if array.dtype.kind == "f" and not float(np.abs(array).max()) < MAX_MAGNITUDE:  # NaN fails too
             raise Mismatch(
                 f"an {self.name} that holds NaN, infinity or a number above 1e18. "
                 "Look for a division by zero or a diverging simulation"
@@ -115,6 +116,11 @@ class Spaces:
 
     def encode(self, observation: Any, mask: Any, age: Any, batch: tuple[int, ...] = ()) -> Observation:
         """Checks and copies an observation on the host."""
+        # A short way for the commonest case, which the general one would slow by a fifth.
+        if type(observation) is np.ndarray and observation.shape == self._plain_shape and not batch:
+            is_sound = observation.dtype.kind == "f" and math.hypot(*observation.tolist()) < MAX_MAGNITUDE
+            if is_sound:
+                return Observation(observation.astype(np.float32), None, (), mask, age)
         arrays = [part.check(part.find(observation), batch) for part in self.parts]
         return self.assemble(arrays, mask, age, batch)
 
@@ -131,6 +137,13 @@ class Spaces:
         mask = np.ones((*batch, self.actions.count), bool) if self.actions.masked else None
         blank = self.assemble(arrays, mask, np.zeros(batch, np.int32), batch)
         return blank if blank.codes is None else blank._replace(codes=np.zeros_like(blank.codes))
+
+    @cached_property
+    def _plain_shape(self) -> tuple[int, ...] | None:
+        """The shape of an observation that is one short vector and nothing else."""
+        part = self.parts[0]
+        is_plain = part.role == "vector" and not part.path and len(part.shape) == 1 and part.shape[0] <= 128
+        return part.shape if is_plain else None
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> "Spaces":

@@ -17,11 +17,9 @@ from reverie.training.arrays import Arrays, filled, named
 from reverie.training.config import RunConfig
 from reverie.training.cycle import Learner, Tally, metric_names, start_learner, store_and_update
 from reverie.training.keys import BEFORE_START, Purpose, key_for
-from reverie.training.loop import Stretch
+from reverie.training.loop import STEPS_PER_CALL, Stretch
 from reverie.training.player import Memory, Player
 from reverie.training.runtime import compile_programs, in_threads
-
-STEPS_PER_CALL = 4096
 
 
 class World(NamedTuple):

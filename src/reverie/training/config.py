@@ -13,6 +13,7 @@ from reverie.replay.config import ReplayConfig
 FORMAT = 1  # of the run folder and everything in it
 MAX_STEPS = 2_000_000_000  # counters are int32
 RETURN_WINDOW = 20
+SHORT_CYCLE = 20  # long enough to spread the cost of a call, and it divides round step counts
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,12 @@ class TrainConfig:
     seeds: int = setting(1, "How many consecutive seeds to train.", low=1, high=4096)
     batch_size: int = setting(64, "Transitions in one update.", low=1, high=1_000_000)
     every: int = setting(4, "Steps per update.", low=1, high=1_000_000)
-    burst: int = setting(1, "Gather this many updates, and make them in a row.", low=1, high=10_000)
+    burst: int | None = setting(
+        None,
+        f"Gather this many updates, and make them in a row. `none` fills a cycle of {SHORT_CYCLE} steps if it can.",
+        low=1,
+        high=10_000,
+    )
     warmup: int = setting(1_000, "Steps before the first update.", low=0, high=MAX_STEPS)
     stop_at_return: float | None = setting(
         None,
@@ -77,7 +83,8 @@ class RunConfig:
     @property
     def cycle(self) -> int:
         """Steps in one round of collecting and then updating. A run is a whole number of them."""
-        return math.lcm(self.env.num_envs, self.train.every * self.train.burst)
+        cycle = math.lcm(self.env.num_envs, self.train.every * (self.train.burst or 1))
+        return SHORT_CYCLE if self.train.burst is None and SHORT_CYCLE % cycle == 0 else cycle
 
     @property
     def warmup(self) -> int:

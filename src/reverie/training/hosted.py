@@ -1,7 +1,4 @@
-"""The hosted loop: Gymnasium steps in Python, with one compiled call to act and one to end each cycle.
-
-Calls take flat lists of arrays, because walking a tree of modules costs more than a small network does.
-"""
+"""The hosted loop: Gymnasium steps in Python, with one compiled call to act and one to end each cycle."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,27 +7,38 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, UInt
+from jaxtyping import Array, Bool, UInt
 
 from reverie.agents.protocol import Mode
 from reverie.envs.checked import Outcome
 from reverie.envs.pool import HostedPool, OpenEpisodes, batch_frames
 from reverie.envs.source import EnvSource
+from reverie.replay.stacks import select
 from reverie.spaces.data import Observation, Transition
 from reverie.training.arrays import Arrays, filled, named, under, within
 from reverie.training.config import RunConfig
 from reverie.training.cycle import Learner, Tally, metric_names, start_learner, store_and_update
 from reverie.training.keys import Purpose, key_for
-from reverie.training.loop import Stretch
+from reverie.training.loop import STEPS_PER_CALL, Stretch
+from reverie.training.packing import Packing
 from reverie.training.player import Memory, Player
 from reverie.training.runtime import compile_programs
 
-STEPS_PER_CALL = 4096
-
 
 class World(NamedTuple):
+    """What a checkpoint keeps of one seed, besides its open episodes."""
+
     learner: Learner
     memory: Memory
+
+
+class Resident(NamedTuple):
+    """What stays on the device from one cycle to the next."""
+
+    settings: list[Array]
+    seed: UInt[Array, ""]
+    learner: Learner
+    tally: Tally
 
 
 @dataclass
@@ -38,9 +46,7 @@ class Seat:
     """One seed's environments and arrays."""
 
     pool: HostedPool
-    seed: UInt[Array, ""]
-    state: list[Array]
-    replay: list[Array]
+    resident: list[Array]  # packed
     memory: list[Array]
 
 
@@ -53,83 +59,72 @@ class HostedLoop:
         self.max_cycles = max(1, STEPS_PER_CALL // config.cycle)
         self._shape = (config.cycle // config.env.num_envs, config.env.num_envs)
         self._settings, self._rebuild = player.split()
-        self._template = jax.eval_shape(self._first_world, self._settings, np.uint32(0))
-        self._structures = [jax.tree.structure(part) for part in (*self._template.learner, self._template.memory)]
+        resident, memory = jax.eval_shape(self._first, self._settings, np.uint32(0))
+        self._template, self._packing = World(resident.learner, memory), Packing(resident)
+        self._memory_structure = jax.tree.structure(memory)
         self._pools = [HostedPool(source.copies(config.env.num_envs), seed) for seed in config.seeds]
         self._seats: list[Seat] = []
 
     def start(self, actors: Sequence[Any] | None) -> None:
-        [first_world] = compile_programs([jax.jit(self._first_world).lower(self._settings, np.uint32(0))])
+        starter = self._compile(with_starter=True)
         for index, pool in enumerate(self._pools):
             pool.start()
-            (state, replay), memory = first_world(self._settings, np.uint32(pool.seed))
+            seat = Seat(pool, *starter(self._settings, np.uint32(pool.seed)))
             if actors is not None:
-                state = jax.tree.map(jnp.array, self.player.agent.with_actor(state, actors[index]))
-            self._seat(pool, World(Learner(state, replay), memory))
-        self._compile()
+                (state, replay), memory = self._world(seat)
+                state = self.player.agent.with_actor(state, actors[index])
+                seat = self._seat(pool, World(Learner(state, replay), memory))
+            self._seats.append(seat)
 
     def restore(self, snapshots: Sequence[Arrays], step: int) -> list[Bool[np.ndarray, " envs"]]:
-        losses = []
+        self._compile(with_starter=False)
+        cut, losses = jax.jit(lambda *arguments: self.player.agent.cut(*arguments)), []
         for pool, snapshot in zip(self._pools, snapshots, strict=True):
-            (state, replay), memory = jax.tree.map(jnp.array, filled(self._template, snapshot))
+            (state, replay), memory = filled(self._template, snapshot)
             saved = within("envs", snapshot)
-            blank = self.player.spaces.blank(self._shape[1:])
-            frames = filled(blank, within("frames", saved))
+            frames = filled(self.player.spaces.blank(self._shape[1:]), within("frames", saved))
             lost = pool.restore(OpenEpisodes(saved["number"], saved["reward"], frames, saved["actions"]), step)
             if lost.any():
-                replay = jax.jit(lambda *args: self.player.agent.cut(*args), donate_argnums=0)(replay, lost, frames)
-            self._seat(pool, World(Learner(state, replay), memory))
+                replay = cut(replay, lost, frames)
+            self._seats.append(self._seat(pool, World(Learner(state, replay), memory)))
             losses.append(lost)
-        self._compile()
         return losses
 
     def advance(self, step: int, cycles: int) -> list[Stretch]:
         return [self._advance_seat(seat, step, cycles) for seat in self._seats]
 
     def actors(self) -> list[Any]:
-        states = (jax.tree.unflatten(self._structures[0], seat.state) for seat in self._seats)
+        states = (self._world(seat).learner.agent for seat in self._seats)
         return [jax.tree.map(np.array, self.player.agent.actor(state)) for state in states]
 
     def snapshot(self) -> list[Arrays]:
-        snapshots: list[Arrays] = []
-        for seat in self._seats:
-            state, replay, memory = map(jax.tree.unflatten, self._structures, (seat.state, seat.replay, seat.memory))
-            world = named(World(Learner(state, replay), memory))
-            snapshots.append(world | under("envs", named(seat.pool.open_episodes())))
-        return snapshots
+        return [named(self._world(seat)) | under("envs", named(seat.pool.open_episodes())) for seat in self._seats]
 
     def _advance_seat(self, seat: Seat, start: int, cycles: int) -> Stretch:
-        rows, envs = self._shape
-        tally = jax.device_put(self._no_tally)
+        (rows, envs), pool, cycle = self._shape, seat.pool, self.config.cycle
+        act_inputs, (shown, clock) = self._frame_packing.buffers()
         actions: list[int] = []
         results: list[Any] = []
-        for step in range(start, start + cycles * self.config.cycle, self.config.cycle):
+        for step in range(start, start + cycles * cycle, cycle):
             frames: list[Observation] = []
             outcomes: list[Outcome] = []
             extras = []
-            for now in range(step, step + self.config.cycle, envs):
-                frames += seat.pool.frames
-                chosen, seat.memory, extra = self._act(
-                    self._settings,
-                    seat.state,
-                    seat.memory,
-                    batch_frames(seat.pool.frames),
-                    seat.seed,
-                    np.int32(now),
-                )
+            for now in range(step, step + cycle, envs):
+                frames += pool.frames
+                _copy_frames(pool.frames, shown)
+                clock[()] = now
+                chosen, seat.memory, extra = self._act(seat.resident, seat.memory, act_inputs)
                 actions += np.asarray(chosen).tolist()
-                outcomes += seat.pool.step(actions[-envs:], now)
+                outcomes += pool.step(actions[-envs:], now)
                 extras.append(extra)
-            block = self._block(frames, actions[-rows * envs :], outcomes, extras)
-            seat.state, seat.replay, tally = self._end_cycle(
-                self._settings, seat.state, seat.replay, tally, block, seat.seed, np.int32(step)
-            )
-            results += [
-                (outcome.reward, outcome.terminated or outcome.truncated, *outcome.info) for outcome in outcomes
-            ]
+            block = self._block(frames, actions[-cycle:], outcomes, extras)
+            inputs = self._block_packing.pack_host((block, np.array([step, start], np.int32)))
+            seat.resident = self._end_cycle(seat.resident, inputs)
+            results += [(one.reward, one.terminated or one.truncated, *one.info) for one in outcomes]
         table = np.array(results, float).reshape(cycles * rows, envs, -1)
         infos = table[..., 2:] if self.config.log.info_keys else None
-        return Stretch(table[..., 0], table[..., 1] > 0, np.reshape(actions, (-1, envs)), infos, jax.device_get(tally))
+        tally = self._packing.unpack([np.array(seat.resident[0]), *seat.resident[1:]]).tally
+        return Stretch(table[..., 0], table[..., 1] > 0, np.reshape(actions, (-1, envs)), infos, tally)
 
     def _block(
         self, frames: list[Observation], actions: list[int], outcomes: list[Outcome], extras: list[Any]
@@ -145,43 +140,65 @@ class HostedLoop:
             extras=None if extras[0] is None else jax.tree.map(lambda *rows: np.stack(rows), *extras),
         )
 
-    def _first_world(self, settings: list[Array], seed: UInt[Array, ""]) -> World:
-        player = self._rebuild(settings)
-        return World(start_learner(player.agent, seed), player.start(self.config.env.num_envs))
+    def _first(self, settings: list[Array], seed: UInt[Array, ""]) -> tuple[Resident, Memory]:
+        player, tally = self._rebuild(settings), Tally.start(len(self.metric_names))
+        return Resident(settings, seed, start_learner(player.agent, seed), tally), player.start(self._shape[1])
 
-    def _seat(self, pool: HostedPool, world: World) -> None:
-        state, replay, memory = map(jax.tree.leaves, (*world.learner, world.memory))
-        self._seats.append(Seat(pool, jnp.asarray(np.uint32(pool.seed)), state, replay, memory))
+    def _seat(self, pool: HostedPool, world: World) -> Seat:
+        resident = Resident(self._settings, jnp.uint32(pool.seed), world.learner, Tally.start(len(self.metric_names)))
+        packed = self._packing.pack_host(jax.tree.map(np.asarray, resident))
+        return Seat(pool, *jax.tree.map(jnp.array, (packed, jax.tree.leaves(world.memory))))
 
-    def _compile(self) -> None:
-        state_structure, replay_structure, memory_structure = self._structures
+    def _world(self, seat: Seat) -> World:
+        learner = self._packing.unpack([np.asarray(array) for array in seat.resident]).learner
+        return World(learner, jax.tree.unflatten(self._memory_structure, seat.memory))
 
-        def act(settings: Any, state: Any, memory: Any, frames: Observation, seed: Array, step: Int[Array, ""]) -> Any:
-            player, key = self._rebuild(settings), key_for(seed, Purpose.COLLECTING, step)
-            actor = player.agent.actor(jax.tree.unflatten(state_structure, state))
-            memory = jax.tree.unflatten(memory_structure, memory)
+    def _compile(self, with_starter: bool) -> Any:
+        """Compiles the two calls of a cycle, and returns the program that makes a seed's first arrays."""
+
+        def start(settings: list[Array], seed: Array) -> Any:
+            resident, memory = self._first(settings, seed)
+            return self._packing.pack(resident), jax.tree.leaves(memory)
+
+        def act(packed: list[Array], memory: Any, inputs: list[Array]) -> Any:
+            resident, (frames, step) = self._packing.unpack(packed), self._frame_packing.unpack(inputs)
+            player, key = self._rebuild(resident.settings), key_for(resident.seed, Purpose.COLLECTING, step)
+            actor, memory = player.agent.actor(resident.learner.agent), self._memory_structure.unflatten(memory)
             decision, memory = player.act(actor, memory, frames, key, step, Mode.TRAIN)
             return decision.action, jax.tree.leaves(memory), decision.extras
 
-        def end_cycle(
-            settings: Any, state: Any, replay: Any, tally: Tally, block: Transition, seed: Array, step: Array
-        ) -> Any:
-            learner = Learner(jax.tree.unflatten(state_structure, state), jax.tree.unflatten(replay_structure, replay))
-            learner, tally = store_and_update(
-                self._rebuild(settings).agent, self.config, learner, tally, block, seed, step
-            )
-            return jax.tree.leaves(learner.agent), jax.tree.leaves(learner.replay), tally
+        def end_cycle(packed: list[Array], inputs: list[Array]) -> list[Array]:
+            settings, seed, learner, tally = self._packing.unpack(packed)
+            block, (step, stretch_start) = self._block_packing.unpack(inputs)
+            tally = select(step == stretch_start, Tally.start(len(self.metric_names)), tally)
+            agent = self._rebuild(settings).agent
+            learner, tally = store_and_update(agent, self.config, learner, tally, block, seed, step)
+            return self._packing.pack(Resident(settings, seed, learner, tally))
 
-        seat, step = self._seats[0], np.int32(0)
-        self._no_tally = Tally(np.zeros(len(self.metric_names), np.float32), step, step)  # type: ignore[arg-type]
-        acting = jax.jit(act).lower(
-            self._settings, seat.state, seat.memory, batch_frames(seat.pool.frames), seat.seed, step
-        )
+        starter = jax.jit(start).trace(self._settings, np.uint32(0))
+        resident, memory = starter.out_info
+        frames = (self.player.spaces.blank(self._shape[1:]), np.int32(0))
+        self._frame_packing = Packing(frames)
+        acting = jax.jit(act).lower(resident, memory, self._frame_packing.pack_host(frames))
         extra = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), acting.out_info[2])
-        frames = seat.pool.frames * self._shape[0]
-        outcomes = [Outcome(frame, 0.0, False, False, ()) for frame in frames]
-        block = self._block(frames, [0] * len(frames), outcomes, [extra] * self._shape[0])
-        ending = jax.jit(end_cycle, donate_argnums=(1, 2)).lower(
-            self._settings, seat.state, seat.replay, self._no_tally, block, seat.seed, step
-        )
-        self._act, self._end_cycle = compile_programs([acting, ending])
+        blank, cycle = self.player.spaces.blank(), self.config.cycle
+        outcomes = [Outcome(blank, 0.0, False, False, ())] * cycle
+        block = (self._block([blank] * cycle, [0] * cycle, outcomes, [extra] * self._shape[0]), np.zeros(2, np.int32))
+        self._block_packing = Packing(block)
+        ending = jax.jit(end_cycle, donate_argnums=0).lower(resident, self._block_packing.pack_host(block))
+        programs = compile_programs([acting, ending, *([starter.lower()] if with_starter else [])])
+        self._act, self._end_cycle = programs[:2]
+        return programs[-1] if with_starter else None
+
+
+def _copy_frames(frames: Sequence[Observation], batch: Observation) -> None:
+    for index, (vector, codes, images, mask, age) in enumerate(frames):
+        batch.age[index] = age
+        if vector is not None:
+            batch.vector[index] = vector
+        if codes is not None:
+            batch.codes[index] = codes
+        if mask is not None:
+            batch.mask[index] = mask
+        for number, image in enumerate(images):
+            batch.images[number][index] = image

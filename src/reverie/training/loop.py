@@ -9,6 +9,8 @@ from jaxtyping import Bool, Float, Int
 from reverie.training.arrays import Arrays
 from reverie.training.cycle import Tally
 
+STEPS_PER_CALL = 4096
+
 
 class Stretch(NamedTuple):
     """What happened to one seed in some cycles."""
