@@ -31,6 +31,7 @@ CARTPOLE = {
     "batch_size": 32,
     "capacity": 100_000,
     "every": 4,
+    "burst": 5,  # updates made in a row: reverie's default, which SB3 and SBX get too
     "warmup": 200,
     "target_period": 1_000,
     "learning_rate": 5e-4,
@@ -44,6 +45,8 @@ JOBS = {
     "reverie": COMPILED,
     "reverie, 32 seeds": COMPILED | {"seeds": 32},
     "reverie, hosted": COMPILED | {"native": False},
+    "reverie, hosted, single updates": COMPILED | {"native": False, "burst": 1},
+    "SB3, single updates": CARTPOLE | {"library": "sb3", "threads": 1, "burst": 1},
     "reverie, LunarLander": COMPILED | LANDER | {"native": False},
     "reverie, prioritized 3-step": COMPILED | {"prioritized": True, "n_step": 3},
     "reverie, full replay of 10k": COMPILED | {"capacity": 10_000, "warmup": 10_000},
@@ -76,6 +79,9 @@ COMPARISONS = {
     ),
     "seeds": Comparison("CartPole, compiled, 32 seeds", "reverie, 32 seeds", {SB3: 100, ("rejax, 32 seeds",): 1}),
     "hosted": Comparison("CartPole, hosted", "reverie, hosted", {SB3: 5, ("SBX",): 1}),
+    "single": Comparison(
+        "CartPole, hosted, `train.burst 1`", "reverie, hosted, single updates", {("SB3, single updates",): 5}
+    ),
     "lander": Comparison("LunarLander, hosted", "reverie, LunarLander", {SB3_LANDER: 5, ("SBX, LunarLander",): 1}),
     "prioritized": Comparison("prioritized, 3-step", "reverie, prioritized 3-step", {("reverie",): 1.5}, True),
     "capacity": Comparison("replay of 1M", "reverie, full replay of 1M", {("reverie, full replay of 10k",): 1.2}, True),

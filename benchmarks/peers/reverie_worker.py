@@ -9,7 +9,7 @@ import reverie
 
 
 def speed(job: Job, out: Path) -> Job:
-    # All that the workload depends on is set here, whatever the preset says.
+    # All that the workload depends on is set here, whatever the preset says. Scaling is work that peers skip.
     overrides = {
         "env.native": job["native"],
         "env.num_envs": 1,
@@ -25,8 +25,8 @@ def speed(job: Job, out: Path) -> Job:
         "agent.target_rate": None,
         "agent.epsilon": job["epsilon"],
         "agent.random_warmup": True,
-        "agent.rewards": "raw",
-        "agent.normalise_observations": False,
+        "agent.rewards": "scale",
+        "agent.normalise_observations": True,
         "net.hidden": job["hidden"],
         "net.layer_norm": False,
         "net.dueling": False,
@@ -39,7 +39,7 @@ def speed(job: Job, out: Path) -> Job:
         "replay.prioritized": job["prioritized"],
         "train.batch_size": job["batch_size"],
         "train.every": job["every"],
-        "train.burst": 1,
+        "train.burst": job["burst"],
         "train.warmup": job["warmup"],
         "train.device": "cpu",
         "eval.episodes": 0,

@@ -1,7 +1,7 @@
 """The compiled loop: a native environment, its agent and its replay as one program."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -66,7 +66,7 @@ class CompiledLoop:
             is_leaf=lambda node: isinstance(node, Cursor),
         )
         self._structure = jax.tree.structure(self._template)
-        self._axes = self._structure.flatten_up_to(axes)
+        self._axes = cast(Any, self._structure).flatten_up_to(axes)
         self._groups = np.array_split(np.array(config.seeds, np.uint32), config.train.threads or 1)
         self._worlds: list[list[Array]] = []
         self._programs: dict[int, Callable[..., Any]] = {}

@@ -1,6 +1,11 @@
-"""The hosted loop: Gymnasium steps in Python, with one compiled call to act and one to end each cycle."""
+"""The hosted loop: Gymnasium steps in Python, with one compiled call to act and one to end each cycle.
+
+A cycle's updates run on another thread while the next cycle is collected. Acting therefore always uses the
+weights from one cycle earlier, whichever thread finishes first.
+"""
 
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -30,10 +35,11 @@ class World(NamedTuple):
 
     learner: Learner
     memory: Memory
+    acting: Any  # the actor that collects the next cycle
 
 
 class Resident(NamedTuple):
-    """What stays on the device from one cycle to the next."""
+    """What stays on the device from one cycle's updates to the next."""
 
     settings: list[Array]
     seed: UInt[Array, ""]
@@ -41,12 +47,20 @@ class Resident(NamedTuple):
     tally: Tally
 
 
+class Acting(NamedTuple):
+    settings: list[Array]
+    seed: UInt[Array, ""]
+    actor: Any
+
+
 @dataclass
 class Seat:
-    """One seed's environments and arrays."""
+    """One seed's environments and packed arrays."""
 
     pool: HostedPool
-    resident: list[Array]  # packed
+    resident: list[Array]
+    acting: list[Array]
+    next_acting: list[Array]  # from `resident`
     memory: list[Array]
 
 
@@ -60,7 +74,9 @@ class HostedLoop:
         self._shape = (config.cycle // config.env.num_envs, config.env.num_envs)
         self._settings, self._rebuild = player.split()
         resident, memory = jax.eval_shape(self._first, self._settings, np.uint32(0))
-        self._template, self._packing = World(resident.learner, memory), Packing(resident)
+        acting = jax.eval_shape(self._acting, resident)
+        self._template = World(resident.learner, memory, acting.actor)
+        self._packing, self._acting_packing = Packing(resident), Packing(acting)
         self._memory_structure = jax.tree.structure(memory)
         self._pools = [HostedPool(source.copies(config.env.num_envs), seed) for seed in config.seeds]
         self._seats: list[Seat] = []
@@ -69,29 +85,31 @@ class HostedLoop:
         starter = self._compile(with_starter=True)
         for index, pool in enumerate(self._pools):
             pool.start()
-            seat = Seat(pool, *starter(self._settings, np.uint32(pool.seed)))
+            resident, acting, memory = starter(self._settings, np.uint32(pool.seed))
+            seat = Seat(pool, resident, acting, acting, memory)
             if actors is not None:
-                (state, replay), memory = self._world(seat)
+                (state, replay), memory, _ = self._world(seat)
                 state = self.player.agent.with_actor(state, actors[index])
-                seat = self._seat(pool, World(Learner(state, replay), memory))
+                seat = self._seat(pool, World(Learner(state, replay), memory, self.player.agent.actor(state)))
             self._seats.append(seat)
 
     def restore(self, snapshots: Sequence[Arrays], step: int) -> list[Bool[np.ndarray, " envs"]]:
         self._compile(with_starter=False)
         cut, losses = jax.jit(lambda *arguments: self.player.agent.cut(*arguments)), []
         for pool, snapshot in zip(self._pools, snapshots, strict=True):
-            (state, replay), memory = filled(self._template, snapshot)
+            (state, replay), memory, acting = filled(self._template, snapshot)
             saved = within("envs", snapshot)
             frames = filled(self.player.spaces.blank(self._shape[1:]), within("frames", saved))
             lost = pool.restore(OpenEpisodes(saved["number"], saved["reward"], frames, saved["actions"]), step)
             if lost.any():
                 replay = cut(replay, lost, frames)
-            self._seats.append(self._seat(pool, World(Learner(state, replay), memory)))
+            self._seats.append(self._seat(pool, World(Learner(state, replay), memory, acting)))
             losses.append(lost)
         return losses
 
     def advance(self, step: int, cycles: int) -> list[Stretch]:
-        return [self._advance_seat(seat, step, cycles) for seat in self._seats]
+        with ThreadPoolExecutor(1) as updater:
+            return [self._advance_seat(seat, step, cycles, updater) for seat in self._seats]
 
     def actors(self) -> list[Any]:
         states = (self._world(seat).learner.agent for seat in self._seats)
@@ -100,31 +118,40 @@ class HostedLoop:
     def snapshot(self) -> list[Arrays]:
         return [named(self._world(seat)) | under("envs", named(seat.pool.open_episodes())) for seat in self._seats]
 
-    def _advance_seat(self, seat: Seat, start: int, cycles: int) -> Stretch:
-        (rows, envs), pool, cycle = self._shape, seat.pool, self.config.cycle
-        act_inputs, (shown, clock) = self._frame_packing.buffers()
-        actions: list[int] = []
-        results: list[Any] = []
+    def _advance_seat(self, seat: Seat, start: int, cycles: int, updater: ThreadPoolExecutor) -> Stretch:
+        (rows, envs), cycle = self._shape, self.config.cycle
+        buffers = self._frame_packing.buffers()
+        actions, results = [], []
+        updating: Future[Any] = Future()
+        updating.set_result((seat.resident, seat.next_acting))
         for step in range(start, start + cycles * cycle, cycle):
-            frames: list[Observation] = []
-            outcomes: list[Outcome] = []
-            extras = []
-            for now in range(step, step + cycle, envs):
-                frames += pool.frames
-                _copy_frames(pool.frames, shown)
-                clock[()] = now
-                chosen, seat.memory, extra = self._act(seat.resident, seat.memory, act_inputs)
-                actions += np.asarray(chosen).tolist()
-                outcomes += pool.step(actions[-envs:], now)
-                extras.append(extra)
-            block = self._block(frames, actions[-cycle:], outcomes, extras)
+            block, outcomes = self._collect(seat, step, buffers)
             inputs = self._block_packing.pack_host((block, np.array([step, start], np.int32)))
-            seat.resident = self._end_cycle(seat.resident, inputs)
+            actions.append(block.action)
             results += [(one.reward, one.terminated or one.truncated, *one.info) for one in outcomes]
+            resident, seat.acting = updating.result()
+            updating = updater.submit(self._end_cycle, resident, inputs)
+        seat.resident, seat.next_acting = updating.result()
         table = np.array(results, float).reshape(cycles * rows, envs, -1)
         infos = table[..., 2:] if self.config.log.info_keys else None
         tally = self._packing.unpack([np.array(seat.resident[0]), *seat.resident[1:]]).tally
-        return Stretch(table[..., 0], table[..., 1] > 0, np.reshape(actions, (-1, envs)), infos, tally)
+        return Stretch(table[..., 0], table[..., 1] > 0, np.concatenate(actions), infos, tally)
+
+    def _collect(self, seat: Seat, step: int, buffers: Any) -> tuple[Transition, list[Outcome]]:
+        pool, envs, (inputs, (shown, clock)) = seat.pool, self._shape[1], buffers
+        frames: list[Observation] = []
+        actions: list[int] = []
+        outcomes: list[Outcome] = []
+        extras = []
+        for now in range(step, step + self.config.cycle, envs):
+            frames += pool.frames
+            _copy_frames(pool.frames, shown)
+            clock[()] = now
+            chosen, seat.memory, extra = self._act(seat.acting, seat.memory, inputs)
+            actions += np.asarray(chosen).tolist()
+            outcomes += pool.step(actions[-envs:], now)
+            extras.append(extra)
+        return self._block(frames, actions, outcomes, extras), outcomes
 
     def _block(
         self, frames: list[Observation], actions: list[int], outcomes: list[Outcome], extras: list[Any]
@@ -144,42 +171,55 @@ class HostedLoop:
         player, tally = self._rebuild(settings), Tally.start(len(self.metric_names))
         return Resident(settings, seed, start_learner(player.agent, seed), tally), player.start(self._shape[1])
 
+    def _acting(self, resident: Resident) -> Acting:
+        return Acting(resident.settings, resident.seed, self.player.agent.actor(resident.learner.agent))
+
     def _seat(self, pool: HostedPool, world: World) -> Seat:
         resident = Resident(self._settings, jnp.uint32(pool.seed), world.learner, Tally.start(len(self.metric_names)))
-        packed = self._packing.pack_host(jax.tree.map(np.asarray, resident))
-        return Seat(pool, *jax.tree.map(jnp.array, (packed, jax.tree.leaves(world.memory))))
+        resident = jax.tree.map(np.asarray, resident)
+        latest = jax.tree.map(np.asarray, self._acting(resident))
+        acting = latest._replace(actor=jax.tree.map(np.asarray, world.acting))
+        packed = (self._packing.pack_host(resident), *map(self._acting_packing.pack_host, (acting, latest)))
+        return Seat(pool, *jax.tree.map(jnp.array, (*packed, jax.tree.leaves(world.memory))))
 
     def _world(self, seat: Seat) -> World:
-        learner = self._packing.unpack([np.asarray(array) for array in seat.resident]).learner
-        return World(learner, jax.tree.unflatten(self._memory_structure, seat.memory))
+        resident, acting = jax.tree.map(np.asarray, (seat.resident, seat.acting))
+        memory = jax.tree.unflatten(self._memory_structure, seat.memory)
+        return World(self._packing.unpack(resident).learner, memory, self._acting_packing.unpack(acting).actor)
 
     def _compile(self, with_starter: bool) -> Any:
         """Compiles the two calls of a cycle, and returns the program that makes a seed's first arrays."""
 
+        def packed_results(resident: Resident) -> tuple[list[Array], list[Array]]:
+            # Copies, because acting goes on while the next updates overwrite the resident arrays.
+            acting = jax.tree.map(jnp.copy, self._acting(resident))
+            return self._packing.pack(resident), self._acting_packing.pack(acting)
+
         def start(settings: list[Array], seed: Array) -> Any:
             resident, memory = self._first(settings, seed)
-            return self._packing.pack(resident), jax.tree.leaves(memory)
+            return *packed_results(resident), jax.tree.leaves(memory)
 
         def act(packed: list[Array], memory: Any, inputs: list[Array]) -> Any:
-            resident, (frames, step) = self._packing.unpack(packed), self._frame_packing.unpack(inputs)
-            player, key = self._rebuild(resident.settings), key_for(resident.seed, Purpose.COLLECTING, step)
-            actor, memory = player.agent.actor(resident.learner.agent), self._memory_structure.unflatten(memory)
+            settings, seed, actor = self._acting_packing.unpack(packed)
+            frames, step = self._frame_packing.unpack(inputs)
+            player, key = self._rebuild(settings), key_for(seed, Purpose.COLLECTING, step)
+            memory = jax.tree.unflatten(self._memory_structure, memory)
             decision, memory = player.act(actor, memory, frames, key, step, Mode.TRAIN)
             return decision.action, jax.tree.leaves(memory), decision.extras
 
-        def end_cycle(packed: list[Array], inputs: list[Array]) -> list[Array]:
+        def end_cycle(packed: list[Array], inputs: list[Array]) -> Any:
             settings, seed, learner, tally = self._packing.unpack(packed)
             block, (step, stretch_start) = self._block_packing.unpack(inputs)
             tally = select(step == stretch_start, Tally.start(len(self.metric_names)), tally)
             agent = self._rebuild(settings).agent
             learner, tally = store_and_update(agent, self.config, learner, tally, block, seed, step)
-            return self._packing.pack(Resident(settings, seed, learner, tally))
+            return packed_results(Resident(settings, seed, learner, tally))
 
         starter = jax.jit(start).trace(self._settings, np.uint32(0))
-        resident, memory = starter.out_info
+        resident, actor, memory = starter.out_info
         frames = (self.player.spaces.blank(self._shape[1:]), np.int32(0))
         self._frame_packing = Packing(frames)
-        acting = jax.jit(act).lower(resident, memory, self._frame_packing.pack_host(frames))
+        acting = jax.jit(act).lower(actor, memory, self._frame_packing.pack_host(frames))
         extra = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), acting.out_info[2])
         blank, cycle = self.player.spaces.blank(), self.config.cycle
         outcomes = [Outcome(blank, 0.0, False, False, ())] * cycle
