@@ -21,7 +21,10 @@ class AgentConfig:
     kl_priority: bool = setting(False, "Prioritize `c51` by the KL divergence, not the cross-entropy.")
     quantiles: int = setting(16, "N: quantiles of `qr`, and fractions of `iqn` in the loss.", low=1)
     target_quantiles: int = setting(8, "N′: fractions of `iqn` in the target.", low=1)
-    policy_quantiles: int = setting(8, "K: fractions that `iqn` averages to choose an action.", low=1)
+    policy_quantiles: int = setting(8, "K: fractions that `iqn` averages to choose an action in training.", low=1)
+    eval_quantiles: int = setting(
+        32, "Fixed fractions that `iqn` averages outside training. Too few miss rare outcomes.", low=1
+    )
     cosines: int = setting(64, "The size of `iqn`'s embedding of a fraction.", low=1)
     double: bool = setting(False, "The online network chooses the next action.")
     munchausen: bool = setting(False, "Add the scaled log-policy to the reward, and use a soft target.")

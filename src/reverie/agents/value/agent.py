@@ -236,7 +236,9 @@ class ValueAgent(Agent):
     def _values_of_features(
         self, estimator: Estimator, features: Float[Array, "batch features"], key: PRNGKeyArray | None
     ) -> Float[Array, "batch actions"]:
-        fractions = self.distribution.fractions(key, len(features), self.blueprint.agent.policy_quantiles)
+        config = self.blueprint.agent
+        count = config.eval_quantiles if key is None else config.policy_quantiles
+        fractions = self.distribution.fractions(key, len(features), count)
         return self.distribution.mean(estimator.network.outputs(features, fractions), estimator.support)
 
     def _support(self, rewards: RewardStatistics) -> Support:
