@@ -163,9 +163,9 @@ class Machine(Task):
 
 
 class Sale(Task):
-    """Wait (0) or take (1) the day's offer, before the days run out. The one reward comes at the end."""
+    """Wait (0) or take (1) the day's offer, before the days run out. The one reward comes last, ×0.01."""
 
-    offers, days = (1, 2, 3, 4, 6, 8, 11, 15, 20), 12
+    offers, days, scale = (1, 2, 3, 4, 6, 8, 11, 15, 20), 12, 0.01
     starts, horizon, actions = tuple(itertools.product(offers, [days])), days, 2
 
     @classmethod
@@ -176,7 +176,7 @@ class Sale(Task):
     def outcomes(cls, state: State, action: int) -> Iterator[Outcome]:
         offer, days_left = state
         if action or days_left == 1:
-            yield 1.0, None, float(action * offer)
+            yield 1.0, None, cls.scale * action * offer
         else:
             yield from ((1 / len(cls.offers), (following, days_left - 1), 0.0) for following in cls.offers)
 
