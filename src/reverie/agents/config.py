@@ -31,7 +31,7 @@ class AgentConfig:
     munchausen_temperature: float = setting(0.03, "T, in units of the scaled reward.", above=0)
     munchausen_scale: float = setting(0.9, "α, the weight of the log-policy.", low=0, high=1)
     munchausen_floor: float = setting(-1.0, "l₀, where the log-policy is clipped.", high=0)
-    target_period: int = setting(200, "Steps between copies to the target network.", low=1, high=2_000_000_000)
+    target_period: int = setting(400, "Steps between copies to the target network.", low=1, high=2_000_000_000)
     target_rate: float | None = setting(
         None, "ρ: instead of copying, move the target this far after each update.", above=0, high=1
     )
@@ -53,7 +53,7 @@ class AgentConfig:
 @dataclass(frozen=True)
 class OptimiserConfig:
     kind: Literal["adam", "rmsprop"] = setting("adam", "Adam, or centred RMSProp with decay 0.95.")
-    learning_rate: Schedule = setting(Schedule(((0, 1e-3), (100_000, 1e-4))), "The step size.", low=0)
+    learning_rate: Schedule = setting(Schedule(((0, 1e-3), (100_000, 5e-5))), "The step size.", low=0)
     epsilon: float = setting(1e-8, "Added to the denominator.", above=0)
     epsilon_in_root: bool = setting(False, "RMSProp adds epsilon under the root, as Nature DQN does.")
     max_norm: float | None = setting(10.0, "Clip gradients to this global norm.", above=0)

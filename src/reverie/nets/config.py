@@ -14,7 +14,7 @@ class NetConfig:
     torso: str = setting(
         "auto", "`auto` follows the observation space; or your own, as `file.py:Class` or `module:Class`."
     )
-    layer_norm: bool = setting(True, "Normalise each dense hidden layer before its ReLU.")
+    layer_norm: bool = setting(False, "Normalise each dense hidden layer before its ReLU.")
     dueling: bool = setting(False, "Split the head into a value and an advantage stream.")
     shared_streams: bool = setting(False, "The dueling streams share one hidden layer.")
     noisy: bool = setting(False, "The head's layers carry learned noise.")
