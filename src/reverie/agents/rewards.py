@@ -23,14 +23,14 @@ class Extremes(NamedTuple):
     """The lowest and highest seen, zero included."""
 
     rewards: Float[Array, "2"]
-    sums: Float[Array, "2"]
+    sums: Float[Array, "2"]  # running sums, and the means of clipped targets
 
 
 class RewardStatistics(NamedTuple):
     """None for whatever the settings do not need."""
 
     size: RewardSize | None
-    running_sum: Float[Array, " envs"] | None  # r + γ·(the sum before), which spans what returns span
+    running_sum: Float[Array, " envs"] | None  # r + γ·(the sum before): a first guess at the size of returns
     sum_moments: Moments | None
     extremes: Extremes | None
 
@@ -60,6 +60,12 @@ class RewardScaler(eqx.Module):
         running_sum, sums = _running_sums(old.running_sum, rewards, ends, gamma)
         extremes = old.extremes and Extremes(_widened(old.extremes.rewards, rewards), _widened(old.extremes.sums, sums))
         return RewardStatistics(size, running_sum, old.sum_moments and old.sum_moments.update(sums.ravel()), extremes)
+
+    def include(self, old: RewardStatistics, targets: Float[Array, " batch"]) -> RewardStatistics:
+        """Widens the range to these expected returns, which running sums miss when a cost precedes its payoff."""
+        if old.extremes is None:
+            return old
+        return old._replace(extremes=old.extremes._replace(sums=_widened(old.extremes.sums, targets * self.unit(old))))
 
     def unit(self, statistics: RewardStatistics) -> Float[Array, ""]:
         """The raw reward that the agent counts as 1."""

@@ -1,6 +1,7 @@
 """Environments in pure JAX, which compile together with the agent."""
 
 import abc
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -33,6 +34,42 @@ class NativeEnv(abc.ABC):
 
     def action_mask(self, state: Any) -> Bool[Array, " actions"] | None:
         return None
+
+
+class WithStandardKeys(NativeEnv):
+    """Gives a user's environment JAX's default keys, which some samplers need, and stores those that it keeps."""
+
+    def __init__(self, env: NativeEnv) -> None:
+        self._env, self._shapes = env, jax.eval_shape(env.reset, jax.random.key(0))
+
+    def reset(self, key: PRNGKeyArray) -> Any:
+        return self._stored(self._env.reset(self._standard(key)))
+
+    def step(self, state: Any, action: Array, key: PRNGKeyArray) -> tuple[Any, Float[Array, ""], Bool[Array, ""]]:
+        state, reward, terminated = self._env.step(self._live(state), action, self._standard(key))
+        return self._stored(state), reward, terminated
+
+    def observe(self, state: Any) -> Any:
+        return self._env.observe(self._live(state))
+
+    def action_mask(self, state: Any) -> Bool[Array, " actions"] | None:
+        return self._env.action_mask(self._live(state))
+
+    def _stored(self, state: Any) -> Any:
+        return self._map_keys(jax.random.key_data, state)
+
+    def _live(self, state: Any) -> Any:
+        return self._map_keys(jax.random.wrap_key_data, state)
+
+    def _map_keys(self, convert: Callable[[Array], Array], state: Any) -> Any:
+        def converted(shape: Any, leaf: Array) -> Array:
+            return convert(leaf) if jax.dtypes.issubdtype(shape.dtype, jax.dtypes.prng_key) else leaf
+
+        return jax.tree.map(converted, self._shapes, state)
+
+    @staticmethod
+    def _standard(key: PRNGKeyArray) -> PRNGKeyArray:
+        return jax.random.wrap_key_data(jax.random.key_data(key), impl="threefry2x32")
 
 
 class Copies(NamedTuple):

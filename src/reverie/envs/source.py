@@ -13,7 +13,7 @@ from reverie.envs.classic import TWINS
 from reverie.envs.config import EnvConfig
 from reverie.envs.describe import describe_spaces
 from reverie.envs.making import Factory, make_checked, make_env, portable_factory
-from reverie.envs.native import NativePool
+from reverie.envs.native import NativePool, WithStandardKeys
 from reverie.envs.pool import Copy
 from reverie.envs.worker import RemoteEnv
 from reverie.errors import InputError
@@ -33,12 +33,17 @@ class EnvSource:
         self._open: list[Copy] = [self._first]
         self.spaces = self._first.spaces
         spec = getattr(env, "spec", None)
-        self.registered_id: str = spec.id if spec is not None and config.id else ""
+        # What a factory makes may wrap a known environment into quite another one.
+        is_named = factory is None and spec is not None and config.id.rpartition(":")[2] in (spec.id, spec.name)
+        self.registered_id: str = spec.id if spec is not None and is_named else ""
         self.max_steps: int | None = config.max_steps or (spec.max_episode_steps if spec else None)
-        self.has_twin = factory is None and not config.kwargs and ":" not in config.id and _is_twin(spec)
+        self.has_twin = is_named and not config.kwargs and ":" not in config.id and _is_twin(spec)
         self.native: NativePool | None = None
         if isinstance(env, AsGymnasium):
-            self.max_steps, self.native = env.max_steps, NativePool(env.native, self.spaces, env.max_steps)
+            self.max_steps, self.native = (
+                env.max_steps,
+                NativePool(WithStandardKeys(env.native), self.spaces, env.max_steps),
+            )
         elif self.has_twin:
             self.native = NativePool(TWINS[self.registered_id](), self.spaces, self.max_steps)
 

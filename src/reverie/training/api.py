@@ -97,13 +97,12 @@ def resume_with(
     folder.read_config()  # so that a folder with no run gets no lock file
     with folder.locked():
         preset, config = folder.read_config()
-        if steps is not None:
-            config = _extended(config, steps)
-        plan = reopen(preset, config, env)
+        plan = reopen(preset, config if steps is None else _extended(config, steps), env)
+        is_longer = plan.config.train.steps > config.train.steps
         with contextlib.closing(plan.source):
             from reverie.training.session import Audience, continue_run
 
-            return continue_run(plan, folder, Audience(began, callbacks, display), has_new_total=steps is not None)
+            return continue_run(plan, folder, Audience(began, callbacks, display), is_longer)
 
 
 def reopen(preset: str, config: RunConfig, env: str | Factory | None) -> Plan:
@@ -114,7 +113,10 @@ def reopen(preset: str, config: RunConfig, env: str | Factory | None) -> Plan:
             "reverie.resume(folder, env=...), or here with --env path/to/file.py:factory."
         )
     located = config if env is None else dataclasses.replace(config, env=with_identity(config.env, env))
-    return Plan(preset, config, open_source(located, None if isinstance(env, str) else env))
+    # An id is worth recording for next time. A factory may be a lambda, and would only erase the old one.
+    return Plan(
+        preset, located if isinstance(env, str) else config, open_source(located, None if isinstance(env, str) else env)
+    )
 
 
 def _extended(config: RunConfig, steps: int | str) -> RunConfig:

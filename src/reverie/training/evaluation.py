@@ -49,7 +49,8 @@ class HostedEvaluator:
     ) -> None:
         self.episodes, self.limit, self._must_stop = config.eval.episodes, step_limit(config, source), must_stop
         self._warns_of_cuts = not (config.eval.max_steps or source.max_steps)
-        self._copies = source.copies(min(self.episodes, CHEAP_COPIES if source.has_twin else config.env.num_envs))
+        is_cheap = source.has_twin and not config.env.subprocess
+        self._copies = source.copies(min(self.episodes, CHEAP_COPIES if is_cheap else config.env.num_envs))
         self._settings, rebuild = player.split()
         self._blank = player.spaces.blank()
         actor_structure = jax.tree.structure(player.actor_shapes())

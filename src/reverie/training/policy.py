@@ -86,6 +86,10 @@ class Policy:
 
     def _encode(self, observation: Any) -> tuple[Observation, bool]:
         spaces, first = self._spaces, self._spaces.parts[0]
+        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
+            is_tuple_space = first.path and isinstance(first.path[0], int)
+            if not is_tuple_space:
+                raise Mismatch("the pair (observation, info) that reset() returns. Pass the observation alone")
         if first.path and isinstance(observation, list | np.ndarray) and len(observation):
             try:  # a list of dicts or tuples
                 return batch_frames([spaces.encode(single, None, 0) for single in observation]), True

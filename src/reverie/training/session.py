@@ -49,7 +49,7 @@ def start_run(plan: Plan, claim_folder: Callable[[], RunFolder], audience: Audie
             return session.run(folder, None, actors)
 
 
-def continue_run(plan: Plan, folder: RunFolder, audience: Audience, has_new_total: bool) -> Run:
+def continue_run(plan: Plan, folder: RunFolder, audience: Audience, is_longer: bool) -> Run:
     """The caller holds the folder's lock."""
     with jax.default_device(runtime.find_device(plan.config.train.device)):
         # Before the checkpoint is read, so that the memory which it takes still counts as free.
@@ -68,7 +68,7 @@ def continue_run(plan: Plan, folder: RunFolder, audience: Audience, has_new_tota
                 f"{train.steps:,}. --steps is the new total, so give a larger one."
             )
         has_reached_goal = train.stop_at_return is not None and checkpoint.header["reached_goal"]
-        if has_reached_goal and has_new_total and step < train.steps:
+        if has_reached_goal and is_longer:
             warn(
                 f"This run has reached its train.stop_at_return of {train.stop_at_return:g}. "
                 f"That goal is now dropped, to train on to {train.steps:,} steps."
@@ -106,22 +106,42 @@ class _Session:
     def run(self, folder: RunFolder, checkpoint: Archive | None, actors: Sequence[Any] | None) -> Run:
         config, callbacks, display = self.plan.config, self.audience.callbacks, self.audience.display
         try:
-            with self.signals, contextlib.closing(self._open(folder, checkpoint, actors)) as records:
-                if checkpoint is not None:
+            with contextlib.ExitStack() as scope:
+                if checkpoint is None:
+                    scope.enter_context(self.signals)
+                    records = self._begin(folder, actors)
+                else:
+                    # Signals act at once here: replaying episodes can take long, and nothing is unsaved yet.
+                    records = self._restore(folder, checkpoint)
                     checkpoint.arrays.clear()  # type: ignore[attr-defined]  # a second copy of the replay
+                    scope.enter_context(self.signals)
+                scope.callback(records.close)
                 status = Trainer(config, self.loop, records, self.evaluators, self.signals, callbacks, display).run()
                 return Run(folder.path, records.step, records.wall_seconds, records.eval_returns, status)
         except Interrupted as interruption:
             raise Interrupted(f"{interruption} Continue with: reverie resume {shlex.quote(str(folder.path))}") from None
 
-    def _open(self, folder: RunFolder, checkpoint: Archive | None, actors: Sequence[Any] | None) -> Records:
-        plan, config = self.plan, self.plan.config
-        if checkpoint is None:
-            folder.write_text(folder.config, to_toml(plan.preset, config))
+    def _begin(self, folder: RunFolder, actors: Sequence[Any] | None) -> Records:
+        is_new = not folder.config.exists()
+        # Written before compiling, so that a run killed meanwhile can be resumed.
+        folder.write_text(folder.config, to_toml(self.plan.preset, self.plan.config))
+        try:
             self.loop.start(actors)
-            records = Records(folder, plan, self.loop, None, self.audience.began)
-            records.save("running")
-            return records
+        except Exception as error:
+            if is_new:
+                folder.config.unlink()  # so that the same command can be tried again
+            if isinstance(error, ReverieError):
+                raise
+            raise InputError(
+                f"Could not compile the run ({describe(error)}). Check that your own environment, torso or agent "
+                "is pure JAX, with shapes that never change."
+            ) from error
+        records = Records(folder, self.plan, self.loop, None, self.audience.began)
+        records.save("running")
+        return records
+
+    def _restore(self, folder: RunFolder, checkpoint: Archive) -> Records:
+        plan, config = self.plan, self.plan.config
         snapshots = [seed_arrays(checkpoint, seed) for seed in config.seeds]
         losses = self.loop.restore(snapshots, checkpoint.header["step"])
         if folder.read_config()[1] != config:

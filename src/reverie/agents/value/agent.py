@@ -31,6 +31,8 @@ from reverie.replay.sampler import Batch, Replay, Sampler
 from reverie.replay.views import Window
 from reverie.spaces.data import Observation, Transition
 
+SATURATED = 0.25  # a target that loses this much of its mass widens a support that follows the data
+
 
 class Estimator(NamedTuple):
     """A network, and the support that gives its outputs a meaning. The target keeps the one it was copied with."""
@@ -161,7 +163,12 @@ class ValueAgent(Agent):
         errors = targets.mean - values
         replay = self.sampler.reprioritise(replay, batch, jax.vmap(self.distribution.priority)(losses, errors, targets))
         online = online._replace(network=network)
-        state = State(state.actor._replace(online=online), self.follow(state.target, online, step), optimiser)
+        rewards = state.actor.rewards
+        if targets.clipped is not None:
+            rewards = self.reward_scaler.include(rewards, jnp.where(targets.clipped > SATURATED, targets.mean, 0))
+        state = State(
+            Actor(online, state.actor.observations, rewards), self.follow(state.target, online, step), optimiser
+        )
         metrics = {
             "loss": loss,
             "mean_q": values.mean() * unit,
