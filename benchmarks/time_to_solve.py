@@ -15,7 +15,6 @@ ENTRANTS = {
     "reverie, cold cache": {"library": "reverie"},
     "reverie, warm cache": {"library": "reverie"},
     "SB3, 1 thread": {"library": "sb3", "threads": 1},
-    "SB3, 2 threads": {"library": "sb3", "threads": 2},
     "SBX": {"library": "sbx"},
     "rejax": {"library": "rejax"},
 }
