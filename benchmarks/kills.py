@@ -73,9 +73,12 @@ def kill_once(command: list[str], folder: Path, aim: str, step: int, delay: floa
     """A kill in start-up comes `delay` seconds after the launch; the others, that long after a save beyond `step`."""
     before = saved_step(folder)
     with doomed(command) as process:
-        if aim != "start-up":
+        if aim == "start-up":
+            deadline = time.monotonic() + delay  # cut short by the first save, or the run could reach its end
+            wait_until(lambda: time.monotonic() > deadline or saved_step(folder) > before, process)
+        else:
             wait_until(lambda: saved_step(folder) > max(before, step), process)
-        time.sleep(delay)
+            time.sleep(delay)
         if aim == "save":
             wait_until(lambda: freeze_in_a_save(folder, process), process)
     advanced = saved_step(folder) > before  # if not, a half-written file may be the last kill's
