@@ -89,7 +89,13 @@ def test_reset_forgets_the_episode(policy):
 
 @pytest.mark.parametrize(
     ("observation", "message"),
-    [([0, 0], r"shape \(2,\)"), ([np.nan], "NaN"), (([0], {}), "not numeric"), (np.zeros((0, 1)), "empty batch")],
+    [
+        ([0, 0], r"shape \(2,\)"),
+        ([np.nan], "NaN"),
+        (([0], {}), "observation alone"),
+        (["a"], "not numeric"),
+        (np.zeros((0, 1)), "empty batch"),
+    ],
 )
 def test_a_wrong_observation_is_explained(policy, observation, message):
     with pytest.raises(reverie.InputError, match=f"The policy was given .*{message}"):
