@@ -31,6 +31,7 @@ class Outcome(NamedTuple):
     terminated: bool
     truncated: bool
     info: tuple[float, ...]  # the episode's latest value of each chosen key; NaN if it has given none
+    life_lost: bool = False  # the return ends here, but the episode goes on
 
 
 class CheckedEnv:

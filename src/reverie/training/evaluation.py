@@ -89,7 +89,7 @@ class HostedEvaluator:
                 for index in playing:
                     self._copies[index].send(actions[index])
                 for index in list(playing):
-                    frames[index], reward, terminated, truncated, _ = self._copies[index].receive()
+                    frames[index], reward, terminated, truncated, *_ = self._copies[index].receive()
                     returns[index] += reward
                     if terminated or truncated:
                         playing.remove(index)

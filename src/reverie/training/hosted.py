@@ -156,12 +156,12 @@ class HostedLoop:
     def _block(
         self, frames: list[Observation], actions: list[int], outcomes: list[Outcome], extras: list[Any]
     ) -> Transition:
-        following, rewards, terminated, truncated, _ = zip(*outcomes, strict=True)
+        following, rewards, terminated, truncated, _, life_lost = zip(*outcomes, strict=True)
         return Transition(
             observation=batch_frames(frames, self._shape),
             action=np.array(actions, np.int32).reshape(self._shape),
             reward=np.array(rewards, np.float32).reshape(self._shape),
-            terminated=np.array(terminated).reshape(self._shape),
+            terminated=np.logical_or(terminated, life_lost).reshape(self._shape),
             truncated=np.array(truncated).reshape(self._shape),
             next_observation=batch_frames(following, self._shape),
             extras=None if extras[0] is None else jax.tree.map(lambda *rows: np.stack(rows), *extras),
