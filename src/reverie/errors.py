@@ -36,5 +36,9 @@ def nearest(given: str, known: Iterable[str]) -> str:
     return f" Did you mean '{by_lower[matches[0]]}'?" if matches else ""
 
 
+def missing_extra(subject: str, extra: str) -> InputError:
+    return InputError(f'{subject} needs the {extra} extra. In your clone of reverie, run: pip install ".[{extra}]"')
+
+
 def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"

@@ -40,5 +40,8 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
         self._age += 1
         return observation, float(reward), bool(terminated), self._age == self.max_steps, info
 
+    def render(self) -> Any:
+        return self.native.render(self._state)
+
     def _draw_seed(self) -> np.uint32:
         return self.np_random.integers(2**32, dtype=np.uint32)

@@ -1,4 +1,4 @@
-"""The `[env]` settings."""
+"""The `[env]` and `[atari]` settings."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -19,4 +19,28 @@ class EnvConfig:
     stack_padding: Literal["zero", "repeat"] = setting("zero", "What fills a stack before the episode's start.")
     channels: Literal["auto", "first", "last"] = setting(
         "auto", "Where images have their channels. `auto` takes the shorter end."
+    )
+
+
+@dataclass(frozen=True)
+class AtariConfig:
+    size: int = setting(84, "The side of a frame, in pixels.", low=16, high=160)
+    crop: bool = setting(False, "Keep the screen's proportions, and cut off its top and bottom.")
+    sticky: float | None = setting(
+        None,
+        "The chance that a frame repeats the last action. `none` follows the id: 0.25 for v5, 0 for v4.",
+        low=0,
+        high=1,
+    )
+    noops: int | None = setting(
+        None,
+        "A game starts with up to this many idle frames. `none` means 30, or 0 with sticky actions.",
+        low=0,
+        high=1000,
+    )
+    life_loss: bool = setting(False, "A lost life ends the return that is learned. The game and its score go on.")
+    fire_reset: bool = setting(False, "Press FIRE when a game starts, if it has that action.")
+    full_actions: bool = setting(False, "All 18 actions, not the game's minimal set.")
+    max_frames: int = setting(
+        108_000, "Truncate a game after this many frames, four to a step.", low=4, high=2_000_000_000
     )

@@ -11,9 +11,11 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from reverie import plugins
+from reverie.envs.atari import AtariCopy, AtariGame
 from reverie.envs.checked import CheckedEnv
-from reverie.envs.config import EnvConfig
-from reverie.errors import InputError, ReverieError, describe, nearest
+from reverie.envs.config import AtariConfig, EnvConfig
+from reverie.envs.games import atari_spec, game_factory, game_family
+from reverie.errors import InputError, ReverieError, describe, missing_extra, nearest
 from reverie.spaces.observations import Spaces
 
 Factory = Callable[..., Any]
@@ -22,6 +24,8 @@ Factory = Callable[..., Any]
 def with_identity(config: EnvConfig, env: str | Factory) -> EnvConfig:
     """`config` with the id, and search path, by which another process can import `env`, if one can."""
     if isinstance(env, str):
+        if spec := atari_spec(env):
+            return dataclasses.replace(config, id=spec.id)
         module = "" if plugins.names_file(env) else env.rpartition(":")[0]
         reference = plugins.anchored(env)
     elif callable(env):
@@ -48,14 +52,14 @@ def with_identity(config: EnvConfig, env: str | Factory) -> EnvConfig:
     return dataclasses.replace(config, id=reference, search_path=str(root))
 
 
-def make_env(config: EnvConfig, factory: Factory | None) -> gymnasium.Env[Any, Any]:
+def make_env(config: EnvConfig, factory: Factory | None, atari: AtariConfig | None = None) -> gymnasium.Env[Any, Any]:
     try:
-        env = (factory or _find_factory(config))(**config.kwargs)
+        env = (factory or game_factory(config.id, atari or AtariConfig()) or _find_factory(config))(**config.kwargs)
     except ReverieError:
         raise
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         if "box2d" in str(error).lower():
-            raise InputError(_missing_extra(config.id, "box2d")) from error
+            raise missing_extra(config.id, "box2d") from error
         raise InputError(f"The environment needs a missing package ({describe(error)}). Install it.") from error
     except Exception as error:
         advice = "Check env.kwargs." if config.kwargs else "Fix that in its constructor or factory."
@@ -63,13 +67,19 @@ def make_env(config: EnvConfig, factory: Factory | None) -> gymnasium.Env[Any, A
     return _as_gymnasium(env, config)
 
 
-def make_checked(config: EnvConfig, factory: Factory | None, spaces: Spaces, info_keys: tuple[str, ...]) -> CheckedEnv:
-    return CheckedEnv(make_env(config, factory), spaces, config.max_steps, info_keys)
+def checked(env: gymnasium.Env[Any, Any], config: EnvConfig, spaces: Spaces, info_keys: tuple[str, ...]) -> CheckedEnv:
+    return (AtariCopy if isinstance(env, AtariGame) else CheckedEnv)(env, spaces, config.max_steps, info_keys)
+
+
+def make_checked(
+    config: EnvConfig, factory: Factory | None, atari: AtariConfig, spaces: Spaces, info_keys: tuple[str, ...]
+) -> CheckedEnv:
+    return checked(make_env(config, factory, atari), config, spaces, info_keys)
 
 
 def is_registered_by_hand(config: EnvConfig) -> bool:
     """Whether only this process knows the id, because the program called `gymnasium.register`."""
-    spec = _registered(config.id)
+    spec = None if game_family(config.id) else _registered(config.id)
     return spec is not None and not str(spec.entry_point).startswith(("gymnasium.", "minigrid."))
 
 
@@ -102,7 +112,7 @@ def _find_factory(config: EnvConfig) -> Factory:
             return found  # type: ignore[no-any-return]
     elif name.startswith(("MiniGrid-", "BabyAI-")):
         if importlib.util.find_spec("minigrid") is None:
-            raise InputError(_missing_extra(name, "minigrid"))
+            raise missing_extra(name, "minigrid")
         plugins.import_module("minigrid")
     spec = _registered(name)
     if spec is None and source and name.isidentifier():
@@ -130,7 +140,3 @@ def _as_gymnasium(env: Any, config: EnvConfig) -> gymnasium.Env[Any, Any]:
         if not (hasattr(env, "reset") and hasattr(env, "step")):
             raise InputError(f"The factory returned {env!r:.60}. Return a gymnasium.Env or a reverie.NativeEnv.")
     return env  # type: ignore[no-any-return]
-
-
-def _missing_extra(env_id: str, extra: str) -> str:
-    return f'{env_id} needs the {extra} extra. In your clone of reverie, run: pip install ".[{extra}]"'

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import gymnasium
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
 
 from reverie.spaces.data import Observation, Transition
 from reverie.spaces.observations import Spaces
@@ -33,6 +34,10 @@ class NativeEnv(abc.ABC):
         """What the agent sees, as `observation_space` describes it."""
 
     def action_mask(self, state: Any) -> Bool[Array, " actions"] | None:
+        return None
+
+    def render(self, state: Any) -> UInt8[np.ndarray, "height width 3"] | None:
+        """A picture for `reverie watch`. It is not compiled, so it may use NumPy."""
         return None
 
 

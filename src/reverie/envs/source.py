@@ -8,11 +8,13 @@ import gymnasium
 import numpy as np
 
 from reverie.envs.adapter import AsGymnasium
+from reverie.envs.atari import FRAMES_PER_STEP, AtariGame
 from reverie.envs.checked import CheckedEnv, EnvFault, reset_result
 from reverie.envs.classic import TWINS
-from reverie.envs.config import EnvConfig
+from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.envs.describe import describe_spaces
-from reverie.envs.making import Factory, make_checked, make_env, portable_factory
+from reverie.envs.making import Factory, checked, make_checked, make_env, portable_factory
+from reverie.envs.minatar import MinAtar
 from reverie.envs.native import NativePool, WithStandardKeys
 from reverie.envs.pool import Copy
 from reverie.envs.worker import RemoteEnv
@@ -22,9 +24,15 @@ from reverie.errors import InputError
 class EnvSource:
     """The instance that was tried becomes the first copy, for simulators that allow only one."""
 
-    def __init__(self, config: EnvConfig, factory: Factory | None = None, info_keys: tuple[str, ...] = ()) -> None:
-        self.config, self._factory, self._info_keys = config, factory, info_keys
-        env = make_env(config, factory)
+    def __init__(
+        self,
+        config: EnvConfig,
+        factory: Factory | None = None,
+        info_keys: tuple[str, ...] = (),
+        atari: AtariConfig | None = None,
+    ) -> None:
+        self.config, self._factory, self._info_keys, self._atari = config, factory, info_keys, atari or AtariConfig()
+        env = make_env(config, factory, atari)
         try:
             self._first: CheckedEnv | None = self._try(env)
         except BaseException:
@@ -38,18 +46,19 @@ class EnvSource:
         self.registered_id: str = spec.id if spec is not None and is_named else ""
         self.max_steps: int | None = config.max_steps or (spec.max_episode_steps if spec else None)
         self.has_twin = is_named and not config.kwargs and ":" not in config.id and _is_twin(spec)
+        self.is_light = self.has_twin or isinstance(env, AtariGame)  # many copies cost little
         self.native: NativePool | None = None
-        if isinstance(env, AsGymnasium):
-            self.max_steps, self.native = (
-                env.max_steps,
-                NativePool(WithStandardKeys(env.native), self.spaces, env.max_steps),
-            )
+        if isinstance(env, AtariGame):
+            self.max_steps = config.max_steps or -(-env.config.max_frames // FRAMES_PER_STEP)
+        elif isinstance(env, AsGymnasium):
+            native = env.native if isinstance(env.native, MinAtar) else WithStandardKeys(env.native)
+            self.max_steps, self.native = env.max_steps, NativePool(native, self.spaces, env.max_steps)
         elif self.has_twin:
             self.native = NativePool(TWINS[self.registered_id](), self.spaces, self.max_steps)
 
     def copies(self, count: int) -> list[Copy]:
         factory = portable_factory(self.config, self._factory) if self.config.subprocess else self._factory
-        make = functools.partial(make_checked, self.config, factory, self.spaces, self._info_keys)
+        make = functools.partial(make_checked, self.config, factory, self._atari, self.spaces, self._info_keys)
         if self.config.subprocess and self._first is not None:
             self._open.pop().close()
             self._first = None
@@ -79,14 +88,14 @@ class EnvSource:
         try:
             masked = reset_result(env, seed=0)[1].get("action_mask") is not None
             spaces = dataclasses.replace(spaces, actions=dataclasses.replace(spaces.actions, masked=masked))
-            checked = CheckedEnv(env, spaces, self.config.max_steps, self._info_keys)
-            mask = checked.reset(seed=0).mask
-            checked.send(0 if mask is None else int(np.argmax(mask)))
-            checked.receive()
+            copy = checked(env, self.config, spaces, self._info_keys)
+            mask = copy.reset(seed=0).mask
+            copy.send(0 if mask is None else int(np.argmax(mask)))
+            copy.receive()
         except EnvFault as fault:
             step = 1 if str(fault).startswith("step") else 0
             raise InputError(str(fault.at(f"at step {step} of a trial episode"))) from fault.__cause__
-        return checked
+        return copy
 
 
 def _is_twin(spec: Any) -> bool:

@@ -12,7 +12,12 @@ class NetConfig:
         (64, 64), "Widths of the dense layers. The last is the head's; the others end the torso.", low=1
     )
     torso: str = setting(
-        "auto", "`auto` follows the observation space; or your own, as `file.py:Class` or `module:Class`."
+        "auto",
+        "`auto` follows the observation space. For images also `nature`, `small`, `der`, `minatar` or `impala`. "
+        "Or your own, as `file.py:Class` or `module:Class`.",
+    )
+    centre_pixels: bool = setting(
+        False, "Subtract the running mean image and divide by the pixels' deviation, rather than by 255."
     )
     layer_norm: bool = setting(False, "Normalise each dense hidden layer before its ReLU.")
     dueling: bool = setting(False, "Split the head into a value and an advantage stream.")

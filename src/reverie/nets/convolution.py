@@ -1,27 +1,41 @@
-"""Unpadded convolutions as one matrix product.
+"""Convolutions that stay fast on the CPU inside a compiled loop. Other devices use the plain operation.
 
-Inside a compiled loop, XLA's CPU kernel for a convolution's weight gradient is about 15 times slower than
-outside it. Folding each stride into channels and joining shifted slices leaves only a product.
+There, XLA's kernel for the weight gradient is about 15 times slower than outside. So each stride is folded into
+channels. A small map then becomes one matrix product, and a large one gets gradients that are written as
+ordinary convolutions.
 """
 
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.nets.dense import Dense
 
+MAX_PATCH_NUMBERS = 8192  # of one example; beyond this, copying out the patches costs more than it saves
+
+Maps = Float[Array, "batch height width channels"]
+Kernel = Float[Array, "rows columns channels filters"]
+
 
 class Filters(NamedTuple):
-    """The kernel must be a multiple of the stride."""
+    """The kernel must be a multiple of the stride. With `padded`, only the stride shrinks the map."""
 
     channels: int
     kernel: int
     stride: int
+    padded: bool = False
+
+    def padding(self, side: int) -> tuple[int, int]:
+        total = (-side % self.stride + self.kernel - self.stride) * self.padded
+        return total // 2, total - total // 2
 
     def output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return (*((side - self.kernel) // self.stride + 1 for side in shape[:2]), self.channels)
+        sides = (side + sum(self.padding(side)) for side in shape[:2])
+        return (*((side - self.kernel) // self.stride + 1 for side in sides), self.channels)
 
 
 class Convolution(eqx.Module):
@@ -32,17 +46,54 @@ class Convolution(eqx.Module):
     def create(channels: int, filters: Filters, init: str, key: PRNGKeyArray) -> "Convolution":
         return Convolution(Dense.create(filters.kernel**2 * channels, filters.channels, init, key), filters)
 
-    def __call__(self, x: Float[Array, "batch height width channels"]) -> Float[Array, "batch h w filters"]:
-        stride, span = self.filters.stride, self.filters.kernel // self.filters.stride
-        height, width, outputs = self.filters.output_shape(x.shape[1:])
-        folded = space_to_depth(x, stride)
+    def __call__(self, x: Maps) -> Maps:
+        (outputs, size, stride, padded), weight = self.filters, self.dense.weight
+        if padded:
+            x = jnp.pad(x, ((0, 0), *map(self.filters.padding, x.shape[1:3]), (0, 0)))
+        if not is_for_cpu():
+            return _convolve(x, weight.reshape(size, size, -1, outputs), stride) + self.dense.bias
+        span, folded = size // stride, space_to_depth(x, stride)
+        kernel = weight.reshape(span, stride, span, -1, outputs).swapaxes(1, 2).reshape(span, span, -1, outputs)
+        height, width = folded.shape[1] - span + 1, folded.shape[2] - span + 1
+        if span > 1 and height * width * len(weight) > MAX_PATCH_NUMBERS:
+            return _with_fast_gradients(folded, kernel) + self.dense.bias
         patches = [folded[:, i : i + height, j : j + width] for i in range(span) for j in range(span)]
-        weight = self.dense.weight.reshape(span, stride, span, -1, outputs).swapaxes(1, 2)
-        return Dense(weight.reshape(-1, outputs), self.dense.bias)(jnp.concatenate(patches, axis=-1))
+        return Dense(kernel.reshape(-1, outputs), self.dense.bias)(jnp.concatenate(patches, axis=-1))
 
 
-def space_to_depth(x: Float[Array, "batch height width channels"], block: int) -> Float[Array, "batch h w c"]:
+def space_to_depth(x: Maps, block: int) -> Maps:
     """Folds each block of pixels into channels, dropping the rows and columns that fill no block."""
     batch, height, width = len(x), x.shape[1] // block, x.shape[2] // block
     blocks = x[:, : height * block, : width * block].reshape(batch, height, block, width, -1)
     return blocks.swapaxes(2, 3).reshape(batch, height, width, -1)
+
+
+def is_for_cpu() -> bool:
+    device = jax.config.jax_default_device or jax.devices()[0]  # type: ignore[attr-defined]
+    return bool(getattr(device, "platform", device) == "cpu")
+
+
+def _convolve(x: Maps, kernel: Kernel, stride: int = 1) -> Maps:
+    layout = ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(x, kernel, (stride, stride), "VALID", dimension_numbers=layout)
+
+
+# `vmap` would make a grouped convolution, which has no fast kernel either.
+_in_turn = sequential_vmap(lambda x, kernel: _convolve(x, kernel))
+
+
+@jax.custom_vjp
+def _with_fast_gradients(x: Maps, kernel: Kernel) -> Maps:
+    return _in_turn(x, kernel)  # type: ignore[no-any-return]
+
+
+def _gradients(inputs: tuple[Maps, Kernel], upstream: Maps) -> tuple[Maps, Kernel]:
+    # Without barriers XLA would fold the transposes back into the layout that it is slow in.
+    (x, kernel), fenced = inputs, jax.lax.optimization_barrier
+    margin = (len(kernel) - 1,) * 2
+    of_x = _in_turn(jnp.pad(upstream, ((0, 0), margin, margin, (0, 0))), fenced(kernel[::-1, ::-1].swapaxes(2, 3)))
+    of_kernel = _in_turn(*fenced((x.transpose(3, 1, 2, 0), upstream.transpose(1, 2, 0, 3))))
+    return of_x, fenced(of_kernel).transpose(1, 2, 0, 3)
+
+
+_with_fast_gradients.defvjp(lambda x, kernel: (_in_turn(x, kernel), (x, kernel)), _gradients)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -11,10 +12,11 @@ from reverie.spaces.data import Observation
 from reverie.spaces.observations import Spaces
 
 CLIP = 10.0
+MIN_PIXEL_DEVIATION = 8.0  # of 255
 
 
 class ObservationMoments(NamedTuple):
-    """None for whatever is not normalised. Images have moments per channel."""
+    """None for whatever is not normalised. Images have moments per channel, and centred ones per pixel."""
 
     vector: Moments | None
     images: tuple[Moments | None, ...]
@@ -25,6 +27,7 @@ class Scaler(eqx.Module):
     spaces: Spaces = eqx.field(static=True)
     normalise: bool = eqx.field(static=True)
     elapsed_steps: bool = eqx.field(static=True)
+    centre_pixels: bool = eqx.field(static=True, default=False)
 
     def start(self) -> ObservationMoments:
         def moments(needed: bool, shape: tuple[int, ...]) -> Moments | None:
@@ -32,7 +35,12 @@ class Scaler(eqx.Module):
 
         return ObservationMoments(
             moments(self.spaces.vector_size > 0, (self.spaces.vector_size,)),
-            tuple(moments(part.scaling == "running", part.image_shape[-1:]) for part in self.spaces.images),
+            tuple(
+                Moments.start(part.image_shape)
+                if part.scaling == "pixels" and self.centre_pixels
+                else moments(part.scaling == "running", part.image_shape[-1:])
+                for part in self.spaces.images
+            ),
             moments(self.elapsed_steps, ()),
         )
 
@@ -49,11 +57,18 @@ class Scaler(eqx.Module):
     def __call__(self, moments: ObservationMoments, observation: Observation) -> Observation:
         """`observation` with its vector, images and age as floats of order one."""
         images = tuple(
-            image / jnp.float32(255) if part.scaling == "pixels" else _standardised(image, image_moments)
+            (_pixels if part.scaling == "pixels" else _standardised)(image, image_moments)
             for part, image, image_moments in zip(self.spaces.images, observation.images, moments.images, strict=True)
         )
         vector = None if observation.vector is None else _standardised(observation.vector, moments.vector)
         return observation._replace(vector=vector, images=images, age=_standardised(observation.age, moments.age))
+
+
+def _pixels(image: Array, moments: Moments | None) -> Float[Array, "..."]:
+    if moments is None:
+        return image / jnp.float32(255)
+    # One deviation for all pixels, or one that has hardly ever changed would drown the rest when it does.
+    return (image - moments.mean) * jax.lax.rsqrt(moments.variance.mean() + MIN_PIXEL_DEVIATION**2)
 
 
 def _standardised(values: Array, moments: Moments | None) -> Float[Array, "..."]:

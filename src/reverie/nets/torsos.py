@@ -11,22 +11,15 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from reverie import plugins
+from reverie.errors import InputError, nearest
 from reverie.nets.config import NetConfig
-from reverie.nets.convolution import Convolution, Filters, space_to_depth
 from reverie.nets.dense import Dense, activate
+from reverie.nets.images import NAMES, ImageEncoder
 from reverie.spaces.data import Observation
 from reverie.spaces.observations import Spaces
 
 Torso = Callable[[Observation], Float[Array, "batch features"]]
 
-# By the shortest side that each stack needs: Nature DQN's, one between, and MinAtar's.
-CONVOLUTIONS = (
-    (48, (Filters(32, 8, 4), Filters(64, 4, 2), Filters(64, 3, 1))),
-    (16, (Filters(16, 4, 2), Filters(32, 4, 2))),
-    (4, (Filters(16, 3, 1),)),
-    (1, ()),
-)
-MAX_SIDE = 128  # larger images are averaged down first
 MAX_ONE_HOT = 1024  # more categories than this are looked up in a table
 EMBEDDING_WIDTH = 64
 
@@ -34,10 +27,17 @@ EMBEDDING_WIDTH = 64
 def build_torso(spaces: Spaces, depth: int, config: NetConfig, key: PRNGKeyArray) -> tuple[Torso, int]:
     """The torso for stacks of `depth` frames, and its number of features."""
     torso: Torso
-    if config.torso == "auto":
-        torso = SpaceTorso(spaces, depth, config, key)
-    else:
+    if ":" in config.torso or config.torso.endswith(".py"):
         torso = UserTorso(plugins.load(config.torso)(spaces, depth, key))
+    elif config.torso not in NAMES:
+        raise InputError(
+            f"net.torso = '{config.torso}' is unknown.{nearest(config.torso, NAMES)} Use {', '.join(NAMES)}; "
+            "or file.py:Class for your own."
+        )
+    elif config.torso != "auto" and not spaces.images:
+        raise InputError(f"net.torso = {config.torso} reads images, and the observation has none. Use auto.")
+    else:
+        torso = SpaceTorso(spaces, depth, config, key)
     frames = spaces.blank((1, depth))
     example = frames._replace(
         images=tuple(image.astype(np.float32) for image in frames.images),
@@ -45,31 +45,6 @@ def build_torso(spaces: Spaces, depth: int, config: NetConfig, key: PRNGKeyArray
         age=np.zeros(1, np.float32),
     )
     return torso, jax.eval_shape(lambda inputs: torso(inputs), example).shape[-1]
-
-
-class ImageEncoder(eqx.Module):
-    layers: tuple[Convolution, ...]
-    pooling: int = eqx.field(static=True)
-    size: int = eqx.field(static=True)
-
-    def __init__(self, shape: tuple[int, ...], depth: int, init: str, key: PRNGKeyArray) -> None:
-        self.pooling = -(-min(shape[:2]) // MAX_SIDE)
-        shape = (shape[0] // self.pooling, shape[1] // self.pooling, shape[2] * depth)
-        stack = next(stack for side, stack in CONVOLUTIONS if min(shape[:2]) >= side)
-        layers = []
-        for index, filters in enumerate(stack):
-            layers.append(Convolution.create(shape[2], filters, init, jax.random.fold_in(key, index)))
-            shape = filters.output_shape(shape)
-        self.layers, self.size = tuple(layers), math.prod(shape)
-
-    def __call__(self, frames: Float[Array, "batch depth height width channels"]) -> Float[Array, "batch size"]:
-        x = jnp.moveaxis(frames, 1, 3).reshape(len(frames), *frames.shape[2:4], -1)
-        if self.pooling > 1:
-            blocks = space_to_depth(x, self.pooling)
-            x = blocks.reshape(*blocks.shape[:3], self.pooling**2, -1).mean(axis=3)
-        for layer in self.layers:
-            x = jax.nn.relu(layer(x))
-        return x.reshape(len(x), -1)
 
 
 class CodeEncoder(eqx.Module):
@@ -108,7 +83,7 @@ class SpaceTorso(eqx.Module):
 
     def __init__(self, spaces: Spaces, depth: int, config: NetConfig, key: PRNGKeyArray) -> None:
         keys = iter(jax.random.split(key, len(spaces.images) + len(config.hidden)))
-        self.images = tuple(ImageEncoder(part.image_shape, depth, config.init, next(keys)) for part in spaces.images)
+        self.images = tuple(ImageEncoder(part.image_shape, depth, config, next(keys)) for part in spaces.images)
         self.codes = CodeEncoder(spaces.code_sizes * depth, next(keys)) if spaces.code_sizes else None
         self.elapsed_steps, self.layer_norm = config.elapsed_steps, config.layer_norm
         size = spaces.vector_size * depth + config.elapsed_steps + sum(image.size for image in self.images)

@@ -8,6 +8,8 @@ from typing import Any
 from reverie.config.layers import Layer
 from reverie.errors import InputError, nearest
 
+BASE = "_base"  # what every preset extends
+
 
 @dataclass(frozen=True)
 class Preset:
@@ -35,13 +37,17 @@ class Preset:
 
 def preset_names() -> list[str]:
     files = (file.name for file in resources.files(__name__).iterdir())
-    return sorted(name.removesuffix(".toml") for name in files if name.endswith(".toml"))
+    return sorted(name.removesuffix(".toml") for name in files if name.endswith(".toml") and name != f"{BASE}.toml")
 
 
 def load_preset(given: str) -> Preset:
     name = str(given).lower().replace("_", "-")
     if name not in preset_names():
         raise InputError(f"There is no preset '{given}'.{nearest(name, preset_names())} `reverie presets` lists them.")
-    file = tomllib.loads((resources.files(__name__) / f"{name}.toml").read_text(encoding="utf-8"))
-    ancestors = load_preset(file["extends"]).lineage if "extends" in file else ()
+    file = _read(name)
+    ancestors = load_preset(file["extends"]).lineage if "extends" in file else (_read(BASE),)
     return Preset(name, (*ancestors, file))
+
+
+def _read(name: str) -> dict[str, Any]:
+    return tomllib.loads((resources.files(__name__) / f"{name}.toml").read_text(encoding="utf-8"))

@@ -6,7 +6,7 @@ from typing import Literal
 
 from reverie.agents.config import AgentConfig, OptimiserConfig
 from reverie.config.fields import setting
-from reverie.envs.config import EnvConfig
+from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.nets.config import NetConfig
 from reverie.replay.config import ReplayConfig
 
@@ -67,6 +67,7 @@ class LogConfig:
 @dataclass(frozen=True)
 class RunConfig:
     env: EnvConfig = field(default_factory=EnvConfig)
+    atari: AtariConfig = field(default_factory=AtariConfig)
     agent: AgentConfig = field(default_factory=AgentConfig)
     net: NetConfig = field(default_factory=NetConfig)
     optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)

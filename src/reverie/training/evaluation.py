@@ -20,7 +20,7 @@ from reverie.training.keys import Purpose, key_for
 from reverie.training.player import Player
 
 ENDLESS_LIMIT = 10_000
-CHEAP_COPIES = 50  # of an environment with a twin, which is known to be small
+CHEAP_COPIES = 50  # of an environment that is known to be small
 
 Returns = Float[np.ndarray, " episodes"]
 
@@ -49,7 +49,7 @@ class HostedEvaluator:
     ) -> None:
         self.episodes, self.limit, self._must_stop = config.eval.episodes, step_limit(config, source), must_stop
         self._warns_of_cuts = not (config.eval.max_steps or source.max_steps)
-        is_cheap = source.has_twin and not config.env.subprocess
+        is_cheap = source.is_light and not config.env.subprocess
         self._copies = source.copies(min(self.episodes, CHEAP_COPIES if is_cheap else config.env.num_envs))
         self._settings, rebuild = player.split()
         self._blank = player.spaces.blank()

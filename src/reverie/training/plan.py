@@ -5,10 +5,13 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from reverie import plugins
 from reverie.config.layers import Layer, pin_schedules, replace, stack
+from reverie.envs import atari
+from reverie.envs.config import AtariConfig
+from reverie.envs.games import atari_spec, game_family
 from reverie.envs.making import Factory, with_identity
 from reverie.errors import InputError
 from reverie.presets import load_preset
@@ -31,11 +34,12 @@ class Plan:
 def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> Plan:
     preset = load_preset(preset_name)
     # The environment decides which of the preset's layers apply, so its own settings are resolved first.
-    early = stack(RunConfig, [*preset.layers(), *layers])
+    game = game_family(env) if isinstance(env, str) else ""
+    early = stack(RunConfig, [*preset.layers(game), *layers])
     early = dataclasses.replace(early, env=with_identity(early.env, env))
     source = open_source(early, None if isinstance(env, str) else env)
     try:
-        family = "image" if source.spaces.images else "vector"
+        family = game or ("image" if source.spaces.images else "vector")
         config = stack(RunConfig, [*preset.layers(family, source.registered_id), *layers])
         return Plan(preset.name, _settled(config, source), source)
     except BaseException:
@@ -48,7 +52,7 @@ def open_source(config: RunConfig, factory: Factory | None) -> "EnvSource":
     # Imported late, so that a mistyped setting is reported before JAX loads.
     from reverie.envs.source import EnvSource
 
-    return EnvSource(config.env, factory, config.log.info_keys)
+    return EnvSource(config.env, factory, config.log.info_keys, config.atari)
 
 
 def _settled(config: RunConfig, source: "EnvSource") -> RunConfig:
@@ -56,7 +60,7 @@ def _settled(config: RunConfig, source: "EnvSource") -> RunConfig:
     train, steps = config.train, config.whole_cycles(config.train.steps)
     if config.agent.kind != "value" and ":" not in config.agent.kind:
         raise InputError(f"agent.kind = '{config.agent.kind}' is unknown. Use value, or file.py:Class for your own.")
-    settled = {
+    settled: dict[str, Any] = {
         "env.id": source.config.id,
         "env.search_path": source.config.search_path,
         "env.native": config.env.native and source.native is not None and not config.env.subprocess,
@@ -66,6 +70,13 @@ def _settled(config: RunConfig, source: "EnvSource") -> RunConfig:
         "train.init_from": train.init_from and str(Path(train.init_from).expanduser().resolve()),
         "train.threads": min(train.threads or _cores(), train.seeds),
     }
+    if spec := atari_spec(source.config.id):
+        settled["atari.sticky"], settled["atari.noops"] = atari.settled(config.atari, spec)
+    elif config.atari != AtariConfig():
+        raise InputError(
+            f"The [atari] settings do nothing for {source.config.id or 'this environment'}. "
+            "Leave them out, or give an Atari id such as ALE/Pong-v5."
+        )
     if not config.net.hidden:
         raise InputError("net.hidden is empty, but the head needs a hidden layer. Give at least one width.")
     return pin_schedules(replace(config, settled), steps)

@@ -76,7 +76,9 @@ class ValueAgent(Agent):
     def __init__(self, blueprint: Blueprint) -> None:
         config = blueprint.agent
         self.blueprint, self.distribution = blueprint, distribution_for(config)
-        self.scaler = Scaler(blueprint.spaces, config.normalise_observations, blueprint.net.elapsed_steps)
+        self.scaler = Scaler(
+            blueprint.spaces, config.normalise_observations, blueprint.net.elapsed_steps, blueprint.net.centre_pixels
+        )
         self.reward_scaler = RewardScaler(
             config.rewards, isinstance(self.distribution, Histogram) and not config.support
         )

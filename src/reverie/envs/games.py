@@ -1,0 +1,68 @@
+"""Recognises the ids of Atari and MinAtar games, which get their own factories and their own settings."""
+
+import functools
+import importlib
+import importlib.util
+import re
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from reverie.envs.atari import AtariGame
+from reverie.envs.config import AtariConfig
+from reverie.errors import InputError, missing_extra, nearest
+
+_MINATAR_GAMES = ("asterix", "breakout", "freeway", "seaquest", "space_invaders")
+# Each id's game, and whether it has the minimal set of actions.
+MINATAR = {
+    f"MinAtar/{game.title().replace('_', '')}-v{version}": (game, version == 1)
+    for game in _MINATAR_GAMES
+    for version in (0, 1)
+}
+
+
+def game_family(env_id: str) -> str:
+    """`atari`, `minatar`, or empty for any other id."""
+    return "minatar" if env_id.startswith("MinAtar/") else "atari" if atari_spec(env_id) else ""
+
+
+def game_factory(env_id: str, atari: AtariConfig) -> Callable[..., Any] | None:
+    if env_id.startswith("MinAtar/"):
+        return _minatar_factory(env_id)
+    spec = atari_spec(env_id)
+    return spec and functools.partial(AtariGame, spec, atari)
+
+
+def atari_spec(env_id: str) -> EnvSpec | None:
+    name = env_id.removeprefix("ale_py:")
+    is_surely_atari = name != env_id or re.fullmatch(r"ALE/.*|\w+NoFrameskip-v\d", name)
+    if name not in gymnasium.registry and (is_surely_atari or re.fullmatch(r"\w+-v[04]", name)):
+        if importlib.util.find_spec("ale_py") is not None:
+            importlib.import_module("ale_py")  # which registers its ids
+        elif is_surely_atari:
+            raise missing_extra(name, "atari")
+    spec = gymnasium.registry.get(name)
+    if spec is None and is_surely_atari:
+        games = [known for known, other in gymnasium.registry.items() if _is_ale(other)]
+        raise InputError(
+            f"There is no Atari game '{name}'.{nearest(name, games)} Ids read ALE/Pong-v5 or PongNoFrameskip-v4; "
+            "`reverie envs` lists the games."
+        )
+    return spec if spec and _is_ale(spec) else None
+
+
+def _is_ale(spec: EnvSpec) -> bool:
+    return str(spec.entry_point).startswith("ale_py.")
+
+
+def _minatar_factory(env_id: str) -> Callable[..., Any]:
+    if env_id not in MINATAR:
+        raise InputError(f"There is no game '{env_id}'.{nearest(env_id, MINATAR)} `reverie envs` lists them.")
+    if importlib.util.find_spec("pgx") is None:
+        raise missing_extra(env_id, "minatar")
+    # Imported late, so that a subprocess with an ordinary environment never loads JAX.
+    from reverie.envs.minatar import MinAtar
+
+    return functools.partial(MinAtar, *MINATAR[env_id])

@@ -1,0 +1,79 @@
+"""Encoders of images: the published stacks of convolutions, and IMPALA's residual network."""
+
+import math
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from reverie.errors import InputError
+from reverie.nets.config import NetConfig
+from reverie.nets.convolution import Convolution, Filters, Maps, space_to_depth
+
+STACKS = {
+    "nature": (Filters(32, 8, 4), Filters(64, 4, 2), Filters(64, 3, 1)),
+    "small": (Filters(16, 8, 4), Filters(32, 4, 2)),  # the 2013 DQN paper's
+    "der": (Filters(32, 5, 5), Filters(64, 5, 5)),
+    "minatar": (Filters(16, 3, 1),),
+}
+# What `auto` takes, by the shortest side that each stack needs.
+BY_SIDE = ((48, STACKS["nature"]), (16, (Filters(16, 4, 2), Filters(32, 4, 2))), (4, STACKS["minatar"]), (1, ()))
+IMPALA_CHANNELS = (16, 32, 32)
+NAMES = ("auto", *STACKS, "impala")
+MAX_SIDE = 128  # `auto` averages larger images down first
+
+
+class ImpalaStage(eqx.Module):
+    """A convolution, pooling to half the size, and two residual blocks (arXiv 1802.01561, fig. 3)."""
+
+    first: Convolution
+    blocks: tuple[tuple[Convolution, Convolution], ...]
+
+    def __init__(self, inputs: int, channels: int, init: str, key: PRNGKeyArray) -> None:
+        filters, keys = Filters(channels, 3, 1, padded=True), jax.random.split(key, 5)
+        self.first = Convolution.create(inputs, filters, init, keys[0])
+        inner = [Convolution.create(channels, filters, init, own) for own in keys[1:]]
+        self.blocks = tuple(zip(inner[::2], inner[1::2], strict=True))
+
+    def __call__(self, x: Maps) -> Maps:
+        x = jax.lax.reduce_window(self.first(x), -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "SAME")
+        for first, second in self.blocks:
+            x += second(jax.nn.relu(first(jax.nn.relu(x))))
+        return x
+
+
+class ImageEncoder(eqx.Module):
+    layers: tuple[Convolution, ...]
+    stages: tuple[ImpalaStage, ...]
+    pooling: int = eqx.field(static=True)
+    size: int = eqx.field(static=True)
+
+    def __init__(self, image: tuple[int, ...], depth: int, config: NetConfig, key: PRNGKeyArray) -> None:
+        name = config.torso
+        self.pooling = -(-min(image[:2]) // MAX_SIDE) if name == "auto" else 1
+        shape: tuple[int, ...] = (image[0] // self.pooling, image[1] // self.pooling, image[2] * depth)
+        by_side = next(stack for side, stack in BY_SIDE if min(shape[:2]) >= side)
+        layers, stages = [], []
+        for index, filters in enumerate(by_side if name == "auto" else STACKS.get(name, ())):
+            layers.append(Convolution.create(shape[2], filters, config.init, jax.random.fold_in(key, index)))
+            shape = filters.output_shape(shape)
+            if min(shape) < 1:
+                raise InputError(
+                    f"net.torso = {name} does not fit an image of {image[0]}×{image[1]}. Use auto, or a larger image."
+                )
+        for index, channels in enumerate(IMPALA_CHANNELS if name == "impala" else ()):
+            stages.append(ImpalaStage(shape[2], channels, config.init, jax.random.fold_in(key, index)))
+            shape = (-(-shape[0] // 2), -(-shape[1] // 2), channels)
+        self.layers, self.stages, self.size = tuple(layers), tuple(stages), math.prod(shape)
+
+    def __call__(self, frames: Float[Array, "batch depth height width channels"]) -> Float[Array, "batch size"]:
+        x = jnp.moveaxis(frames, 1, 3).reshape(len(frames), *frames.shape[2:4], -1)
+        if self.pooling > 1:
+            blocks = space_to_depth(x, self.pooling)
+            x = blocks.reshape(*blocks.shape[:3], self.pooling**2, -1).mean(axis=3)
+        for layer in self.layers:
+            x = jax.nn.relu(layer(x))
+        for stage in self.stages:
+            x = stage(x)
+        return (jax.nn.relu(x) if self.stages else x).reshape(len(x), -1)
