@@ -1,14 +1,24 @@
 """What the compiled and the hosted loop must both do."""
 
+import contextlib
 import functools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from envs.brief_runs import episodes, train_briefly
+from envs.brief_runs import SETTINGS, episodes, train_briefly
 from gymnasium.spaces import Box, Discrete
 
 import reverie
+from reverie.config.layers import Layer
+from reverie.training.archive import Archive
+from reverie.training.checkpoints import load_checkpoint, save_checkpoint
+from reverie.training.compiled import CompiledLoop
+from reverie.training.folder import RunFolder
+from reverie.training.hosted import HostedLoop
+from reverie.training.plan import make_plan
+from reverie.training.player import build_player
 from reverie.training.policy_file import read_policy
 
 both_loops = pytest.mark.parametrize("native", [True, False], ids=["compiled", "hosted"])
@@ -81,8 +91,46 @@ def test_seeds_side_by_side_differ_from_other_groupings_only_by_rounding(cartpol
             np.testing.assert_allclose(array, expected[name], rtol=1e-3, atol=1e-3, err_msg=name)
 
 
+def test_seeds_side_by_side_each_start_from_their_own_saved_weights(cartpole, tmp_path):
+    source = cartpole(True, 3, seeds=3, threads=2)
+    settings = {"env.num_envs": 2, "train.threads": 2, "train.init_from": source.folder, "optimiser.learning_rate": 0}
+    run = train_briefly("CartPole-v1", tmp_path, settings, seed=3, seeds=3)
+    for seed in (3, 4, 5):
+        weights = {name: array for name, array in bits(source, seed).items() if "network" in name}
+        assert weights and weights.items() <= bits(run, seed).items()
+
+
 def test_subprocess_copies_give_the_same_run(cartpole, tmp_path):
     run = train_briefly("CartPole-v1", tmp_path, {"env.subprocess": True, "env.num_envs": 2}, seed=5)
     in_process = cartpole(False, 5)
     assert (run.folder / "episodes.csv").read_bytes() == (in_process.folder / "episodes.csv").read_bytes()
     assert bits(run, 5) == bits(in_process, 5)
+
+
+@both_loops
+def test_the_replay_stays_where_it_is_through_saves_and_steps(tmp_path, native):
+    settings = SETTINGS | {"env.native": native, "replay.capacity": 300_000, "train.device": "cpu"}
+    plan, folder = make_plan("dqn", "CartPole-v1", [Layer("test", settings)]), RunFolder(tmp_path)
+    config, source = plan.config, plan.source
+
+    def build():
+        player = build_player(config, source.spaces)
+        return CompiledLoop(config, player, source.native) if native else HostedLoop(config, player, source)
+
+    def address(loop):
+        return loop.snapshot()[0]["learner/replay/ring/frames/vector"].ctypes.data
+
+    def assert_stays(loop, step):
+        first = address(loop)
+        loop.actors()
+        save_checkpoint(folder, step, Archive(loop.snapshot()[0], {}))
+        loop.advance(step, 1)
+        assert address(loop) == first
+
+    with contextlib.closing(source), jax.default_device(jax.devices("cpu")[0]):
+        started, resumed = build(), build()
+        started.start(None)
+        assert_stays(started, 0)
+        resumed.restore([load_checkpoint(folder).arrays], 0)
+        assert_stays(resumed, 0)
+    assert list(folder.checkpoints.glob("*/*.chunk"))

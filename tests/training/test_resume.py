@@ -20,6 +20,7 @@ from run_folders import (
 
 import reverie
 from reverie import InputError, ReverieWarning, RunError
+from reverie.training import chunks
 
 SCHEDULES = {"agent.epsilon": "0:1, 75%:0.1", "optimiser.learning_rate": "0:1e-2, 100%:1e-3"}
 
@@ -55,9 +56,11 @@ def cut_in_half(path):
     ids=["compiled", "hosted", "box2d"],
 )
 @pytest.mark.filterwarnings("error:.*does not repeat itself")
-def test_resuming_after_the_replay_has_wrapped_gives_the_same_bits(tmp_path, preset, env, settings):
+def test_resuming_after_the_replay_has_wrapped_gives_the_same_bits(tmp_path, monkeypatch, preset, env, settings):
     if env == "LunarLander-v3":
         pytest.importorskip("Box2D")
+    else:
+        monkeypatch.setattr(chunks, "CHUNK_BYTES", 400)  # so that the replay and some weights are chunked
     start = functools.partial(train_tiny, settings=settings | {"eval.period": 100}, preset=preset, env=env, steps=600)
     start(tmp_path / "straight")
     interrupt(functools.partial(start, tmp_path / "stopped"), 300)
@@ -70,7 +73,8 @@ def test_resuming_after_the_replay_has_wrapped_gives_the_same_bits(tmp_path, pre
     assert {row["seed"] for row in rows(run, "episodes.csv")} == set(map(str, range(settings.get("train.seeds", 1))))
 
 
-def test_an_environment_that_ignores_its_seed_is_truncated_with_a_warning(tmp_path):
+def test_an_environment_that_ignores_its_seed_is_truncated_with_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 400)
     interrupt(functools.partial(train_tiny, tmp_path, {"env.kwargs": {"repeatable": False}}), 200)
     before = rows(tmp_path, "episodes.csv")
 

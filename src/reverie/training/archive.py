@@ -14,9 +14,7 @@ from reverie.training.config import FORMAT
 from reverie.training.settings import check_format
 
 TRIM_BYTES = 4096  # larger arrays are stored without their trailing zeros, which is most of a young replay
-SCAN_BYTES = 2**22
-MAPPED_BYTES = 2**24
-MAPPED_TYPES = {"U8": "u1", "I32": "<i4", "F32": "<f4"}
+UNREADABLE = (SafetensorError, OSError, ValueError, TypeError, KeyError)
 
 
 class Damaged(Exception):
@@ -24,7 +22,7 @@ class Damaged(Exception):
 
 
 class Archive(NamedTuple):
-    arrays: Arrays
+    arrays: Arrays  # a loaded checkpoint's largest are still on disk
     header: dict[str, Any]
 
 
@@ -47,9 +45,8 @@ def read_archive(path: Path) -> Archive:
     try:
         with safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
-            arrays = _mapped_replays(path, metadata)
-            arrays |= {name: file.get_tensor(name) for name in file.keys() if name not in arrays}  # noqa: SIM118
-    except (SafetensorError, OSError, ValueError, TypeError, KeyError) as error:
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except UNREADABLE as error:
         raise Damaged(str(error)) from error
     if metadata.pop("checksum", None) != _checksum(arrays, metadata):
         raise Damaged("its checksum does not match")
@@ -62,30 +59,19 @@ def read_archive(path: Path) -> Archive:
     return Archive(arrays, json.loads(metadata["header"]))
 
 
-def _mapped_replays(path: Path, metadata: dict[str, str]) -> dict[str, np.ndarray]:
-    """Maps a checkpoint's largest arrays, so that a resume does not hold the replay in memory twice."""
-    with path.open("rb") as file:
-        size = int.from_bytes(file.read(8), "little")
-        entries = json.loads(file.read(size))
-    mapped: dict[str, np.ndarray] = {}
-    for name in json.loads(metadata.get("shapes", "{}")):
-        (start, end), dtype = entries[name]["data_offsets"], MAPPED_TYPES.get(entries[name]["dtype"])
-        if dtype and end - start > MAPPED_BYTES:
-            mapped[name] = np.asarray(np.memmap(path, dtype, "c", 8 + size + start, tuple(entries[name]["shape"])))
-    return mapped
+def read_header(path: Path) -> Any:
+    """Quick, because it skips the arrays and so the checksum."""
+    try:
+        with safe_open(path, "numpy") as file:
+            return json.loads(file.metadata()["header"])
+    except UNREADABLE as error:
+        raise Damaged(str(error)) from error
 
 
 def _without_zero_rows(array: np.ndarray) -> np.ndarray:
-    rows = array.reshape(len(array), -1).view(np.uint8)
-    end, stride = len(rows), max(1, SCAN_BYTES // rows.shape[1])
-    while end > 0:
-        start = max(0, end - stride)
-        if rows[start:end].max():
-            used = start + np.flatnonzero(rows[start:end].any(axis=1))[-1] + 1
-            # Padding it again takes memory, which mapping a whole array does not.
-            return array if array.nbytes > MAPPED_BYTES and used > len(array) / 4 else array[:used]
-        end = start
-    return array[:1]
+    used = array.reshape(-1).view(np.uint8) != 0
+    last = len(used) - 1 - int(used[::-1].argmax()) if used.any() else 0
+    return array[: last // array[:1].nbytes + 1]
 
 
 def _checksum(arrays: Arrays, metadata: dict[str, str]) -> str:

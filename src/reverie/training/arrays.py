@@ -16,7 +16,7 @@ def named(tree: Any) -> dict[str, np.ndarray]:
 
 
 def filled(template: Any, arrays: Arrays) -> Any:
-    """The tree shaped like `template` that `named` turned into `arrays`."""
+    """The tree shaped like `template` that `named` turned into `arrays`. Those on disk stay there."""
 
     def fetch(path: Any, expected: Any) -> np.ndarray:
         name = _name(path)
@@ -26,9 +26,14 @@ def filled(template: Any, arrays: Arrays) -> Any:
                 f"The saved array {name} {found}, but these settings need {expected.shape}. "
                 "Use the settings and the environment of the run that saved it."
             )
-        return arrays[name].astype(expected.dtype, copy=False)
+        return arrays[name] if arrays[name].dtype == expected.dtype else np.asarray(arrays[name], expected.dtype)
 
     return jax.tree.map_with_path(fetch, template)
+
+
+def loaded(arrays: Arrays) -> dict[str, np.ndarray]:
+    """Reads those that are still on disk."""
+    return {name: np.asarray(array) for name, array in arrays.items()}
 
 
 def under(prefix: str, arrays: Arrays) -> dict[str, np.ndarray]:

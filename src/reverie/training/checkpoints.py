@@ -1,29 +1,52 @@
-"""Keeps a run's two newest checkpoints."""
+"""Keeps a run's two newest checkpoints.
 
+Their large arrays go to two stores of chunks in turn. With one store they would share most of their files, and a
+single damaged file would spoil both.
+"""
+
+import contextlib
 import re
 from pathlib import Path
+from typing import Any
 
-from reverie.errors import InputError, warn
-from reverie.training.archive import Archive, Damaged, read_archive, write_archive
+import numpy as np
+
+from reverie.errors import InputError, RunError, warn
+from reverie.training.archive import Archive, Damaged, read_archive, read_header, write_archive
+from reverie.training.chunks import DIGEST_BYTES, Chunked, ChunkStore
 from reverie.training.folder import RunFolder, writing
-
-KEPT = 2
 
 
 def save_checkpoint(folder: RunFolder, step: int, archive: Archive) -> None:
     path = folder.checkpoints / f"step-{step:010}.safetensors"
-    folder.write(path, lambda partial: write_archive(partial, archive, trim=True))
-    for old in _newest_first(folder)[KEPT:]:
+    others = [other for other in _newest_first(folder) if other != path]
+    turn = _turn_after(others[0]) if others else 0
+    store = _store(folder, turn)
+    before = store.files()
+    try:
+        with writing(path):
+            large = store.write_large(archive.arrays)
+        folder.write(path, lambda partial: write_archive(partial, _listing(archive, large, turn), trim=True))
+    except RunError:
+        with contextlib.suppress(OSError):
+            store.keep_only(before)  # gives a full disk its space back
+        raise
+    for old in others[1:]:
         with writing(old):
             old.unlink()
+    with writing(store.path):
+        store.keep_only({store.file(digest) for array in large.values() for digest in array.digests})
 
 
 def load_checkpoint(folder: RunFolder) -> Archive | None:
-    """The newest sound checkpoint; None for a run that was killed before it saved anything."""
+    """The newest sound checkpoint; None for a run that was killed before it saved anything.
+
+    Its large arrays are `Chunked`, and must be read before the next save.
+    """
     damaged: dict[Path, str] = {}
     for path in _newest_first(folder):
         try:
-            archive = read_archive(path)
+            archive = _read(folder, path)
         except Damaged as error:
             damaged[path] = f"{path.name} is damaged ({error})"
             continue
@@ -38,6 +61,38 @@ def load_checkpoint(folder: RunFolder) -> Archive | None:
             "Restore one from a backup, or start a new run from this one's policy with --init-from."
         )
     return None
+
+
+def _listing(archive: Archive, large: dict[str, Chunked], turn: int) -> Archive:
+    """`archive` with the digests of its chunks in place of each large array."""
+    digests, layouts = {}, {}
+    for name, array in large.items():
+        digests[name] = np.frombuffer(b"".join(array.digests), np.uint8).reshape(-1, DIGEST_BYTES)
+        layouts[name] = {"shape": array.shape, "dtype": array.dtype.name, "chunk_shape": array.chunk_shape}
+    return Archive({**archive.arrays, **digests}, archive.header | {"chunks": {"store": turn, "arrays": layouts}})
+
+
+def _read(folder: RunFolder, path: Path) -> Archive:
+    stored, header = read_archive(path)
+    arrays: dict[str, Any] = dict(stored)
+    if chunks := header.pop("chunks", None):
+        store = _store(folder, chunks["store"])
+        for name, layout in chunks["arrays"].items():
+            digests, dtype = tuple(row.tobytes() for row in arrays[name]), np.dtype(layout["dtype"])
+            store.check(set(digests))
+            arrays[name] = Chunked(store, tuple(layout["shape"]), dtype, tuple(layout["chunk_shape"]), digests)
+    return Archive(arrays, header)
+
+
+def _turn_after(path: Path) -> int:
+    try:
+        return int(read_header(path)["chunks"]["store"] == 0)
+    except (Damaged, KeyError):
+        return 0  # it needs no store, or is of no use
+
+
+def _store(folder: RunFolder, turn: int) -> ChunkStore:
+    return ChunkStore(folder.checkpoints / f"chunks-{turn:d}")
 
 
 def _newest_first(folder: RunFolder) -> list[Path]:

@@ -1,6 +1,7 @@
 """The compiled loop: a native environment, its agent and its replay as one program."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -16,6 +17,7 @@ from reverie.spaces.data import Transition
 from reverie.training.arrays import Arrays, filled, named
 from reverie.training.config import RunConfig
 from reverie.training.cycle import Learner, Tally, metric_names, start_learner, store_and_update
+from reverie.training.groups import Group
 from reverie.training.keys import BEFORE_START, Purpose, key_for
 from reverie.training.loop import STEPS_PER_CALL, Stretch
 from reverie.training.player import Memory, Player
@@ -60,43 +62,45 @@ class CompiledLoop:
         self.max_cycles = max(1, STEPS_PER_CALL // config.cycle)
         self._settings, self._rebuild = player.split()
         self._template = jax.eval_shape(self._first_world, self._settings, np.uint32(0))
-        axes = jax.tree.map(
+        self._world_axes = jax.tree.map(
             lambda node: Cursor(None) if isinstance(node, Cursor) else 0,  # type: ignore[arg-type]
             self._template,
             is_leaf=lambda node: isinstance(node, Cursor),
         )
         self._structure = jax.tree.structure(self._template)
-        self._axes = cast(Any, self._structure).flatten_up_to(axes)
-        self._groups = np.array_split(np.array(config.seeds, np.uint32), config.train.threads or 1)
+        self._axes = cast(Any, self._structure).flatten_up_to(self._world_axes)
+        shares = np.array_split(np.array(config.seeds, np.uint32), config.train.threads or 1)
+        self._groups = [Group(seeds) for seeds in shares]
         self._worlds: list[list[Array]] = []
         self._programs: dict[int, Callable[..., Any]] = {}
 
     def start(self, actors: Sequence[Any] | None) -> None:
         starters = self._compile(with_starters=True)
-        self._worlds = [starters[len(seeds)](self._settings, _squeezed(seeds)) for seeds in self._groups]
-        if actors is not None:
-            worlds = self._each_world()
-            for index, (world, actor) in enumerate(zip(worlds, actors, strict=True)):
-                state = self.player.agent.with_actor(world.learner.agent, actor)
-                worlds[index] = world._replace(learner=world.learner._replace(agent=state))
-            self._place(worlds)
+        self._worlds = [starters[group.size](self._settings, group.seeds) for group in self._groups]
+        if actors is None:
+            return
+        pairs = zip(self._each_world(), actors, strict=True)
+        states = [self.player.agent.with_actor(world.learner.agent, actor) for world, actor in pairs]
+        for index, (group, own) in enumerate(self._dealt(jax.tree.map(np.asarray, states))):
+            world = jax.tree.unflatten(self._structure, self._worlds[index])
+            learner = world.learner._replace(agent=group.join(own, self._world_axes.learner.agent))
+            self._worlds[index] = jax.tree.leaves(world._replace(learner=learner))
 
     def restore(self, snapshots: Sequence[Arrays], step: int) -> list[Bool[np.ndarray, " envs"]]:
-        self._place([filled(self._template, snapshot) for snapshot in snapshots])
+        worlds = [filled(self._template, snapshot) for snapshot in snapshots]
+        self._worlds = [jax.tree.leaves(group.join(own, self._world_axes)) for group, own in self._dealt(worlds)]
         self._compile(with_starters=False)
         return [np.zeros(self.config.env.num_envs, bool) for _ in snapshots]
 
     def advance(self, step: int, cycles: int) -> list[Stretch]:
-        def run(group: int) -> list[Stretch]:
-            seeds = self._groups[group]
-            arguments = (self._settings, self._worlds[group], _squeezed(seeds), np.int32(step), np.int32(cycles))
-            self._worlds[group], *results = self._programs[len(seeds)](*arguments)
-            records, tallies = jax.tree.map(lambda leaf: np.asarray(leaf)[None if len(seeds) == 1 else ...], results)
+        def run(index: int) -> list[Stretch]:
+            group = self._groups[index]
+            arguments = (self._settings, self._worlds[index], group.seeds, np.int32(step), np.int32(cycles))
+            self._worlds[index], records, tally = self._programs[group.size](*arguments)
             stretches = []
-            for index in range(len(seeds)):
-                record = records[index, :cycles].reshape(-1, self.config.env.num_envs, 3)
-                tally = Tally(*(field[index] for field in tallies))
-                stretches.append(Stretch(record[..., 0], record[..., 1] > 0, record[..., 2].astype(int), None, tally))
+            for own, *fields in group.split([records, *tally]):
+                rewards, ends, actions = np.moveaxis(own[:cycles].reshape(-1, self.config.env.num_envs, 3), -1, 0)
+                stretches.append(Stretch(rewards, ends > 0, actions.astype(int), None, Tally(*fields)))
             return stretches
 
         return [stretch for stretches in in_threads(run, range(len(self._groups))) for stretch in stretches]
@@ -138,42 +142,26 @@ class CompiledLoop:
         def first(settings: list[Array], seed: Array) -> list[Array]:
             return jax.tree.leaves(self._first_world(settings, seed))
 
-        by_size, zero = {len(seeds): _squeezed(seeds) for seeds in self._groups}, np.int32(0)
+        by_size, zero = {group.size: group for group in self._groups}, np.int32(0)
         loops, starters = [], []
-        for size, seeds in by_size.items():
-            # Products are slower under `vmap`, so a group of one goes without.
-            start = first if size == 1 else jax.vmap(first, (None, 0), self._axes)
-            run = self._run if size == 1 else jax.vmap(self._run, (None, self._axes, 0, None, None), (self._axes, 0, 0))
-            starter = jax.jit(start).trace(self._settings, seeds)
-            loops.append(jax.jit(run, donate_argnums=1).lower(self._settings, starter.out_info, seeds, zero, zero))
+        for group in by_size.values():
+            starter = jax.jit(group.vmap(first, (None, 0), self._axes)).trace(self._settings, group.seeds)
+            run = group.vmap(self._run, (None, self._axes, 0, None, None), (self._axes, 0, 0))
+            arguments = (self._settings, starter.out_info, group.seeds, zero, zero)
+            loops.append(jax.jit(run, donate_argnums=1).lower(*arguments))
             starters += [starter.lower()] if with_starters else []
         programs = compile_programs(loops + starters)
         self._programs = dict(zip(by_size, programs, strict=False))
         return dict(zip(by_size, programs[len(loops) :], strict=False))
 
     def _each_world(self) -> list[World]:
-        worlds = []
-        for seeds, leaves in zip(self._groups, self._worlds, strict=True):
-            arrays = [np.asarray(leaf) for leaf in leaves]
-            for index in range(len(seeds)):
-                own = [
-                    array if axis is None or len(seeds) == 1 else array[index, ...]
-                    for array, axis in zip(arrays, self._axes, strict=True)
-                ]
-                worlds.append(jax.tree.unflatten(self._structure, own))
-        return worlds
+        return [
+            jax.tree.unflatten(self._structure, own)
+            for group, leaves in zip(self._groups, self._worlds, strict=True)
+            for own in group.split(leaves, self._axes)
+        ]
 
-    def _place(self, worlds: list[World]) -> None:
-        remaining, self._worlds = iter(worlds), []
-        for seeds in self._groups:
-            columns = zip(*(jax.tree.leaves(next(remaining)) for _ in seeds), strict=True)
-            self._worlds.append(
-                [
-                    jnp.array(column[0] if axis is None or len(seeds) == 1 else np.stack(column))
-                    for column, axis in zip(columns, self._axes, strict=True)
-                ]
-            )
-
-
-def _squeezed(seeds: UInt[np.ndarray, " seeds"]) -> Any:
-    return seeds[0] if len(seeds) == 1 else seeds
+    def _dealt(self, items: Iterable[Any]) -> Iterator[tuple[Group, list[Any]]]:
+        """Each group with its share of `items`, which has one for each seed."""
+        remaining = iter(items)
+        return ((group, list(itertools.islice(remaining, group.size))) for group in self._groups)

@@ -30,7 +30,7 @@ class Loop(Protocol):
         """Begins at step 0, with these weights if given."""
 
     def restore(self, snapshots: Sequence[Arrays], step: int) -> list[Bool[np.ndarray, " envs"]]:
-        """Continues from `snapshot`. Flags the open episodes that had to be truncated."""
+        """Continues from `snapshot`, whose large arrays may be on disk. Flags the open episodes that it truncates."""
 
     def advance(self, step: int, cycles: int) -> list[Stretch]:
         """The results never depend on how a run is divided into calls."""
@@ -38,4 +38,4 @@ class Loop(Protocol):
     def actors(self) -> list[Any]: ...
 
     def snapshot(self) -> list[Arrays]:
-        """Views of the live state, to be dropped before the next `advance`."""
+        """Views of the live state. Drop them before the next `advance`, or it has to copy the replay."""

@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from reverie.training.placing import on_device
+
 MAX_PACKED_SIZE = 4096  # copying a larger leaf costs more than passing it
 
 
@@ -37,6 +39,13 @@ class Packing:
         leaves = jax.tree.leaves(tree)
         words = np.concatenate([_words(leaves[index]) for index in self._small], axis=None)
         return [words, *(leaves[index] for index in self._large)]
+
+    def pack_device(self, tree: Any) -> list[jax.Array]:
+        """For arrays from anywhere. Large ones that are on the device already are not copied."""
+        leaves = jax.tree.leaves(tree)
+        for index in self._small:
+            leaves[index] = np.asarray(leaves[index])
+        return [on_device(array) for array in self.pack_host(leaves)]
 
     def buffers(self) -> tuple[list[np.ndarray], Any]:
         """Packed arrays on the host, and a tree of views through which to fill them. Flags are int32 there."""

@@ -13,7 +13,7 @@ from typing import Any
 from reverie.errors import InputError
 from reverie.spaces.observations import Spaces
 from reverie.training.archive import Archive
-from reverie.training.arrays import Arrays, named, under, within
+from reverie.training.arrays import Arrays, loaded, named, under, within
 from reverie.training.checkpoints import save_checkpoint
 from reverie.training.config import FORMAT, RunConfig
 from reverie.training.evaluation import Returns
@@ -64,7 +64,7 @@ class Records:
         ]
         if checkpoint is not None:
             for ledger in self.ledgers:
-                ledger.restore(within("ledger", seed_arrays(checkpoint, ledger.seed)))
+                ledger.restore(loaded(within("ledger", seed_arrays(checkpoint, ledger.seed))))
         columns = ("seed", "step", "return", "length", *config.log.info_keys)
         self._episodes = Table(folder.episodes, columns, header.get("episodes_bytes", 0))
         columns = ("seed", "step", "seconds", "mean_return", "std_return", "episodes")

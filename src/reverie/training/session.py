@@ -113,7 +113,7 @@ class _Session:
                 else:
                     # Signals act at once here: replaying episodes can take long, and nothing is unsaved yet.
                     records = self._restore(folder, checkpoint)
-                    checkpoint.arrays.clear()  # type: ignore[attr-defined]  # a second copy of the replay
+                    checkpoint.arrays.clear()  # type: ignore[attr-defined]  # the loop has its own now
                     scope.enter_context(self.signals)
                 scope.callback(records.close)
                 status = Trainer(config, self.loop, records, self.evaluators, self.signals, callbacks, display).run()
