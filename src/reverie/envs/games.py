@@ -32,7 +32,7 @@ def game_factory(env_id: str, atari: AtariConfig) -> Callable[..., Any] | None:
     if env_id.startswith("MinAtar/"):
         return _minatar_factory(env_id)
     spec = atari_spec(env_id)
-    return spec and functools.partial(AtariGame, spec, atari)
+    return None if spec is None else functools.partial(AtariGame, spec, atari)
 
 
 def atari_spec(env_id: str) -> EnvSpec | None:

@@ -65,6 +65,8 @@ class Scaler(eqx.Module):
 
 
 def _pixels(image: Array, moments: Moments | None) -> Float[Array, "..."]:
+    # Or XLA fuses the stacking of frames into the first convolution's folding, which makes it 20 times slower.
+    image = jax.lax.optimization_barrier(image)
     if moments is None:
         return image / jnp.float32(255)
     # One deviation for all pixels, or one that has hardly ever changed would drown the rest when it does.
