@@ -72,8 +72,19 @@ class ImageEncoder(eqx.Module):
         if self.pooling > 1:
             blocks = space_to_depth(x, self.pooling)
             x = blocks.reshape(*blocks.shape[:3], self.pooling**2, -1).mean(axis=3)
+        if self.layers:
+            x = x[:, : self._reach(x.shape[1]), : self._reach(x.shape[2])]
         for layer in self.layers:
             x = jax.nn.relu(layer(x))
         for stage in self.stages:
             x = stage(x)
         return (jax.nn.relu(x) if self.stages else x).reshape(len(x), -1)
+
+    def _reach(self, side: int) -> int:
+        """How many pixels of a side the last layer depends on. Working on the others would be wasted."""
+        stack, reach = [layer.filters for layer in self.layers], side
+        for filters in stack:
+            reach = filters.output_shape((reach, reach))[0]
+        for filters in reversed(stack):
+            reach = (reach - 1) * filters.stride + filters.kernel
+        return reach
