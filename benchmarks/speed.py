@@ -24,7 +24,7 @@ from measuring import (
     verdict,
 )
 
-# One environment, ReLU, Huber loss, Adam, a hard target, one update in `every` steps, and no evaluation.
+# ReLU, Huber loss, Adam, a hard target, one update in `every` steps, and no evaluation.
 CARTPOLE = {
     "env": "CartPole-v1",
     "hidden": [64, 64],
@@ -38,8 +38,12 @@ CARTPOLE = {
     "gamma": 0.99,
     "epsilon": 0.05,  # constant, because a random action may skip the network
     "seeds": 1,
+    "envs": 1,
+    "torso": "auto",
 }
 LANDER = CARTPOLE | {"env": "LunarLander-v3", "hidden": [256, 256], "batch_size": 64}
+PONG = CARTPOLE | {"env": "PongNoFrameskip-v4", "torso": "nature", "hidden": [512], "learning_rate": 1e-4}
+MINATAR = CARTPOLE | {"env": "MinAtar/Breakout-v1", "torso": "minatar", "hidden": [128], "envs": 32, "burst": 8}
 COMPILED = CARTPOLE | {"library": "reverie", "native": True, "prioritized": False, "n_step": 1}
 JOBS = {
     "reverie": COMPILED,
@@ -55,6 +59,16 @@ JOBS = {
     "SB3, 2 threads": CARTPOLE | {"library": "sb3", "threads": 2},
     "SB3, LunarLander, 1 thread": LANDER | {"library": "sb3", "threads": 1},
     "SB3, LunarLander, 2 threads": LANDER | {"library": "sb3", "threads": 2},
+    "reverie, Pong": COMPILED | PONG | {"native": False},
+    "SB3, Pong, 1 thread": PONG | {"library": "sb3", "threads": 1},
+    "SB3, Pong, 2 threads": PONG | {"library": "sb3", "threads": 2},
+    "reverie, MinAtar": COMPILED | MINATAR,
+    "SB3, MinAtar, 1 thread": MINATAR | {"library": "sb3", "threads": 1},
+    "SB3, MinAtar, 2 threads": MINATAR | {"library": "sb3", "threads": 2},
+    "reverie, MinAtar, 1 copy": COMPILED | MINATAR | {"envs": 1},
+    "SB3, MinAtar, 1 copy, 1 thread": MINATAR | {"library": "sb3", "threads": 1, "envs": 1},
+    "SB3, MinAtar, 1 copy, 2 threads": MINATAR | {"library": "sb3", "threads": 2, "envs": 1},
+    "rejax, MinAtar": MINATAR | {"library": "rejax"},
     "SBX": CARTPOLE | {"library": "sbx"},
     "SBX, LunarLander": LANDER | {"library": "sbx"},
     "rejax": CARTPOLE | {"library": "rejax"},
@@ -64,6 +78,9 @@ JOBS = {
 }
 SB3 = ("SB3, 1 thread", "SB3, 2 threads")
 SB3_LANDER = ("SB3, LunarLander, 1 thread", "SB3, LunarLander, 2 threads")
+SB3_PONG, SB3_MINATAR, SB3_ONE_COPY = (
+    (f"SB3, {game}, 1 thread", f"SB3, {game}, 2 threads") for game in ("Pong", "MinAtar", "MinAtar, 1 copy")
+)
 
 
 class Comparison(NamedTuple):
@@ -83,6 +100,9 @@ COMPARISONS = {
         "CartPole, hosted, `train.burst 1`", "reverie, hosted, single updates", {("SB3, single updates",): 5}
     ),
     "lander": Comparison("LunarLander, hosted", "reverie, LunarLander", {SB3_LANDER: 5, ("SBX, LunarLander",): 1}),
+    "pong": Comparison("Pong, Nature DQN", "reverie, Pong", {SB3_PONG: 2}),
+    "minatar": Comparison("MinAtar, 32 copies", "reverie, MinAtar", {SB3_MINATAR: 5, ("rejax, MinAtar",): 1}),
+    "minatar-1": Comparison("MinAtar, 1 copy", "reverie, MinAtar, 1 copy", {SB3_ONE_COPY: 5}),
     "prioritized": Comparison("prioritized, 3-step", "reverie, prioritized 3-step", {("reverie",): 1.5}, True),
     "capacity": Comparison("replay of 1M", "reverie, full replay of 1M", {("reverie, full replay of 10k",): 1.2}, True),
 }

@@ -1,19 +1,23 @@
-"""Runs rejax's DQN as one compiled program, on gymnax's CartPole.
+"""Runs rejax's DQN as one compiled program, on gymnax's CartPole or MinAtar.
 
 Its options cannot give the workload exactly, and each departure saves it work. It updates after every step of its
 environments, so one update in four steps takes four environments. Its loss is squared, not Huber, and it clips the
-gradient's elements, not its norm. Its hidden layers are always 64, 64.
+gradient's elements, not its norm. Its hidden layers are always 64, 64, so for MinAtar it is handed the same network as
+the others. gymnax's MinAtar has no sticky actions.
 """
 
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
+import flax.linen as nn
 import jax
 from clocks import ENDLESS, Job, SolveClock, SteadyClock, answer, read_job
 from gymnax.wrappers.compat import LegacyStepAPIWrapper
 from rejax import DQN
 from rejax.evaluate import evaluate
+from rejax.networks import DiscreteQNetwork, EpsilonGreedyPolicy
 
 # rejax's own settings, from configs/gymnax/cartpole.yaml at 4954fbf.
 PUBLISHED = {
@@ -42,6 +46,15 @@ class OldStep(LegacyStepAPIWrapper):
         return self
 
 
+class MinAtarNetwork(DiscreteQNetwork):
+    @nn.compact
+    def __call__(self, cells: jax.Array) -> jax.Array:
+        x = nn.relu(nn.Conv(16, (3, 3), padding="VALID")(cells)).reshape(len(cells), -1)
+        for width in self.hidden_layer_sizes:
+            x = nn.relu(nn.Dense(width)(x))
+        return nn.Dense(self.action_dim)(x)
+
+
 def train(algorithm: DQN, hook: Callable[..., None], seed: int, seeds: int) -> None:
     run = algorithm.replace(env=OldStep(algorithm.env), eval_callback=hook, skip_initial_evaluation=True).train
     key = jax.random.PRNGKey(seed)
@@ -55,13 +68,14 @@ def finish_if(is_over: bool, clock: SteadyClock | SolveClock) -> None:
 
 
 def speed(job: Job) -> None:
-    if job["hidden"] != [64, 64]:
+    is_minatar, envs = job["torso"] == "minatar", max(job["envs"], job["every"])
+    if job["hidden"] != [64, 64] and not is_minatar:
         raise ValueError(f"rejax's DQN cannot have hidden layers of {job['hidden']}. Use 64, 64.")
     algorithm = DQN.create(
-        env=job["env"],
+        env=re.sub(r"MinAtar/(\w+)-v1", r"\1-MinAtar", job["env"]),
         agent_kwargs={"activation": "relu"},
-        num_envs=job["every"],
-        num_epochs=1,  # updates after each step of the environments
+        num_envs=envs,
+        num_epochs=envs // job["every"],  # updates after each step of the environments
         ddqn=False,
         polyak=0.0,
         target_update_freq=job["target_period"],
@@ -74,8 +88,12 @@ def speed(job: Job) -> None:
         eps_start=job["epsilon"],
         eps_end=job["epsilon"],
         total_timesteps=ENDLESS,
-        eval_freq=job["every"] * max(256 // job["seeds"], 1),  # enough updates to hide the cost of a tick
+        eval_freq=job["every"]
+        * max((64 if is_minatar else 256) // job["seeds"], 1),  # enough updates to hide the cost of a tick
     )
+    if is_minatar:
+        network = EpsilonGreedyPolicy(MinAtarNetwork)(tuple(job["hidden"]), nn.relu, algorithm.agent.action_dim)
+        algorithm = algorithm.replace(agent=network)
     clock = SteadyClock(job)
 
     def tick(_: DQN, state: Any, key: jax.Array) -> None:

@@ -10,10 +10,11 @@ import reverie
 
 def speed(job: Job, out: Path) -> Job:
     # All that the workload depends on is set here, whatever the preset says. Scaling is work that peers skip.
+    is_atari = job["torso"] == "nature"
     overrides = {
         "env.native": job["native"],
-        "env.num_envs": 1,
-        "env.frame_stack": 1,
+        "env.num_envs": job["envs"],
+        "env.frame_stack": 4 if is_atari else 1,
         "agent.distribution": "scalar",
         "agent.loss": "huber",
         "agent.kappa": 1.0,
@@ -28,6 +29,7 @@ def speed(job: Job, out: Path) -> Job:
         "agent.rewards": "scale",
         "agent.normalise_observations": True,
         "net.hidden": job["hidden"],
+        "net.torso": job["torso"],
         "net.layer_norm": False,
         "net.dueling": False,
         "net.noisy": False,
@@ -43,7 +45,7 @@ def speed(job: Job, out: Path) -> Job:
         "train.warmup": job["warmup"],
         "train.device": "cpu",
         "eval.episodes": 0,
-        "log.every": 2_000,
+        "log.every": 100 if is_atari else 2_000,
     }
     clock = SteadyClock(job)
     callbacks = [lambda progress: clock.tick(progress.step)]

@@ -53,3 +53,13 @@ def test_without_normalisation_only_pixels_change(frames):
     np.testing.assert_array_equal(found.vector, frames.vector)
     np.testing.assert_array_equal(found.images[1], frames.images[1])
     np.testing.assert_allclose(found.images[0], frames.images[0] / 255, atol=1e-6)
+
+
+def test_centred_pixels_lose_the_mean_image_and_share_one_deviation():
+    part = Part((), (4, 4, 1), "image", "uint8", channel_axes=(2,), scaling="pixels")
+    scaler = Scaler(Spaces((part,), Actions((2,), (0,))), normalise=False, elapsed_steps=False, centre_pixels=True)
+    images = np.random.default_rng(0).integers(0, 50, (9, 4, 4, 1)) + 10 * np.arange(16).reshape(4, 4, 1)
+    frames = Observation(None, None, (images.astype(np.uint8),), None, np.zeros(9, np.int32))
+    [found] = scaler(scaler.update(scaler.start(), frames), frames).images
+    expected = (images - images.mean(axis=0)) / np.sqrt(images.var(axis=0).mean() + 8**2)
+    np.testing.assert_allclose(found, expected, atol=1e-5)

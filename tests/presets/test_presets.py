@@ -1,6 +1,7 @@
 import pytest
 
 from reverie.config.layers import pin_schedules, stack
+from reverie.envs.games import game_family
 from reverie.presets import Preset, load_preset, preset_names
 from reverie.training.config import RunConfig
 
@@ -14,6 +15,37 @@ def test_every_table_of_a_preset_holds_valid_settings(name):
         for env_id in ("", *preset.tuned_for):
             config = stack(RunConfig, preset.layers(family, env_id))
             assert pin_schedules(config, config.train.steps).net.hidden
+
+
+# Optimiser, rate, epsilon, norm, capacity, warm-up, period, target period, n, last ε knot, sticky, life loss.
+PUBLISHED = {
+    "dqn": ("rmsprop", 2.5e-4, 9.765625e-6, None, 10**6, 50_000, 4, 10_000, 1, (10**6, 0.1), None, True),
+    "c51": ("adam", 2.5e-4, 3.125e-4, 10, 10**6, 50_000, 4, 10_000, 1, (10**6, 0.01), None, True),
+    "rainbow": ("adam", 6.25e-5, 1.5e-4, 10, 10**6, 20_000, 4, 8_000, 3, (0, 0), None, True),
+    "qr-dqn": ("adam", 5e-5, 3.125e-4, 10, 10**6, 50_000, 4, 10_000, 1, (10**6, 0.01), None, True),
+    "iqn": ("adam", 5e-5, 3.125e-4, None, 10**6, 20_000, 4, 10_000, 1, (10**6, 0.01), None, True),
+    "m-dqn": ("adam", 5e-5, 3.125e-4, None, 10**6, 20_000, 4, 8_000, 1, (250_000, 0.01), 0.25, False),
+    "m-iqn": ("adam", 5e-5, 3.125e-4, None, 10**6, 20_000, 4, 8_000, 1, (250_000, 0.01), 0.25, False),
+    "der": ("adam", 1e-4, 1.5e-4, 10, 10**5, 1_600, 1, 2_000, 20, (0, 0), None, True),
+}
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_atari_settings_are_the_published_ones(name):
+    config = stack(RunConfig, load_preset(name).layers("atari"))
+    agent, optimiser, train = config.agent, config.optimiser, config.train
+    [(_, rate)] = optimiser.learning_rate.knots
+    assert (
+        *(optimiser.kind, rate, optimiser.epsilon, optimiser.max_norm, config.replay.capacity, train.warmup),
+        *(train.every, agent.target_period, agent.n_step, agent.epsilon.knots[-1]),
+        *(config.atari.sticky, config.atari.life_loss),
+    ) == PUBLISHED[name]
+    assert (agent.rewards, train.batch_size, config.env.frame_stack, config.net.layer_norm) == ("clip", 32, 4, False)
+    assert agent.distribution != "c51" or (agent.atoms, agent.support) == (51, (-10, 10))
+
+
+def test_fast_rainbow_knows_no_single_game():
+    assert not any(map(game_family, load_preset("fast-rainbow").tuned_for))
 
 
 def test_a_name_may_have_capitals_and_underscores():

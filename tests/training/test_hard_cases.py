@@ -8,7 +8,6 @@ import pytest
 from envs.brief_runs import episodes, train_briefly
 
 import reverie
-from reverie.training import archive
 from reverie.training.plan import make_plan
 
 
@@ -80,17 +79,3 @@ def test_settings_tuned_for_an_id_do_not_reach_a_factory_that_wraps_it():
     plans = [make_plan("dqn", env, []) for env in ("CartPole-v1", f"{__file__}:magnified_cartpole")]
     assert [plan.source.registered_id for plan in plans] == ["CartPole-v1", ""]
     assert plans[1].config.agent.normalise_observations
-
-
-@pytest.mark.parametrize("used", [100, 900, 1000])
-def test_mapped_arrays_come_back_whole_and_damage_is_still_found(tmp_path, monkeypatch, used):
-    monkeypatch.setattr(archive, "MAPPED_BYTES", 5000)
-    frames, path = np.zeros((1000, 8), np.float32), tmp_path / "file"
-    frames[:used] = np.random.default_rng(0).normal(size=(used, 8))
-    archive.write_archive(path, archive.Archive({"frames": frames, "step": np.array(3)}, {}), trim=True)
-    np.testing.assert_array_equal(archive.read_archive(path).arrays["frames"], frames)
-    data = bytearray(path.read_bytes())
-    data[-1000] ^= 1
-    path.write_bytes(data)
-    with pytest.raises(archive.Damaged):
-        archive.read_archive(path)

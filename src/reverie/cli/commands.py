@@ -4,6 +4,7 @@ import contextlib
 import json as json_module
 import statistics
 import sys
+import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -131,6 +132,9 @@ def evaluate(
     json
         Print one JSON object.
     """
+    from reverie.cli.display import human_note
+    from reverie.envs.atari_scores import human_normalised
+    from reverie.training.folder import RunFolder
     from reverie.training.scoring import score_run
 
     with contextlib.redirect_stdout(sys.stderr):  # an environment that prints must not spoil the JSON
@@ -146,35 +150,75 @@ def evaluate(
     ]
     means, count = [entry["mean_return"] for entry in seeds], len(seeds[0]["returns"])
     overall = {"mean_return": statistics.fmean(means), "median_return": statistics.median(means)}
+    env_id = env or RunFolder(folder).read_config()[1].env.id
+    if (normalised := human_normalised(env_id, overall["mean_return"])) is not None:
+        overall["human_normalised"] = normalised
     if json:
         print(json_module.dumps(overall | {"episodes": count, "which": which, "seeds": seeds}))
         return
     for entry in seeds:
-        print("Seed {seed}: mean return {mean_return:.5g} ± {std_return:.3g}".format(**entry), f"over {count} episodes")
+        line = "Seed {seed}: mean return {mean_return:.5g} ± {std_return:.3g}".format(**entry)
+        print(f"{line} over {count} episodes{human_note(env_id, entry['mean_return'])}")
     if len(seeds) > 1:
         print(f"Over seeds: mean {overall['mean_return']:.5g}, median {overall['median_return']:.5g}")
 
 
 @app.command(sort_key=3)
+def watch(
+    folder: Path,
+    /,
+    *,
+    out: Path,
+    steps: Number = "3000",
+    seed: int | None = None,
+    which: Literal["last", "best"] = "last",
+    env: str | None = None,
+) -> None:
+    """Film one episode of a run's policy, with the step, the score and the action values.
+
+    Parameters
+    ----------
+    folder
+        The run folder.
+    out
+        A new file that ends in .mp4 or .gif.
+    steps
+        Stop filming after this many steps.
+    seed
+        Whose policy. By default, the first seed's.
+    which
+        The last policy, or the best evaluated.
+    env
+        The environment, if it has moved or the run could not record it.
+    """
+    from reverie.training.watching import watch
+
+    film = watch(folder, out, str(steps), seed, which, env)
+    ending = "" if film.is_whole else " The episode was not over; a larger --steps films more."
+    print(f"Wrote {out}: {film.steps:,} steps, score {film.score:.6g}.{ending}")
+
+
+@app.command(sort_key=4)
 def presets() -> None:
     """List the presets."""
     from reverie.presets import load_preset, preset_names
 
     for name in preset_names():
-        print(f"{name:<12}{load_preset(name).summary}")
+        print(f"{name:<14}{load_preset(name).summary}")
 
 
-@app.command(sort_key=4)
+@app.command(sort_key=5)
 def envs() -> None:
     """List the built-in environments with discrete actions."""
-    from reverie.envs.catalogue import catalogue
+    from reverie.envs.catalogue import atari_games, catalogue
 
     for env_id, remark in catalogue():
         print(f"{env_id:<28}{remark}")
+    print(f"\nAtari games: {textwrap.fill(', '.join(atari_games()) or 'none without the atari extra', 100)}")
     print("\nYour own: module:id, or path/to/file.py:factory")
 
 
-@app.command(name="config", sort_key=5)
+@app.command(name="config", sort_key=6)
 def show_config(
     preset: str,
     env: str,

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 import rich.progress
 from rich.console import Console
 
+from reverie.envs.atari_scores import human_normalised
+from reverie.training.folder import RunFolder
 from reverie.training.progress import Callback, Progress, Run
 
 LINE_SECONDS = 10.0
@@ -38,11 +40,17 @@ def print_run(run: Run) -> None:
     print(f"Trained {run.steps:,} steps in {run.wall_seconds:.1f} s.")
     if run.status == "solved":
         print("Stopped early, at the return asked for. `reverie resume` with --steps trains on.")
+    env_id = RunFolder(run.folder).read_config()[1].env.id
     for seed, mean in run.eval_returns.items():
-        print(f"Evaluation, seed {seed}: mean return {mean:.5g}")
+        print(f"Evaluation, seed {seed}: mean return {mean:.5g}{human_note(env_id, mean)}")
     if len(run.eval_returns) > 1:
         print(f"Median over seeds: {statistics.median(run.eval_returns.values()):.5g}")
     print(f"Run folder: {run.folder}")
+
+
+def human_note(env_id: str, score: float) -> str:
+    normalised = human_normalised(env_id, score)
+    return "" if normalised is None else f" ({normalised:.1%} human-normalised)"
 
 
 class _PlainLines:

@@ -96,6 +96,9 @@ class AtariGame(gymnasium.Env[Any, Any]):
     def render(self) -> Any:
         return self._screen
 
+    def get_action_meanings(self) -> list[str]:
+        return [action.name for action in self._emulators[0].ale.get_action_set()]
+
     def close(self) -> None:
         self._drain()
         self._emulators = []

@@ -1,8 +1,11 @@
 """The environments that need no code from the user."""
 
+import importlib.util
+
 import gymnasium
 
 from reverie.envs.classic import TWINS
+from reverie.envs.games import MINATAR
 
 _HOSTED = ("Blackjack", "CliffWalking", "CliffWalkingSlippery", "FrozenLake", "FrozenLake8x8", "Taxi")
 
@@ -15,4 +18,15 @@ def catalogue() -> list[tuple[str, str]]:
         *sorted((spec.id, "hosted") for spec in specs if spec.name in _HOSTED),
         *((spec.id, "hosted; needs the box2d extra") for spec in specs if spec.name == "LunarLander"),
         ("MiniGrid-*", "hosted; needs the minigrid extra"),
+        *((env_id, "native; needs the minatar extra") for env_id in MINATAR if env_id.endswith("v1")),
+        ("MinAtar/*-v0", "the same, with all six actions"),
+        ("ALE/*-v5", "hosted, with sticky actions; needs the atari extra"),
+        ("*NoFrameskip-v4", "the same, without sticky actions"),
     ]
+
+
+def atari_games() -> list[str]:
+    if importlib.util.find_spec("ale_py") is None:
+        return []
+    importlib.import_module("ale_py")
+    return sorted(spec.name for spec in gymnasium.registry.values() if spec.namespace == "ALE")

@@ -10,6 +10,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from reverie.envs.games import game_family
 from reverie.errors import InputError
 from reverie.spaces.observations import Spaces
 from reverie.training.archive import Archive
@@ -26,6 +27,7 @@ from reverie.training.policy_file import SavedPolicy, read_policy, save_policy
 from reverie.training.progress import Run
 
 LIBRARIES = ("reverie", "jax", "jaxlib", "equinox", "optax", "gymnasium", "numpy")
+GAME_LIBRARIES = {"atari": ("ale-py",), "minatar": ("pgx",), "": ()}
 
 
 def seed_arrays(checkpoint: Archive, seed: int) -> Arrays:
@@ -137,7 +139,7 @@ class Records:
         save_checkpoint(self._folder, self.step, Archive(arrays, header))
 
     def _summary(self, status: str) -> dict[str, Any]:
-        returns = self.eval_returns
+        returns, libraries = self.eval_returns, LIBRARIES + GAME_LIBRARIES[game_family(self._plan.config.env.id)]
         return {
             "format": FORMAT,
             "preset": self._plan.preset,
@@ -155,7 +157,7 @@ class Records:
                 }
                 for ledger in self.ledgers
             ],
-            "versions": {"python": platform.python_version()} | {name: _version(name) for name in LIBRARIES},
+            "versions": {"python": platform.python_version()} | {name: _version(name) for name in libraries},
         }
 
 

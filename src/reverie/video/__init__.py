@@ -1,0 +1,1 @@
+"""Annotated pictures of a policy at play, and the files that hold them. It needs the `video` extra."""

@@ -1,0 +1,53 @@
+"""Writes pictures as an MP4 or a GIF."""
+
+import contextlib
+import itertools
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import imageio_ffmpeg
+from PIL import Image
+
+from reverie.errors import InputError, RunError
+
+SHORTEST_GIF_FRAME = 20  # milliseconds; browsers slow anything shorter down
+
+
+def check_destination(path: Path) -> None:
+    if path.suffix.lower() not in (".mp4", ".gif"):
+        raise InputError(f"{path} is no kind of video that reverie writes. End its name in .mp4 or .gif.")
+    if path.exists():
+        raise InputError(f"{path} exists already. Remove it, or choose another --out.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise InputError(f"Cannot write to {path.parent}: {error.strerror}. Choose another --out.") from None
+
+
+def write_video(path: Path, pictures: Iterator[Image.Image], per_second: float) -> None:
+    """`path` ends up whole, or absent."""
+    first = next(pictures)
+    rest = (picture if picture.size == first.size else picture.resize(first.size) for picture in pictures)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
+            partial = Path(folder).absolute() / f"video{path.suffix.lower()}"
+            (_write_gif if partial.suffix == ".gif" else _write_mp4)(partial, first, rest, per_second)
+            partial.replace(path)
+    except OSError as error:
+        raise RunError(f"Could not write {path} ({error.strerror or error}). Free some space.") from error
+
+
+def _write_gif(path: Path, first: Image.Image, rest: Iterator[Image.Image], per_second: float) -> None:
+    indexed = (picture.quantize(method=Image.Quantize.FASTOCTREE) for picture in itertools.chain([first], rest))
+    duration = max(SHORTEST_GIF_FRAME, round(1000 / per_second, -1))
+    next(indexed).save(path, save_all=True, append_images=indexed, duration=duration, loop=0)
+
+
+def _write_mp4(path: Path, first: Image.Image, rest: Iterator[Image.Image], per_second: float) -> None:
+    writer = imageio_ffmpeg.write_frames(str(path), first.size, fps=per_second, quality=7, macro_block_size=2)
+    with contextlib.closing(writer):
+        writer.send(None)
+        for picture in itertools.chain([first], rest):
+            writer.send(picture.tobytes())

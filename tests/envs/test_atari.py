@@ -1,0 +1,104 @@
+import contextlib
+
+import ale_py
+import numpy as np
+import pytest
+from PIL import Image
+
+from reverie.envs.atari import AtariGame, settled
+from reverie.envs.config import AtariConfig, EnvConfig
+from reverie.envs.games import atari_spec
+from reverie.envs.source import EnvSource
+from reverie.errors import InputError
+
+
+def game(env_id, render_mode=None, **settings):
+    return contextlib.closing(AtariGame(atari_spec(env_id), AtariConfig(**settings), render_mode))
+
+
+@pytest.mark.parametrize("env_id", ["ALE/SpaceInvaders-v5", "SpaceInvadersNoFrameskip-v4"])
+def test_a_step_is_four_frames_of_the_plain_emulator_pooled_and_resized(env_id):
+    plain = ale_py.ALEInterface()
+    plain.setFloat("repeat_action_probability", 0)
+    plain.loadROM(ale_py.roms.get_rom_path("space_invaders"))
+    plain.reset_game()
+    rewards = []
+    with game(env_id, sticky=0.0, noops=0) as env:
+        env.reset(seed=0)
+        for action in np.random.default_rng(0).integers(6, size=200):
+            frame, reward, *_ = env.step(action)
+            played = [(plain.act(plain.getMinimalActionSet()[action]), plain.getScreenGrayscale()) for _ in range(4)]
+            assert reward == sum(own for own, _ in played)
+            rewards.append(reward)
+    assert max(rewards) > 1, "rewards must be raw"
+    pooled = np.maximum(played[-1][1], played[-2][1]).reshape(210, 160)
+    # Each pixel is the mean of 2.5 rows and 160 / 84 columns.
+    expected = pooled.repeat(2, axis=0).repeat(21, axis=1).reshape(84, 5, 84, 40).mean(axis=(1, 3))
+    np.testing.assert_allclose(frame, expected, atol=1)
+
+
+@pytest.mark.parametrize(
+    ("env_id", "settings", "expected"),
+    [
+        ("ALE/Pong-v5", {}, (0.25, 0)),
+        ("PongNoFrameskip-v4", {}, (0, 30)),
+        ("PongNoFrameskip-v4", {"sticky": 0.25}, (0.25, 0)),
+        ("ALE/Pong-v5", {"sticky": 0, "noops": 5}, (0, 5)),
+    ],
+)
+def test_the_id_decides_sticky_actions_unless_a_setting_does(env_id, settings, expected):
+    assert settled(AtariConfig(**settings), atari_spec(env_id)) == expected
+
+
+def test_sticky_actions_follow_the_seed_and_the_picture_follows_the_game():
+    def play(seed):
+        env.reset(seed=seed)
+        return np.array([env.step(2 + step % 2)[0] for step in range(60)])
+
+    with game("ALE/Pong-v5", "rgb_array") as env:
+        other, first, again = play(1), play(0), play(0)
+        shrunk = Image.fromarray(env.render()).convert("L").resize((84, 84), Image.Resampling.BOX)
+    assert np.array_equal(first, again) and not np.array_equal(first, other)
+    errors = [np.abs(np.asarray(shrunk, float) - frames[-1]).sum() for frames in (first, other)]
+    assert errors[0] < errors[1]
+
+
+@pytest.mark.parametrize("life_loss", [True, False])
+def test_a_lost_life_is_flagged_and_the_game_goes_on(life_loss):
+    source = EnvSource(EnvConfig(id="BreakoutNoFrameskip-v4"), atari=AtariConfig(life_loss=life_loss))
+    with contextlib.closing(source):
+        [copy], outcomes = source.copies(1), []
+        copy.reset(0)
+        while not (outcomes and outcomes[-1].terminated):
+            copy.send(1)
+            outcomes.append(copy.receive())
+    assert sum(outcome.life_lost for outcome in outcomes) == 4 * life_loss, "the fifth life ends the game"
+    assert [outcome.frame.age for outcome in outcomes] == list(range(1, len(outcomes) + 1))
+
+
+def test_a_game_is_truncated_at_its_frame_limit_and_may_have_all_actions():
+    with game("ALE/Pong-v5", max_frames=40, full_actions=True) as env:
+        env.reset(seed=0)
+        assert [env.step(17)[2:4] for _ in range(10)] == [(False, False)] * 9 + [(False, True)]
+
+
+def test_fire_at_reset_launches_the_ball():
+    def lives_after_idling(fire_reset):
+        with game("BreakoutNoFrameskip-v4", fire_reset=fire_reset) as env:
+            env.reset(seed=0)
+            return [env.step(3)[4]["lives"] for _ in range(80)][-1]
+
+    assert (lives_after_idling(False), lives_after_idling(True)) == (5, 4)
+
+
+def test_cropping_keeps_rows_18_to_101_of_110():
+    with game("PongNoFrameskip-v4", "rgb_array", crop=True) as env:
+        frame, _ = env.reset(seed=0)
+        grey = np.asarray(Image.fromarray(env.render()).convert("L"))
+    expected = grey.repeat(11, axis=0).repeat(21, axis=1).reshape(110, 21, 84, 40).mean(axis=(1, 3))[18:102]
+    np.testing.assert_allclose(frame, expected, atol=2)
+
+
+def test_keyword_arguments_point_to_the_settings():
+    with pytest.raises(InputError, match=r"given frameskip.*--atari\.sticky"):
+        EnvSource(EnvConfig(id="ALE/Pong-v5", kwargs={"frameskip": 4}))
