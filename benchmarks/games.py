@@ -31,7 +31,7 @@ STUDIES = {
     "pong": Study(("fast-rainbow",), ("PongNoFrameskip-v4",), 2),
     "others": Study(("fast-rainbow",), ("BoxingNoFrameskip-v4", "BreakoutNoFrameskip-v4"), 1, cpu_minutes=30),
     "100k": Study(("der",), ("FreewayNoFrameskip-v4",), 2),
-    "minatar": Study(("dqn", "rainbow"), tuple(f"MinAtar/{game}-v1" for game in MINATAR_DQN), 3),
+    "minatar": Study(("dqn", "m-iqn"), tuple(f"MinAtar/{game}-v1" for game in MINATAR_DQN), 3),
 }
 
 
@@ -90,7 +90,7 @@ def atari_lines(rows: list[Row]) -> Iterator[Row]:
 def minatar_lines(rows: list[Row]) -> Iterator[Row]:
     for game, published in MINATAR_DQN.items():
         own = [row for row in rows if row["env"] == f"MinAtar/{game}-v1"]
-        runs = {preset: [row for row in own if row["preset"] == preset] for preset in ("dqn", "rainbow")}
+        runs = {preset: [row for row in own if row["preset"] == preset] for preset in ("dqn", "m-iqn")}
         if not all(runs.values()):
             continue
         line: Row = {"game": game, "published DQN": f"≈ {published}"}
@@ -99,7 +99,7 @@ def minatar_lines(rows: list[Row]) -> Iterator[Row]:
         yield line | {
             "in training": " / ".join(f"{_mean(seeds, 'training_return'):.1f}" for seeds in runs.values()),
             "CPU min a seed": " / ".join(f"{_mean(seeds, 'cpu_seconds') / 60:.1f}" for seeds in runs.values()),
-            "above both": verdict(_mean(runs["rainbow"], "score") > max(published, _mean(runs["dqn"], "score"))),
+            "above both": verdict(_mean(runs["m-iqn"], "score") > max(published, _mean(runs["dqn"], "score"))),
         }
 
 
