@@ -13,6 +13,11 @@ from typing import NamedTuple
 from measuring import Row, markdown, note, parser_for, read_rows, scratch, store_row, verdict
 
 import reverie
+from reverie.config.layers import stack
+from reverie.envs.atari_scores import human_normalised
+from reverie.envs.games import game_family
+from reverie.presets import load_preset
+from reverie.training.config import RunConfig
 
 CURVE_POINTS = 40
 ENDLESS = 2_000_000_000
@@ -35,18 +40,27 @@ STUDIES = {
 }
 
 
-def measure(preset: str, env: str, seed: int, cpu_minutes: float | None, runs: Path | None) -> Row:
-    """Times include compiling and evaluating."""
-    began, clock = time.process_time(), {}
+def measure(preset: str, env: str, seed: int, cpu_minutes: float | None, folder: Path) -> Row:
+    """Continues the run in `folder` if there is one. Times include compiling and evaluating."""
+    out = folder / f"{preset}-{env.replace('/', '-')}-{seed}"
+    clock_file = out.with_name(f"{out.name}-cpu.json")
+    clock = dict(json.loads(clock_file.read_text())) if clock_file.exists() else {}  # CPU seconds at each step
+    began = time.process_time() - max(clock.values(), default=0)
 
     def is_out_of_time(progress: reverie.Progress) -> bool:
         clock[progress.step] = time.process_time() - began
         return cpu_minutes is not None and clock[progress.step] >= 60 * cpu_minutes
 
-    with scratch(runs) as folder:
-        steps, out = cpu_minutes and ENDLESS, folder / f"{preset}-{env.replace('/', '-')}-{seed}"
-        run = reverie.train(preset, env, steps=steps, seed=seed, out=out, callbacks=[is_out_of_time])
-        episodes, evals = _table(out / "episodes.csv"), _table(out / "evals.csv")
+    steps = ENDLESS if cpu_minutes else stack(RunConfig, load_preset(preset).layers(game_family(env))).train.steps
+    try:
+        if out.exists():
+            run = reverie.resume(out, steps=steps, callbacks=[is_out_of_time])
+        else:
+            run = reverie.train(preset, env, steps=steps, seed=seed, out=out, callbacks=[is_out_of_time])
+        clock[run.steps] = time.process_time() - began
+    finally:
+        clock_file.write_text(json.dumps(list(clock.items())))
+    episodes, evals = _table(out / "episodes.csv"), _table(out / "evals.csv")
     return {
         "env": env,
         "preset": preset,
@@ -56,7 +70,7 @@ def measure(preset: str, env: str, seed: int, cpu_minutes: float | None, runs: P
         "episodes": int(evals[-1]["episodes"]),
         "training_return": statistics.fmean(row["return"] for row in episodes[-100:]),
         "wall_seconds": round(run.wall_seconds, 1),
-        "cpu_seconds": round(time.process_time() - began, 1),
+        "cpu_seconds": round(clock[run.steps], 1),
         # One line each, or the file would run to thousands.
         "evals": json.dumps([[row["step"], round(clock[row["step"]]), row["mean_return"]] for row in evals]),
         "curve": json.dumps(list(curve(episodes, run.steps))),
@@ -70,8 +84,6 @@ def curve(episodes: list[Row], steps: int) -> Iterator[tuple[int, float]]:
 
 
 def atari_lines(rows: list[Row]) -> Iterator[Row]:
-    from reverie.envs.atari_scores import human_normalised
-
     for row in rows:
         if not row["env"].startswith("MinAtar/"):
             yield {
@@ -127,11 +139,14 @@ def main() -> None:
     parser.add_argument("--games", nargs="+", default=[""], help="only these games' runs, such as Boxing")
     parser.add_argument("--seed", type=int, default=100, help="the first seed")
     parser.add_argument("--seeds", type=int, help="how many, instead of each study's own number")
-    parser.add_argument("--runs", type=Path, metavar="DIR", help="keep the run folders here")
+    parser.add_argument(
+        "--runs", type=Path, metavar="DIR", help="keep the run folders here, and continue any that were stopped"
+    )
     options = parser.parse_args()
     file = options.results / "games.json"
     for preset, env, seed, cpu_minutes in () if options.show else wanted(options):
-        row = measure(preset, env, seed, cpu_minutes, options.runs)
+        with scratch() as temporary:
+            row = measure(preset, env, seed, cpu_minutes, options.runs or temporary)
         store_row(file, f"{env} {preset} {seed}", row)
         note(f"{env} {preset}, seed {seed}: {row['score']:.1f}")
     rows = list(read_rows(file).values())
