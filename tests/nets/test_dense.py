@@ -106,3 +106,21 @@ def test_layer_norm_standardises_each_example_before_the_relu():
     normalised, plain = jax.jit(lambda x: (activate(x, True), activate(x, False)))(x)
     np.testing.assert_allclose(normalised, np.maximum(standard, 0), atol=1e-4)
     np.testing.assert_array_equal(plain, np.maximum(x, 0))
+
+
+@pytest.mark.parametrize("rows", [1, 3, 9])
+def test_a_large_noisy_layer_acts_as_a_small_one_with_the_same_gradients(rows, monkeypatch):
+    x = np.random.default_rng(0).normal(size=(rows, 5)).astype(np.float32)
+
+    def results():
+        layer = NoisyDense.create(5, 7, NetConfig(), jax.random.key(0))
+        output, pull_back = jax.vjp(lambda layer, x: with_noise(layer, jax.random.key(1))(x), layer, x)
+        of_layer, of_x = pull_back(output)
+        return layer.mean.is_transposed, output, of_layer.mean.matrix, of_layer.sigma.matrix, of_x
+
+    small = jax.jit(lambda: results())()
+    monkeypatch.setattr("reverie.nets.dense.LARGE_WEIGHTS", 35)
+    large = jax.jit(lambda: results())()
+    assert large[0] and not small[0]
+    for found, expected in zip(large[1:], small[1:], strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5)

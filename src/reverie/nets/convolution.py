@@ -14,6 +14,7 @@ from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.nets.dense import Dense
+from reverie.nets.products import of_tall, plus_bias
 
 MAX_PATCH_NUMBERS = 8192  # of one example; beyond this, copying out the patches costs more than it saves
 
@@ -47,7 +48,7 @@ class Convolution(eqx.Module):
         return Convolution(Dense.create(filters.kernel**2 * channels, filters.channels, init, key), filters)
 
     def __call__(self, x: Maps) -> Maps:
-        (outputs, size, stride, padded), weight = self.filters, self.dense.weight
+        (outputs, size, stride, padded), weight = self.filters, self.dense.matrix
         if padded:
             x = jnp.pad(x, ((0, 0), *map(self.filters.padding, x.shape[1:3]), (0, 0)))
         if not is_for_cpu():
@@ -56,10 +57,10 @@ class Convolution(eqx.Module):
         kernel = weight.reshape(span, stride, span, -1, outputs).swapaxes(1, 2).reshape(span, span, -1, outputs)
         height, width = folded.shape[1] - span + 1, folded.shape[2] - span + 1
         if span > 1 and height * width * len(weight) > MAX_PATCH_NUMBERS:
-            return _with_bias(_with_fast_gradients(folded, kernel), self.dense.bias)
+            return plus_bias(_with_fast_gradients(folded, kernel), self.dense.bias)
         patches = [folded[:, i : i + height, j : j + width] for i in range(span) for j in range(span)]
-        product = _product(jnp.concatenate(patches, axis=-1).reshape(-1, len(weight)), kernel.reshape(-1, outputs))
-        return _with_bias(product.reshape(-1, height, width, outputs), self.dense.bias)
+        product = of_tall(jnp.concatenate(patches, axis=-1).reshape(-1, len(weight)), kernel.reshape(-1, outputs))
+        return plus_bias(product.reshape(-1, height, width, outputs), self.dense.bias)
 
 
 def space_to_depth(x: Maps, block: int) -> Maps:
@@ -98,33 +99,3 @@ def _gradients(inputs: tuple[Maps, Kernel], upstream: Maps) -> tuple[Maps, Kerne
 
 
 _with_fast_gradients.defvjp(lambda x, kernel: (_in_turn(x, kernel), (x, kernel)), _gradients)
-
-
-@jax.custom_vjp
-def _with_bias(x: Maps, bias: Float[Array, " channels"]) -> Maps:
-    return x + bias
-
-
-def _bias_gradients(_: None, upstream: Maps) -> tuple[Maps, Float[Array, " channels"]]:
-    # A product with ones is ten times faster than XLA's sum over all but the last axis.
-    rows = upstream.reshape(-1, upstream.shape[-1])
-    return upstream, (jax.lax.optimization_barrier(jnp.ones((2, len(rows)), rows.dtype)) @ rows)[0]
-
-
-_with_bias.defvjp(lambda x, bias: (x + bias, None), _bias_gradients)
-
-
-@jax.custom_vjp
-def _product(
-    patches: Float[Array, "rows inputs"], weight: Float[Array, "inputs outputs"]
-) -> Float[Array, "rows outputs"]:
-    return patches @ weight
-
-
-def _product_gradients(inputs: tuple[Array, Array], upstream: Float[Array, "rows outputs"]) -> tuple[Array, Array]:
-    # XLA's fast kernel takes no transposed left side, so the narrow array is transposed first.
-    (patches, weight), fenced = inputs, jax.lax.optimization_barrier
-    return upstream @ weight.T, fenced(fenced(upstream.T) @ patches).T
-
-
-_product.defvjp(lambda patches, weight: (patches @ weight, (patches, weight)), _product_gradients)

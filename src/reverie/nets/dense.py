@@ -9,15 +9,25 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.nets.config import NetConfig
+from reverie.nets.products import by_transposed
 
 Network = TypeVar("Network")
 
 INDEPENDENT_SIGMA = 0.017
+FEW_ROWS, LARGE_WEIGHTS = 64, 2**19
 
 
 class Dense(eqx.Module):
-    weight: Float[Array, "inputs outputs"]
+    """A large layer keeps its weight transposed; `products` says why."""
+
+    weight: Float[Array, "inputs outputs"] | Float[Array, "outputs inputs"]
     bias: Float[Array, " outputs"]
+    is_transposed: bool = eqx.field(static=True, default=False)
+
+    @staticmethod
+    def of(weight: Float[Array, "inputs outputs"], bias: Float[Array, " outputs"]) -> "Dense":
+        is_large = weight.size >= LARGE_WEIGHTS
+        return Dense(weight.T if is_large else weight, bias, is_large)
 
     @staticmethod
     def create(inputs: int, outputs: int, init: str, key: PRNGKeyArray, is_output: bool = False) -> "Dense":
@@ -25,11 +35,17 @@ class Dense(eqx.Module):
             return _uniform(inputs, outputs, 1 / math.sqrt(inputs), key)
         orthogonal = jax.nn.initializers.orthogonal(1 if is_output else math.sqrt(2))
         draw = orthogonal if init == "orthogonal" else jax.nn.initializers.he_uniform()
-        return Dense(draw(key, (inputs, outputs), jnp.float32), jnp.zeros(outputs, jnp.float32))
+        return Dense.of(draw(key, (inputs, outputs), jnp.float32), jnp.zeros(outputs, jnp.float32))
+
+    @property
+    def matrix(self) -> Float[Array, "inputs outputs"]:
+        return self.weight.T if self.is_transposed else self.weight
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        flat = x.reshape(-1, x.shape[-1]) @ self.weight + self.bias
-        return flat.reshape(*x.shape[:-1], -1)
+        rows = x.reshape(-1, x.shape[-1])
+        is_few = 1 < len(rows) <= FEW_ROWS
+        product = by_transposed(rows, self.weight) if self.is_transposed and is_few else rows @ self.matrix
+        return (product + self.bias).reshape(*x.shape[:-1], -1)
 
 
 class NoisyDense(eqx.Module):
@@ -51,17 +67,18 @@ class NoisyDense(eqx.Module):
 
     @property
     def noise_size(self) -> int:
-        inputs, outputs = self.mean.weight.shape
+        inputs, outputs = self.mean.matrix.shape
         return inputs + outputs if self.factorised else (inputs + 1) * outputs
 
     def perturbed(self, normals: Float[Array, " noise_size"]) -> Dense:
-        inputs, outputs = self.mean.weight.shape
+        (inputs, outputs), mean, sigma = self.mean.matrix.shape, self.mean, self.sigma
         if self.factorised:
             noise = jnp.sign(normals) * jnp.sqrt(jnp.abs(normals))
-            weight_noise, bias_noise = jnp.outer(noise[:inputs], noise[inputs:]), noise[inputs:]
+            sides = (noise[:inputs], noise[inputs:])
+            weight_noise, bias_noise = jnp.outer(*(sides[::-1] if mean.is_transposed else sides)), sides[1]
         else:
-            weight_noise, bias_noise = normals[:-outputs].reshape(inputs, outputs), normals[-outputs:]
-        return Dense(self.mean.weight + self.sigma.weight * weight_noise, self.mean.bias + self.sigma.bias * bias_noise)
+            weight_noise, bias_noise = normals[:-outputs].reshape(mean.weight.shape), normals[-outputs:]
+        return Dense(mean.weight + sigma.weight * weight_noise, mean.bias + sigma.bias * bias_noise, mean.is_transposed)
 
 
 def with_noise(network: Network, key: PRNGKeyArray) -> Network:
@@ -88,4 +105,4 @@ def activate(x: Float[Array, "*batch width"], layer_norm: bool) -> Float[Array, 
 
 def _uniform(inputs: int, outputs: int, limit: float, key: PRNGKeyArray) -> Dense:
     drawn = jax.random.uniform(key, (inputs + 1, outputs), jnp.float32, -limit, limit)
-    return Dense(drawn[:-1], drawn[-1])
+    return Dense.of(drawn[:-1], drawn[-1])

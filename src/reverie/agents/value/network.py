@@ -76,5 +76,5 @@ class ValueNetwork(eqx.Module):
         """The head's outputs for the torso's features. With IQN there is an atom for each fraction."""
         if self.embedding is None or fractions is None:
             return self.head(features)
-        embedded = jax.nn.relu(self.embedding(cosines(fractions, len(self.embedding.weight))))
+        embedded = jax.nn.relu(self.embedding(cosines(fractions, len(self.embedding.matrix))))
         return self.head(features[:, None] * embedded)[..., 0].swapaxes(1, 2)
