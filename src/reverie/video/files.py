@@ -1,7 +1,7 @@
 """Writes pictures as an MP4 or a GIF."""
 
-import contextlib
 import itertools
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -46,8 +46,13 @@ def _write_gif(path: Path, first: Image.Image, rest: Iterator[Image.Image], per_
 
 
 def _write_mp4(path: Path, first: Image.Image, rest: Iterator[Image.Image], per_second: float) -> None:
-    writer = imageio_ffmpeg.write_frames(str(path), first.size, fps=per_second, quality=7, macro_block_size=2)
-    with contextlib.closing(writer):
-        writer.send(None)
+    # Not the package's own writer, which forks beside JAX's threads and ignores a failure.
+    source = f"-f rawvideo -pix_fmt rgb24 -s {first.width}x{first.height} -r {float(per_second)} -i -"
+    encoding = "-vcodec libx264 -pix_fmt yuv420p -crf 18 -movflags +faststart"
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), "-loglevel", "error", *source.split(), *encoding.split(), str(path)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as ffmpeg:
+        assert ffmpeg.stdin is not None
         for picture in itertools.chain([first], rest):
-            writer.send(picture.tobytes())
+            ffmpeg.stdin.write(picture.tobytes())
+    if ffmpeg.returncode:
+        raise OSError(f"ffmpeg ended with status {ffmpeg.returncode}")
