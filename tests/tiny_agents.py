@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.agents.config import AgentConfig, OptimiserConfig
+from reverie.agents.config import AgentConfig, EnsembleConfig, OptimiserConfig
 from reverie.agents.protocol import Blueprint
-from reverie.agents.value.agent import Estimator, ValueAgent
+from reverie.agents.value.agent import ValueAgent
+from reverie.agents.value.estimators import Estimator
 from reverie.config.fields import Schedule
 from reverie.nets.config import NetConfig
 from reverie.nets.dense import Dense
@@ -38,11 +39,12 @@ PLAIN = {
 }
 
 
-def tiny_agent(*, net=None, optimiser=None, replay=None, loop=None, actions=2, masked=False, **agent):
+def tiny_agent(*, net=None, optimiser=None, replay=None, loop=None, ensemble=None, actions=2, masked=False, **agent):
     """`loop` holds the blueprint's counts and its stacking; the remaining keywords are `[agent]` settings."""
     blueprint = Blueprint(
         spaces=Spaces((Part((), (STATES,), "vector"),), Actions((actions,), (0,), masked=masked)),
         agent=AgentConfig(**PLAIN["agent"] | agent),
+        ensemble=EnsembleConfig(**ensemble or {}),
         net=NetConfig(**PLAIN["net"] | (net or {})),
         optimiser=OptimiserConfig(**PLAIN["optimiser"] | (optimiser or {})),
         replay=ReplayConfig(**PLAIN["replay"] | (replay or {})),
@@ -107,6 +109,16 @@ def tabular(agent, *rows):
     network = eqx.tree_at(lambda net: [net.head.hidden, net.head.output], network, layers)
     support = agent.blueprint.agent.support
     return Estimator(network, np.float32(support) if support else None)
+
+
+def tabular_heads(agent, *rows):
+    """An estimator whose values in state i are `rows[i]`, shaped `[heads, actions]`."""
+    network, heads = jax.eval_shape(agent.init, jax.random.key(0)).target.network, len(rows[0])
+    table = np.pad(np.float32(rows), [(0, STATES - len(rows)), (0, 0), (0, 0)]).swapaxes(0, 1)
+    identities = np.tile(np.eye(STATES, dtype=np.float32), (heads, 1, 1))
+    hidden = Dense(identities, np.zeros_like(identities[:, 0]), network.head.hidden.is_transposed)
+    layers = [hidden, Dense(table, np.zeros_like(table[:, 0]))]
+    return Estimator(eqx.tree_at(lambda net: [net.head.hidden, net.head.output], network, layers), None)
 
 
 def two_hot_stacks(states):

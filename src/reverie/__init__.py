@@ -4,6 +4,8 @@ The names below are the whole public surface. They load on first use, because JA
 """
 
 import importlib
+import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -46,6 +48,11 @@ _HOMES = {
     "training.policy": ("Policy", "load"),
     "training.progress": ("Progress", "Run"),
 }
+
+
+# So that `gymnasium.make` knows DeepSea-v0. The command line does this later, to keep `--help` fast.
+if not any(os.path.basename(word).removesuffix(".exe") == __name__ for word in sys.orig_argv[1:3]):  # noqa: PTH119
+    importlib.import_module(f"{__name__}.envs.registration").register()
 
 
 def __getattr__(name: str) -> Any:

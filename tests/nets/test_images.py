@@ -72,3 +72,10 @@ def test_a_torso_that_cannot_work_is_refused(torso, part, message):
     spaces = Spaces((part,), Actions((2,), (0,)))
     with pytest.raises(InputError, match=message):
         jax.eval_shape(lambda key: build_torso(spaces, 1, NetConfig(torso=torso), key)[0], jax.random.key(0))
+
+
+def test_the_padded_nature_torso_has_7744_features_and_glorot_counts_the_kernel_on_both_sides():
+    config = NetConfig(torso="nature", padded=True, init="glorot")
+    model = jax.jit(lambda: ImageEncoder((84, 84, 1), 4, config, jax.random.key(0)))()
+    assert jax.eval_shape(lambda: model(np.zeros((1, 4, 84, 84, 1), np.float32))).shape == (1, model.size) == (1, 7744)
+    assert np.abs(model.layers[0].dense.weight).max() == pytest.approx(np.sqrt(6 / (64 * (4 + 32))), rel=0.01)

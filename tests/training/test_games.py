@@ -1,5 +1,6 @@
 """Whole runs on Atari and MinAtar."""
 
+import contextlib
 import functools
 import json
 
@@ -9,7 +10,11 @@ from run_folders import assert_same_run, checkpoints, interrupt, rows, summary, 
 
 import reverie
 from reverie.cli.main import run
+from reverie.config.layers import Layer
 from reverie.training.archive import read_archive
+from reverie.training.hosted import HostedLoop
+from reverie.training.plan import make_plan
+from reverie.training.player import build_player
 
 GAME = "ALE/SpaceInvaders-v5"
 ATARI = {
@@ -61,3 +66,18 @@ def test_minatar_runs_compiled_and_resumes_exactly(tmp_path):
     assert_same_run(reverie.resume(tmp_path / "stopped").folder, whole)
     assert "native = true" in (whole / "config.toml").read_text()
     assert reverie.load(whole)(np.zeros((10, 10, 4), bool)) in range(3)
+
+
+def test_a_lost_life_draws_a_new_head():
+    settings = ATARI | {"ensemble.heads": 1000, "net.hidden": [2], "train.warmup": 10**6, "env.num_envs": 1}
+    plan = make_plan(
+        "bootstrapped", "BreakoutNoFrameskip-v4", [Layer("test", settings | {"train.every": 1, "train.burst": 1})]
+    )
+    with contextlib.closing(plan.source):
+        loop, heads = HostedLoop(plan.config, build_player(plan.config, plan.source.spaces), plan.source), []
+        loop.start(None)
+        while not loop.advance(len(heads), 1)[0].ends.any():
+            heads.append(int(loop.snapshot()[0]["memory/carry"][0]))
+        endings = np.asarray(loop.snapshot()[0]["learner/replay/ring/ending"])[: len(heads), 0]
+    assert len(set(heads)) == 5
+    assert np.flatnonzero(np.diff(heads)).tolist() == np.flatnonzero(endings).tolist()

@@ -1,9 +1,11 @@
-"""The `[agent]` and `[optimiser]` settings."""
+"""The `[agent]`, `[ensemble]` and `[optimiser]` settings."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from reverie.config.fields import Schedule, setting
+
+Rule = Literal["sample", "vote", "mean", "ucb", "mcb", "ids"]
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,13 @@ class AgentConfig:
     munchausen_temperature: float = setting(0.03, "T, in units of the scaled reward.", above=0)
     munchausen_scale: float = setting(0.9, "α, the weight of the log-policy.", low=0, high=1)
     munchausen_floor: float = setting(-1.0, "l₀, where the log-policy is clipped.", high=0)
+    backward: bool = setting(False, "Replay whole episodes from end to start, each target feeding the one before.")
+    diffusion: float = setting(
+        0.5, "β: the share of the later target in a backward update's next value.", low=0, high=1
+    )
+    backward_rest: Literal["continue", "discard"] = setting(
+        "continue", "What becomes of an episode whose end only filled up the batch of another."
+    )
     target_period: int = setting(400, "Steps between copies to the target network.", low=1, high=2_000_000_000)
     target_rate: float | None = setting(
         None, "ρ: instead of copying, move the target this far after each update.", above=0, high=1
@@ -48,6 +57,30 @@ class AgentConfig:
     )
     normalise_observations: bool = setting(True, "Standardise numbers by running moments, and clip to ±10.")
     kwargs: dict[str, Any] = setting({}, "Keyword arguments for your own agent.")
+
+
+@dataclass(frozen=True)
+class EnsembleConfig:
+    heads: int = setting(1, "K: how many estimates of each value are learned.", low=1, high=1024)
+    shared_torso: bool = setting(True, "The heads share one torso, rather than having one each.")
+    prior_scale: float = setting(0.0, "c: the weight of a fixed random network, added to each head. 0 is none.", low=0)
+    mask_probability: float = setting(1.0, "The chance that a head learns from a transition.", above=0, high=1)
+    gradient: Literal["mean", "mean-over-k", "torso"] = setting(
+        "mean-over-k",
+        "`mean` averages the heads' losses, and `mean-over-k` divides by K again. `torso` sums them, and divides "
+        "only a shared torso's gradient by K.",
+    )
+    rule: Rule = setting("sample", "How the heads choose an action in training.")
+    eval_rule: Rule = setting("vote", "The same in evaluation. A loaded policy votes in place of `sample`.")
+    ucb_weight: float = setting(0.1, "λ of the `ucb` rule.", low=0)
+    mcb_weight: float = setting(0.2, "λ of the `mcb` rule.", low=0)
+    ids_weight: float = setting(0.1, "λ of the `ids` rule.", low=0)
+    ids_noise: float = setting(1.0, "ρ of the `ids` rule, in units of the scaled reward.", above=0)
+    bonus: Literal["none", "ucb", "mcb"] = setting("none", "The measure of disagreement that targets gain.")
+    immediate_weight: float = setting(1e-3, "α₁: the weight of the bonus for the action taken.", low=0)
+    next_weight: float = setting(1e-3, "α₂: the weight of the bonus for the next greedy action.", low=0)
+    normalise_immediate: bool = setting(False, "Divide the immediate bonus by its running deviation.")
+    normalise_next: bool = setting(True, "Divide the next action's bonus by its running deviation.")
 
 
 @dataclass(frozen=True)

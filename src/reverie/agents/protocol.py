@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from reverie.agents.config import AgentConfig, OptimiserConfig
+from reverie.agents.config import AgentConfig, EnsembleConfig, OptimiserConfig
+from reverie.errors import InputError
 from reverie.nets.config import NetConfig
 from reverie.replay.config import ReplayConfig
 from reverie.replay.sampler import Sampler
@@ -47,6 +49,7 @@ class Blueprint:
     batch_size: int
     every: int
     warmup: int
+    ensemble: EnsembleConfig = EnsembleConfig()
 
     def sampler(self) -> Sampler:
         """The replay of n-step windows that the settings describe."""
@@ -69,7 +72,7 @@ class Agent(eqx.Module):
         """The empty replay, with whatever views and extras this agent needs."""
 
     def init_carry(self, batch: int) -> Any:
-        """Memory between steps. `act` restarts it where `observation.age` is 0."""
+        """Memory between steps. `act` restarts it where `observation.age` is 0; a lost life restarts it too."""
         return None
 
     def actor(self, state: Any) -> Any:
@@ -96,6 +99,10 @@ class Agent(eqx.Module):
     def values(self, actor: Any, carry: Any, observation: Observation) -> Float[Array, "batch actions"]:
         """Each action's expected return, in the environment's units."""
 
+    def uncertainty(self, actor: Any, carry: Any, observation: Observation) -> Float[Array, "batch actions"]:
+        """How unsure the agent is of each of `values`, in the same units."""
+        raise InputError("This policy has one estimate of each value. Train one with ensemble.heads above 1.")
+
     @abc.abstractmethod
     def observe(self, state: Any, replay: Any, block: Transition, key: PRNGKeyArray) -> tuple[Any, Any]:
         """Takes in one cycle's transitions; returns the state and the replay."""
@@ -107,3 +114,8 @@ class Agent(eqx.Module):
     def cut(self, replay: Any, which: Bool[Array, " envs"], final: Observation) -> Any:
         """The replay with these environments' open episodes truncated: a resume could not continue them."""
         return replay.cut(which, final)
+
+
+def traced(value: Any, dtype: type = np.float32) -> Any:
+    """A setting as an agent's array field."""
+    return np.asarray(value, dtype)

@@ -61,7 +61,7 @@ class RewardScaler(eqx.Module):
         extremes = old.extremes and Extremes(_widened(old.extremes.rewards, rewards), _widened(old.extremes.sums, sums))
         return RewardStatistics(size, running_sum, old.sum_moments and old.sum_moments.update(sums.ravel()), extremes)
 
-    def include(self, old: RewardStatistics, targets: Float[Array, " batch"]) -> RewardStatistics:
+    def include(self, old: RewardStatistics, targets: Float[Array, "..."]) -> RewardStatistics:
         """Widens the range to these expected returns, which running sums miss when a cost precedes its payoff."""
         if old.extremes is None:
             return old

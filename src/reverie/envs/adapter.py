@@ -10,8 +10,10 @@ from reverie.envs.native import NativeEnv
 
 
 class AsGymnasium(gymnasium.Env[Any, Any]):
-    def __init__(self, native: NativeEnv, max_steps: int | None = None) -> None:
-        self.native, self.max_steps = native, max_steps or native.max_steps
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(self, native: NativeEnv, max_steps: int | None = None, render_mode: str | None = None) -> None:
+        self.native, self.max_steps, self.render_mode = native, max_steps or native.max_steps, render_mode
         self.observation_space, self.action_space = native.observation_space, native.action_space
 
         def shown(state: Any) -> Any:
@@ -32,11 +34,11 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
         super().reset(seed=seed)
         self._age = 0
         self._state, shown = self._reset(self._draw_seed())
-        return jax.tree.map(np.array, shown)  # type: ignore[no-any-return]
+        return jax.tree.map(_on_host, shown)  # type: ignore[no-any-return]
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self._state, result = self._step(self._state, np.asarray(action, np.int32), self._draw_seed())
-        (observation, info), reward, terminated = jax.tree.map(np.array, result)
+        (observation, info), reward, terminated = jax.tree.map(_on_host, result)
         self._age += 1
         return observation, float(reward), bool(terminated), self._age == self.max_steps, info
 
@@ -45,3 +47,8 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
 
     def _draw_seed(self) -> np.uint32:
         return self.np_random.integers(2**32, dtype=np.uint32)
+
+
+def _on_host(array: jax.Array) -> Any:
+    """A Discrete observation must be a number, not an array without axes."""
+    return np.array(array) if array.ndim or array.dtype.kind != "i" else np.int64(array)

@@ -6,6 +6,7 @@ import gymnasium
 
 from reverie.envs.classic import TWINS
 from reverie.envs.games import MINATAR
+from reverie.envs.registration import OWN
 
 _HOSTED = ("Blackjack", "CliffWalking", "CliffWalkingSlippery", "FrozenLake", "FrozenLake8x8", "Taxi")
 
@@ -14,7 +15,7 @@ def catalogue() -> list[tuple[str, str]]:
     """Each id with a remark on how it runs."""
     specs = [spec for spec in gymnasium.registry.values() if spec.namespace is None]
     return [
-        *((env_id, "native") for env_id in sorted(TWINS)),
+        *((env_id, "native") for env_id in sorted([*TWINS, *OWN])),
         *sorted((spec.id, "hosted") for spec in specs if spec.name in _HOSTED),
         *((spec.id, "hosted; needs the box2d extra") for spec in specs if spec.name == "LunarLander"),
         ("MiniGrid-*", "hosted; needs the minigrid extra"),

@@ -11,6 +11,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from reverie import plugins
+from reverie.envs import registration
 from reverie.envs.atari import AtariCopy, AtariGame
 from reverie.envs.checked import CheckedEnv
 from reverie.envs.config import AtariConfig, EnvConfig
@@ -19,6 +20,8 @@ from reverie.errors import InputError, ReverieError, describe, missing_extra, ne
 from reverie.spaces.observations import Spaces
 
 Factory = Callable[..., Any]
+
+registration.register()
 
 
 def with_identity(config: EnvConfig, env: str | Factory) -> EnvConfig:
@@ -80,7 +83,7 @@ def make_checked(
 def is_registered_by_hand(config: EnvConfig) -> bool:
     """Whether only this process knows the id, because the program called `gymnasium.register`."""
     spec = None if game_family(config.id) else _registered(config.id)
-    return spec is not None and not str(spec.entry_point).startswith(("gymnasium.", "minigrid."))
+    return spec is not None and not str(spec.entry_point).startswith(("gymnasium.", "minigrid.", "reverie."))
 
 
 def portable_factory(config: EnvConfig, factory: Factory | None) -> Factory | None:
@@ -122,7 +125,10 @@ def _find_factory(config: EnvConfig) -> Factory:
             f"There is no environment '{name}'.{nearest(name, gymnasium.registry)} `reverie envs` lists them; "
             "give your own as module:id or path/to/file.py:factory."
         )
-    limit: dict[str, Any] = {"max_episode_steps": config.max_steps} if config.max_steps else {}
+    limit: dict[str, Any] = {}
+    if config.max_steps:
+        # Gymnasium's wrapper would hide that one of reverie's own is native.
+        limit["max_steps" if str(spec.entry_point).startswith("reverie.") else "max_episode_steps"] = config.max_steps
     # Every call is checked anyway, with messages that name the step.
     return lambda **kwargs: gymnasium.make(spec, **{"disable_env_checker": True, **limit, **kwargs})
 

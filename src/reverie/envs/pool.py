@@ -50,6 +50,7 @@ class HostedPool:
     def __init__(self, copies: Sequence[Copy], seed: int) -> None:
         self.copies, self.seed = copies, seed
         self.frames: list[Observation] = []
+        self.lives_lost = [False] * len(copies)  # in the step that led to `frames`
         self._numbers = [0] * len(copies)
         self._rewards = [0.0] * len(copies)
         self._actions: list[list[int]] = [[] for _ in copies]
@@ -72,6 +73,7 @@ class HostedPool:
                     f"at step {step + index + 1} of the run (step {age} of the episode)"
                 ) from fault.__cause__
             self._rewards[index] += outcome.reward
+            self.lives_lost[index] = outcome.life_lost
             outcomes.append(outcome)
             if outcome.terminated or outcome.truncated:
                 self._numbers[index] += 1
@@ -109,7 +111,7 @@ class HostedPool:
                 return False
             if outcome.terminated or outcome.truncated:
                 return False
-            self.frames[index] = outcome.frame
+            self.frames[index], self.lives_lost[index] = outcome.frame, outcome.life_lost
             self._rewards[index] += outcome.reward
         now, then = self.frames[index], saved.frames
         pairs = zip(
@@ -121,7 +123,7 @@ class HostedPool:
         return bool(same_frame and self._rewards[index] == saved.reward[index])
 
     def _reset(self, index: int, step: int) -> Observation:
-        self._actions[index], self._rewards[index] = [], 0.0
+        self._actions[index], self._rewards[index], self.lives_lost[index] = [], 0.0, False
         try:
             return self.copies[index].reset(episode_seed("train", self.seed, index, self._numbers[index]))
         except EnvFault as fault:

@@ -14,7 +14,6 @@ from reverie.envs.classic import TWINS
 from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.envs.describe import describe_spaces
 from reverie.envs.making import Factory, checked, make_checked, make_env, portable_factory
-from reverie.envs.minatar import MinAtar
 from reverie.envs.native import NativePool, WithStandardKeys
 from reverie.envs.pool import Copy
 from reverie.envs.worker import RemoteEnv
@@ -51,7 +50,8 @@ class EnvSource:
         if isinstance(env, AtariGame):
             self.max_steps = config.max_steps or -(-env.config.max_frames // FRAMES_PER_STEP)
         elif isinstance(env, AsGymnasium):
-            native = env.native if isinstance(env.native, MinAtar) else WithStandardKeys(env.native)
+            is_own = type(env.native).__module__.startswith("reverie.")
+            native = env.native if is_own else WithStandardKeys(env.native)
             self.max_steps, self.native = env.max_steps, NativePool(native, self.spaces, env.max_steps)
         elif self.has_twin:
             self.native = NativePool(TWINS[self.registered_id](), self.spaces, self.max_steps)

@@ -16,6 +16,12 @@ class NetConfig:
         "`auto` follows the observation space. For images also `nature`, `small`, `der`, `minatar` or `impala`. "
         "Or your own, as `file.py:Class` or `module:Class`.",
     )
+    padded: bool = setting(False, "Pad convolutions, so that only their strides shrink an image.")
+    embedding: int | None = setting(
+        None,
+        "Look categories up as learned vectors of this width. `none` means one-hot, or 64 above 1,024 categories.",
+        low=1,
+    )
     centre_pixels: bool = setting(
         False, "Subtract the running mean image and divide by the pixels' deviation, rather than by 255."
     )
@@ -25,5 +31,5 @@ class NetConfig:
     noisy: bool = setting(False, "The head's layers carry learned noise.")
     noise: Literal["factorised", "independent"] = setting("factorised", "How the noise is drawn.")
     noise_scale: float = setting(0.5, "σ₀ of factorised noise.", low=0)
-    init: Literal["uniform", "orthogonal", "he"] = setting("uniform", "How plain layers start.")
+    init: Literal["uniform", "orthogonal", "he", "glorot"] = setting("uniform", "How plain layers start.")
     elapsed_steps: bool = setting(False, "Show the network how many steps the episode has lasted.")

@@ -45,7 +45,8 @@ class Convolution(eqx.Module):
 
     @staticmethod
     def create(channels: int, filters: Filters, init: str, key: PRNGKeyArray) -> "Convolution":
-        return Convolution(Dense.create(filters.kernel**2 * channels, filters.channels, init, key), filters)
+        area = filters.kernel**2
+        return Convolution(Dense.create(area * channels, filters.channels, init, key, area=area), filters)
 
     def __call__(self, x: Maps) -> Maps:
         (outputs, size, stride, padded), weight = self.filters, self.dense.matrix

@@ -30,11 +30,17 @@ class Dense(eqx.Module):
         return Dense(weight.T if is_large else weight, bias, is_large)
 
     @staticmethod
-    def create(inputs: int, outputs: int, init: str, key: PRNGKeyArray, is_output: bool = False) -> "Dense":
+    def create(
+        inputs: int, outputs: int, init: str, key: PRNGKeyArray, is_output: bool = False, area: int = 1
+    ) -> "Dense":
+        """`area` is that of a convolution's kernel, whose fan-out it multiplies."""
         if init == "uniform":
             return _uniform(inputs, outputs, 1 / math.sqrt(inputs), key)
-        orthogonal = jax.nn.initializers.orthogonal(1 if is_output else math.sqrt(2))
-        draw = orthogonal if init == "orthogonal" else jax.nn.initializers.he_uniform()
+        draw = {
+            "orthogonal": jax.nn.initializers.orthogonal(1 if is_output else math.sqrt(2)),
+            "he": jax.nn.initializers.he_uniform(),
+            "glorot": jax.nn.initializers.variance_scaling(2 * inputs / (inputs + area * outputs), "fan_in", "uniform"),
+        }[init]
         return Dense.of(draw(key, (inputs, outputs), jnp.float32), jnp.zeros(outputs, jnp.float32))
 
     @property
@@ -97,6 +103,13 @@ def with_noise(network: Network, key: PRNGKeyArray) -> Network:
         if is_noisy(node):
             nodes[index], normals = node.perturbed(normals[: node.noise_size]), normals[node.noise_size :]
     return jax.tree.unflatten(structure, nodes)  # type: ignore[no-any-return]
+
+
+def transposed(layer: Network) -> Network:
+    """The same layer, stored so that several of them on one input make a single product."""
+    return jax.tree.map(  # type: ignore[no-any-return]
+        lambda dense: Dense(dense.matrix.T, dense.bias, True), layer, is_leaf=lambda node: isinstance(node, Dense)
+    )
 
 
 def activate(x: Float[Array, "*batch width"], layer_norm: bool) -> Float[Array, "*batch width"]:

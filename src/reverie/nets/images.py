@@ -56,6 +56,7 @@ class ImageEncoder(eqx.Module):
         by_side = next(stack for side, stack in BY_SIDE if min(shape[:2]) >= side)
         layers, stages = [], []
         for index, filters in enumerate(by_side if name == "auto" else STACKS.get(name, ())):
+            filters = filters._replace(padded=config.padded)
             layers.append(Convolution.create(shape[2], filters, config.init, jax.random.fold_in(key, index)))
             shape = filters.output_shape(shape)
             if min(shape) < 1:

@@ -48,20 +48,20 @@ def build_torso(spaces: Spaces, depth: int, config: NetConfig, key: PRNGKeyArray
 
 
 class CodeEncoder(eqx.Module):
-    """Categories as one-hot vectors, or as a sum of learned vectors when there are very many."""
+    """Categories as one-hot vectors, or as a sum of learned vectors, which are looked up."""
 
     table: Float[Array, "categories width"] | None
     sizes: tuple[int, ...] = eqx.field(static=True)
 
-    def __init__(self, sizes: tuple[int, ...], key: PRNGKeyArray) -> None:
+    def __init__(self, sizes: tuple[int, ...], width: int | None, key: PRNGKeyArray) -> None:
         self.sizes, self.table = sizes, None
-        if sum(sizes) > MAX_ONE_HOT:
-            shape = (sum(sizes), EMBEDDING_WIDTH)
+        if width or sum(sizes) > MAX_ONE_HOT:
+            shape = (sum(sizes), width or EMBEDDING_WIDTH)
             self.table = jax.random.normal(key, shape, jnp.float32) * (0.3 / math.sqrt(len(sizes)))
 
     @property
     def size(self) -> int:
-        return sum(self.sizes) if self.table is None else EMBEDDING_WIDTH
+        return sum(self.sizes) if self.table is None else self.table.shape[1]
 
     def __call__(self, codes: Int[Array, "batch depth codes"]) -> Float[Array, "batch size"]:
         codes = codes.reshape(len(codes), -1)
@@ -84,7 +84,7 @@ class SpaceTorso(eqx.Module):
     def __init__(self, spaces: Spaces, depth: int, config: NetConfig, key: PRNGKeyArray) -> None:
         keys = iter(jax.random.split(key, len(spaces.images) + len(config.hidden)))
         self.images = tuple(ImageEncoder(part.image_shape, depth, config, next(keys)) for part in spaces.images)
-        self.codes = CodeEncoder(spaces.code_sizes * depth, next(keys)) if spaces.code_sizes else None
+        self.codes = CodeEncoder(spaces.code_sizes * depth, config.embedding, next(keys)) if spaces.code_sizes else None
         self.elapsed_steps, self.layer_norm = config.elapsed_steps, config.layer_norm
         size = spaces.vector_size * depth + config.elapsed_steps + sum(image.size for image in self.images)
         widths = (size + (self.codes.size if self.codes else 0), *config.hidden[:-1])

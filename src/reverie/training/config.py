@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from reverie.agents.config import AgentConfig, OptimiserConfig
+from reverie.agents.config import AgentConfig, EnsembleConfig, OptimiserConfig
 from reverie.config.fields import setting
 from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.nets.config import NetConfig
@@ -69,6 +69,7 @@ class RunConfig:
     env: EnvConfig = field(default_factory=EnvConfig)
     atari: AtariConfig = field(default_factory=AtariConfig)
     agent: AgentConfig = field(default_factory=AgentConfig)
+    ensemble: EnsembleConfig = field(default_factory=EnsembleConfig)
     net: NetConfig = field(default_factory=NetConfig)
     optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)
     replay: ReplayConfig = field(default_factory=ReplayConfig)

@@ -93,7 +93,7 @@ class HostedLoop:
         return Stretch(table[..., 0], table[..., 1] > 0, np.concatenate(actions), infos, programs.tally(seat))
 
     def _collect(self, pool: HostedPool, seat: Seat, step: int, buffers: Any) -> tuple[Transition, list[Outcome]]:
-        act, shape, (inputs, (shown, clock)) = self._programs.act, self._programs.block_shape, buffers
+        act, shape, (inputs, (shown, clock, lives_lost)) = self._programs.act, self._programs.block_shape, buffers
         envs = shape[1]
         frames: list[Observation] = []
         actions: list[int] = []
@@ -103,6 +103,8 @@ class HostedLoop:
             frames += pool.frames
             copy_frames(pool.frames, shown)
             clock[()] = now
+            if lives_lost is not None:
+                lives_lost[:] = pool.lives_lost
             chosen, seat.memory, extra = act(seat.acting, seat.memory, inputs)
             actions += np.asarray(chosen).tolist()
             outcomes += pool.step(actions[-envs:], now)

@@ -73,7 +73,7 @@ class HostedPrograms:
         spaces, cycle, (rows, envs) = self._player.spaces, self._config.cycle, self.block_shape
         starter = jax.jit(self._start).trace(self._settings, np.uint32(0))
         resident, actor, memory = starter.out_info
-        frames = (spaces.blank((envs,)), np.int32(0))
+        frames = (spaces.blank((envs,)), np.int32(0), np.zeros(envs, bool) if self._config.atari.life_loss else None)
         self.frame_packing = Packing(frames)
         acting = jax.jit(self._act).lower(actor, memory, self.frame_packing.pack_host(frames))
         extra = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), acting.out_info[2])
@@ -147,9 +147,10 @@ class HostedPrograms:
 
     def _act(self, packed: list[Array], memory: Any, inputs: list[Array]) -> Any:
         settings, seed, actor = self._acting_packing.unpack(packed)
-        frames, step = self.frame_packing.unpack(inputs)
+        frames, step, lives_lost = self.frame_packing.unpack(inputs)
         player, key = self._rebuild(settings), key_for(seed, Purpose.COLLECTING, step)
         memory = jax.tree.unflatten(self._memory_structure, memory)
+        memory = memory if lives_lost is None else player.after_lost_lives(memory, lives_lost)
         decision, memory = player.act(actor, memory, frames, key, step, Mode.TRAIN)
         return decision.action, jax.tree.leaves(memory), decision.extras
 

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from reverie import plugins
 from reverie.agents.protocol import Agent, Blueprint, Decision, Mode
 from reverie.agents.value.agent import ValueAgent
 from reverie.errors import InputError, ReverieError, describe
-from reverie.replay.stacks import Stacking
+from reverie.replay.stacks import Stacking, select
 from reverie.spaces.data import Observation
 from reverie.spaces.observations import Spaces
 from reverie.training.config import RunConfig
@@ -49,6 +49,13 @@ class Player(eqx.Module):
     def values(self, actor: Any, memory: Memory, frames: Observation) -> Float[Array, "batch actions"]:
         return self.agent.values(actor, memory.carry, self._stack(memory, frames))
 
+    def uncertainty(self, actor: Any, memory: Memory, frames: Observation) -> Float[Array, "batch actions"]:
+        return self.agent.uncertainty(actor, memory.carry, self._stack(memory, frames))
+
+    def after_lost_lives(self, memory: Memory, lost: Bool[Array, " batch"]) -> Memory:
+        """The carry starts again, as the return does. The stack goes on, as the game does."""
+        return memory._replace(carry=select(lost, self.agent.init_carry(len(lost)), memory.carry))
+
     def actor_shapes(self) -> Any:
         return jax.eval_shape(lambda: self.agent.actor(self.agent.init(jax.random.key(0))))
 
@@ -76,6 +83,7 @@ def build_player(config: RunConfig, spaces: Spaces) -> Player:
         batch_size=config.train.batch_size,
         every=config.train.every,
         warmup=config.warmup,
+        ensemble=config.ensemble,
     )
     kind = ValueAgent if config.agent.kind == "value" else plugins.load(config.agent.kind)
     if not (isinstance(kind, type) and issubclass(kind, Agent)):

@@ -1,6 +1,7 @@
 """A trained policy, for use without the environment."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -36,14 +37,13 @@ class Policy:
         self._actor, structure = jax.tree.flatten(jax.device_put(filled(self._player.actor_shapes(), saved.arrays)))
 
         def act(actor: Any, memory: Any, frames: Observation) -> Any:
-            actor = jax.tree.unflatten(structure, actor)
             decision, memory = self._player.act(actor, memory, frames, jax.random.key(0), jnp.int32(0), Mode.GREEDY)
             return decision.action, memory
 
-        def values(actor: Any, memory: Any, frames: Observation) -> Any:
-            return self._player.values(jax.tree.unflatten(structure, actor), memory, frames)
+        def compiled(read: Callable[..., Any]) -> Callable[..., Any]:
+            return jax.jit(lambda actor, memory, frames: read(jax.tree.unflatten(structure, actor), memory, frames))
 
-        self._act, self._values = jax.jit(act), jax.jit(values)
+        self._act, self._values, self._uncertainty = map(compiled, (act, self._player.values, self._player.uncertainty))
         self._misses_masks = self._spaces.actions.masked
         self.reset()
 
@@ -67,9 +67,16 @@ class Policy:
 
     def values(self, observation: Any) -> Float[np.ndarray, "*batch actions"]:
         """Each action's expected return, in the environment's units. This is not a step: stacks stay as they are."""
+        return self._read(self._values, observation)
+
+    def uncertainty(self, observation: Any) -> Float[np.ndarray, "*batch actions"]:
+        """The deviation of each of `values` among an ensemble's heads. This is not a step either."""
+        return self._read(self._uncertainty, observation)
+
+    def _read(self, program: Callable[..., Any], observation: Any) -> Float[np.ndarray, "*batch actions"]:
         frames, is_batch = self._frames(observation, None)
-        values = np.array(self._values(self._actor, self._memory_for(frames), frames))
-        return values if is_batch else values[0]
+        numbers = np.array(program(self._actor, self._memory_for(frames), frames))
+        return numbers if is_batch else numbers[0]
 
     def _frames(self, observation: Any, mask: Any) -> tuple[Observation, bool]:
         try:

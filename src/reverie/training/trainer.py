@@ -126,6 +126,12 @@ class Trainer:
                     "clipped",
                     f"{share:.0%} of value targets fall outside the support and are clipped. {advice}.",
                 )
+            if ledger.metrics.get("skipped_updates") == 1:
+                self._warn_once(
+                    "skipped",
+                    "The backward update needs an episode that has ended, and the replay holds none, so nothing is "
+                    "learned yet. If episodes are endless, set env.max_steps.",
+                )
             for key in self._config.log.info_keys:
                 if ledger.metrics["episodes"] >= RETURN_WINDOW and f"info/{key}" not in ledger.metrics:
                     self._warn_once(f"info/{key}", f"No episode has had info[{key!r}] so far. Check log.info_keys.")

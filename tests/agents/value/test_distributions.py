@@ -35,7 +35,9 @@ def learned(fractions=None, **settings):
     def run():
         (state, _), _ = jax.lax.scan(cycle, (agent.init(jax.random.key(0)), agent.init_replay()), jnp.arange(CYCLES))
         network, stacks = state.actor.online.network, one_hot_stacks([0, 1])
-        return network.outputs(network.torso(stacks), fractions)[:, 0], agent.values(agent.actor(state), None, stacks)
+        return network.outputs(network.torso(stacks), fractions)[:, 0, 0], agent.values(
+            agent.actor(state), None, stacks
+        )
 
     return jax.device_get(jax.jit(run)())
 

@@ -46,6 +46,11 @@ AXES = [
         *({"optimiser.kind": "rmsprop", "optimiser.epsilon_in_root": inside} for inside in (False, True)),
     ],
     choices("loop.stacking", Stacking(), Stacking(3), Stacking(3, repeat=True)),
+    [
+        {"ensemble.heads": 1},
+        {"ensemble.heads": 3, "ensemble.bonus": "ucb", "ensemble.mask_probability": 0.8, "ensemble.gradient": "torso"},
+        {"ensemble.heads": 2, "ensemble.shared_torso": False, "ensemble.prior_scale": 2.0, "ensemble.rule": "ids"},
+    ],
     choices("double", False, True),
     choices("munchausen", False, True),
     choices("n_step", 1, 3),
@@ -81,7 +86,7 @@ ROWS = covering_rows()
 def agent_for(row):
     settings = {"atoms": 7, "quantiles": 3, "target_quantiles": 4, "policy_quantiles": 2, "cosines": 5}
     settings |= {"actions": ACTIONS, "target_period": 10, "epsilon": Schedule.constant(0.3)}
-    settings |= {"net": {"hidden": (6, 8)}, "optimiser": {}, "replay": {"capacity": 24}}
+    settings |= {"net": {"hidden": (6, 8)}, "optimiser": {}, "ensemble": {}, "replay": {"capacity": 24}}
     settings |= {"loop": {"envs": ENVS, "every": ENVS}}
     for name, value in row.items():
         section, _, key = name.rpartition(".")
@@ -117,7 +122,7 @@ def test_trains_with_finite_metrics_and_moves_every_weight_array(row):
     def cycle(carry, inputs):
         (state, replay, stacks), (index, transition, key) = carry, inputs
         stacks, step = stacking.push(stacks, transition.observation), index * ENVS
-        action = agent.act(agent.actor(state), None, stacks, key, step, Mode.TRAIN).action
+        action = agent.act(agent.actor(state), agent.init_carry(ENVS), stacks, key, step, Mode.TRAIN).action
         block = jax.tree.map(lambda leaf: leaf[None], transition._replace(action=action))
         state, replay = agent.observe(state, replay, block, key)
 

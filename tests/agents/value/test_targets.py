@@ -4,9 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from tiny_agents import one_hot_stacks, run_once, tabular, tiny_agent, two_hot_stacks
+from tiny_agents import one_hot_stacks, run_once, starting_from, tabular, tiny_agent, two_hot_stacks
 
-from reverie.agents.value.agent import Draws
 from reverie.replay.sampler import Batch
 from reverie.replay.views import Window
 
@@ -48,10 +47,13 @@ def evaluate(agent, online, target, rewards, action=0, length=1, terminated=Fals
         )
         window = jax.tree.map(jnp.asarray, window)
         target_key, loss_key = jax.random.split(key)
-        targets = agent.targets(online, target, window, target_key)
-        batch = Batch(window, each(weight, np.float32), np.arange(count))
-        loss, (losses, _) = agent.loss(online.network, batch, targets, Draws(fractions=loss_key))
-        return targets, loss, losses
+        state = starting_from(agent, online)
+        lesson = agent.lesson(state.actor, window)
+        fractions = agent.distribution.fractions(loss_key, count, agent.blueprint.agent.quantiles)
+        taken = agent.taken(online, lesson, fractions)
+        targets, _ = agent.targets(online, target, state.memory, lesson, taken[..., 0], target_key)
+        loss, losses = agent.loss(taken, targets, fractions, Batch(window, each(weight, np.float32), np.arange(count)))
+        return jax.tree.map(lambda leaf: leaf[:, 0], targets), loss, losses[:, 0]
 
     return run_once(run, *estimators, jax.random.key(0))
 

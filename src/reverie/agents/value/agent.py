@@ -1,5 +1,6 @@
-"""One off-policy learner, whose options span DQN, Rainbow, the quantile agents and Munchausen."""
+"""One off-policy learner, whose options span DQN, Rainbow, the quantile agents, Munchausen and ensembles."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -7,57 +8,52 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from reverie.agents.optimiser import Optimiser
-from reverie.agents.protocol import Agent, Blueprint, Decision, Metrics, Mode
+from reverie.agents.protocol import Agent, Blueprint, Decision, Metrics, Mode, traced
 from reverie.agents.rewards import RewardScaler, RewardStatistics, return_range
-from reverie.agents.value.backups import Munchausen, greedy_backup
+from reverie.agents.value.checks import check_options
 from reverie.agents.value.distributions import (
     Distribution,
+    Fractions,
     Histogram,
     Implicit,
     Support,
     Target,
     distribution_for,
 )
+from reverie.agents.value.estimators import Estimator, Inputs, Values
 from reverie.agents.value.network import ValueNetwork
+from reverie.agents.value.rules import Heads, Rules
+from reverie.agents.value.targets import Lesson, TargetMemory, Targets, each_head
+from reverie.maths.ensembles import deviation
 from reverie.maths.piecewise import Piecewise
 from reverie.maths.policies import epsilon_greedy, greedy
-from reverie.maths.returns import n_step_return
-from reverie.nets.dense import with_noise
 from reverie.nets.scaler import ObservationMoments, Scaler
-from reverie.replay.sampler import Batch, Replay, Sampler
+from reverie.replay.episodes import EpisodeStream
+from reverie.replay.sampler import Batch, Sampler
+from reverie.replay.stacks import select
 from reverie.replay.views import Window
 from reverie.spaces.data import Observation, Transition
 
 SATURATED = 0.25  # a target that loses this much of its mass widens a support that follows the data
 
-
-class Estimator(NamedTuple):
-    """A network, and the support that gives its outputs a meaning. The target keeps the one it was copied with."""
-
-    network: ValueNetwork
-    support: Support
+Taken = Float[Array, "batch heads atoms"]  # the outputs for the actions taken
 
 
 class Actor(NamedTuple):
     online: Estimator
     observations: ObservationMoments
     rewards: RewardStatistics
+    prior: ValueNetwork | None = None  # never trained, and the same for the target
 
 
 class State(NamedTuple):
     actor: Actor
     target: Estimator
     optimiser: Any
-
-
-class Draws(NamedTuple):
-    """Keys for one pass through a network. None means no noise, or fixed fractions."""
-
-    noise: PRNGKeyArray | None = None
-    fractions: PRNGKeyArray | None = None
+    memory: TargetMemory
 
 
 class ValueAgent(Agent):
@@ -65,38 +61,42 @@ class ValueAgent(Agent):
     distribution: Distribution = eqx.field(static=True)
     scaler: Scaler
     reward_scaler: RewardScaler
-    sampler: Sampler
+    sampler: Sampler | EpisodeStream
     optimiser: Optimiser
-    munchausen: Munchausen | None
+    targets: Targets
+    rules: Rules
     epsilon: Piecewise
-    gamma: Float[Array, ""]
     target_period: Int[Array, ""]
     target_rate: Float[Array, ""] | None
 
     def __init__(self, blueprint: Blueprint) -> None:
-        config = blueprint.agent
+        check_options(blueprint)
+        config, net, sampler = blueprint.agent, blueprint.net, blueprint.sampler()
         self.blueprint, self.distribution = blueprint, distribution_for(config)
-        self.scaler = Scaler(
-            blueprint.spaces, config.normalise_observations, blueprint.net.elapsed_steps, blueprint.net.centre_pixels
-        )
+        self.scaler = Scaler(blueprint.spaces, config.normalise_observations, net.elapsed_steps, net.centre_pixels)
         self.reward_scaler = RewardScaler(
             config.rewards, isinstance(self.distribution, Histogram) and not config.support
         )
-        self.sampler, self.optimiser = blueprint.sampler(), Optimiser(blueprint.optimiser)
-        terms = (config.munchausen_temperature, config.munchausen_scale, config.munchausen_floor)
-        self.munchausen = Munchausen(*map(_traced, terms)) if config.munchausen else None
-        self.epsilon, self.gamma = Piecewise.of(config.epsilon), _traced(config.gamma)
-        self.target_period = _traced(config.target_period, np.int32)
-        self.target_rate = None if config.target_rate is None else _traced(config.target_rate)
+        self.sampler = EpisodeStream(sampler, config.backward_rest == "discard") if config.backward else sampler
+        self.optimiser, self.epsilon = Optimiser(blueprint.optimiser), Piecewise.of(config.epsilon)
+        self.targets, self.rules = Targets(blueprint, self.distribution), Rules(blueprint.ensemble)
+        self.target_period = traced(config.target_period, np.int32)
+        self.target_rate = None if config.target_rate is None else traced(config.target_rate)
 
     def init(self, key: PRNGKeyArray) -> State:
         network = ValueNetwork(self.blueprint, self.distribution.atoms, isinstance(self.distribution, Implicit), key)
         rewards = self.reward_scaler.start(self.blueprint.envs)
         online = Estimator(network, self._support(rewards))
-        return State(Actor(online, self.scaler.start(), rewards), online, self.optimiser.init(network))
+        actor = Actor(online, self.scaler.start(), rewards, self._prior(key))
+        return State(actor, online, self.optimiser.init(network), self.targets.start())
 
-    def init_replay(self) -> Replay:
-        return self.sampler.empty(self.blueprint.spaces.blank())
+    def init_replay(self) -> Any:
+        ensemble = self.blueprint.ensemble
+        masks = np.zeros(ensemble.heads, bool) if ensemble.mask_probability < 1 else None
+        return self.sampler.empty(self.blueprint.spaces.blank(), masks)
+
+    def init_carry(self, batch: int) -> Heads:
+        return self.rules.start(batch)
 
     def actor(self, state: State) -> Actor:
         return state.actor._replace(rewards=state.actor.rewards._replace(running_sum=None))
@@ -106,121 +106,119 @@ class ValueAgent(Agent):
         return state._replace(actor=actor._replace(rewards=rewards), target=actor.online)
 
     def act(
-        self,
-        actor: Actor,
-        carry: None,
-        observation: Observation,
-        key: PRNGKeyArray,
-        step: Int[Array, ""],
-        mode: Mode,
+        self, actor: Actor, carry: Heads, observation: Observation, key: PRNGKeyArray, step: Int[Array, ""], mode: Mode
     ) -> Decision:
-        config, inputs = self.blueprint.agent, self.scaler(actor.observations, observation)
-        coin_key, noise_key, fraction_key = jax.random.split(key, 3)
-        if mode is Mode.TRAIN:
-            values, epsilon = (
-                self._values(actor.online, inputs, Draws(noise_key, fraction_key)),
-                self.epsilon_at(step),
-            )
-        else:
-            noisy = mode is Mode.EVALUATE and config.eval_noise
-            values = self._values(actor.online, inputs, Draws(noise_key if noisy else None))
-            if mode is Mode.GREEDY or config.eval_epsilon == 0:
-                return Decision(jax.vmap(greedy)(values, observation.mask))
-            epsilon = jnp.float32(config.eval_epsilon)
+        config, mask, is_training = self.blueprint.agent, observation.mask, mode is Mode.TRAIN
+        coin_key, noise_key, fraction_key, head_key = jax.random.split(key, 4)
+        is_noisy = is_training or (mode is Mode.EVALUATE and config.eval_noise)
+        values = actor.online.with_noise(noise_key if is_noisy else None).values(
+            self.distribution, self.inputs(actor, observation), fraction_key if is_training else None
+        )
+        heads = self.rules.redraw(carry, observation.age, head_key)
+        scores = jax.vmap(lambda *example: self.rules.scores(mode, *example))(values, mask, heads)
+        if not is_training and (mode is Mode.GREEDY or config.eval_epsilon == 0):
+            return Decision(jax.vmap(greedy)(scores, mask), heads)
+        epsilon = self.epsilon_at(step) if is_training else jnp.float32(config.eval_epsilon)
         uniforms = jax.random.uniform(coin_key, (len(values), 2), jnp.float32)
-        return Decision(jax.vmap(epsilon_greedy, (0, 0, None, 0))(values, observation.mask, epsilon, uniforms))
+        return Decision(jax.vmap(epsilon_greedy, (0, 0, None, 0))(scores, mask, epsilon, uniforms), heads)
 
-    def values(self, actor: Actor, carry: None, observation: Observation) -> Float[Array, "batch actions"]:
-        inputs = self.scaler(actor.observations, observation)
-        return self._values(actor.online, inputs, Draws()) * self.reward_scaler.unit(actor.rewards)
+    def values(self, actor: Actor, carry: Heads, observation: Observation) -> Float[Array, "batch actions"]:
+        return self._in_units(actor, observation).mean(axis=1)
+
+    def uncertainty(self, actor: Actor, carry: Heads, observation: Observation) -> Float[Array, "batch actions"]:
+        if self.blueprint.ensemble.heads == 1:
+            return super().uncertainty(actor, carry, observation)
+        return jax.vmap(deviation)(self._in_units(actor, observation))
 
     def epsilon_at(self, step: Int[Array, ""]) -> Float[Array, ""]:
         if not self.blueprint.agent.random_warmup:
             return self.epsilon.at(step)
         return jnp.where(step < self.blueprint.warmup, 1.0, self.epsilon.at(step - self.blueprint.warmup))
 
-    def observe(self, state: State, replay: Replay, block: Transition, key: PRNGKeyArray) -> tuple[State, Replay]:
-        rewards = self.reward_scaler.update(state.actor.rewards, block, self.gamma)
-        observations = self.scaler.update(state.actor.observations, block.observation)
-        online = state.actor.online._replace(support=self._support(rewards))
+    def observe(self, state: State, replay: Any, block: Transition, key: PRNGKeyArray) -> tuple[State, Any]:
+        actor, ensemble = state.actor, self.blueprint.ensemble
+        rewards = self.reward_scaler.update(actor.rewards, block, self.targets.gamma)
+        online = actor.online._replace(support=self._support(rewards))
+        actor = Actor(online, self.scaler.update(actor.observations, block.observation), rewards, actor.prior)
         # A fixed support is in the environment's units, so it follows the reward scale in both networks.
         target = state.target._replace(support=online.support) if self.blueprint.agent.support else state.target
-        return State(Actor(online, observations, rewards), target, state.optimiser), self.sampler.add(replay, block)
+        if ensemble.mask_probability < 1:
+            shape = (*block.action.shape, ensemble.heads)
+            block = block._replace(extras=jax.random.bernoulli(key, ensemble.mask_probability, shape))
+        return state._replace(actor=actor, target=target), self.sampler.add(replay, block)
 
-    def learn(
-        self, state: State, replay: Replay, key: PRNGKeyArray, step: Int[Array, ""]
-    ) -> tuple[State, Replay, Metrics]:
-        sample_key, target_key, noise_key, fraction_key = jax.random.split(key, 4)
-        online, unit = state.actor.online, self.reward_scaler.unit(state.actor.rewards)
-        batch = self.sampler.sample(replay, sample_key, self.blueprint.batch_size, step)
-        batch = batch._replace(window=self._scaled(state.actor, batch.window))
-        targets = self.targets(online, state.target, batch.window, target_key)
+    def learn(self, state: State, replay: Any, key: PRNGKeyArray, step: Int[Array, ""]) -> tuple[State, Any, Metrics]:
+        sample_key, learning_key = jax.random.split(key)
+        size = self.blueprint.batch_size
+        if isinstance(self.sampler, Sampler):
+            batch = self.sampler.sample(replay, sample_key, size, step)
+            state, priorities, metrics = self.update(state, batch, None, learning_key, step)
+            replay = self.sampler.reprioritise(replay, batch, priorities)
+        else:
+            (batch, is_end, is_ready), replay = self.sampler.take(replay, sample_key, size)
+            updated, _, metrics = self.update(state, batch, is_end, learning_key, step)
+            state = jax.tree.map(lambda new, old: old if new is old else select(is_ready, new, old), updated, state)
+            metrics["skipped_updates"] = 1.0 - is_ready
+        return state._replace(target=self.follow(state.target, state.actor.online, step)), replay, metrics
 
-        gradient = jax.value_and_grad(self.loss, has_aux=True)
-        draws = Draws(noise_key, fraction_key)
-        (loss, (losses, outputs)), gradients = gradient(online.network, batch, targets, draws)
+    def update(
+        self, state: State, batch: Batch, is_end: Bool[Array, " batch"] | None, key: PRNGKeyArray, step: Int[Array, ""]
+    ) -> tuple[State, Float[Array, " batch"], dict[str, Array]]:
+        """One gradient step. Also returns each example's new priority, and what to log."""
+        target_key, noise_key, fraction_key = jax.random.split(key, 3)
+        actor, online, lesson = state.actor, state.actor.online, self.lesson(state.actor, batch.window, is_end)
+        fractions = self.distribution.fractions(fraction_key, len(batch.weight), self.blueprint.agent.quantiles)
+        # The pass comes before the targets, because the immediate bonus needs its values.
+        taken, pull_back = jax.vjp(
+            lambda network: self.taken(online._replace(network=network).with_noise(noise_key), lesson, fractions),
+            online.network,
+        )
+        values = self.distribution.mean(taken, online.support)
+        targets, memory = self.targets(online, state.target, state.memory, lesson, values, target_key)
+        (loss, losses), slopes = jax.value_and_grad(self.loss, has_aux=True)(taken, targets, fractions, batch)
+        [gradients] = pull_back(slopes)
+        if self.blueprint.ensemble.gradient == "torso":
+            gradients = gradients.with_torso_divided()
         network, optimiser, norm = self.optimiser.step(online.network, gradients, state.optimiser, step)
 
-        values = self.distribution.mean(outputs, online.support)
-        errors = targets.mean - values
-        replay = self.sampler.reprioritise(replay, batch, jax.vmap(self.distribution.priority)(losses, errors, targets))
-        online = online._replace(network=network)
-        rewards = state.actor.rewards
+        rewards, errors = actor.rewards, targets.mean - values
         if targets.clipped is not None:
             rewards = self.reward_scaler.include(rewards, jnp.where(targets.clipped > SATURATED, targets.mean, 0))
-        state = State(
-            Actor(online, state.actor.observations, rewards), self.follow(state.target, online, step), optimiser
-        )
-        metrics = {
+        priorities = each_head(self.distribution.priority, 0, 0, 0)(losses, errors, targets).mean(axis=1)
+        metrics = self._metrics(actor, values, targets) | {
             "loss": loss,
-            "mean_q": values.mean() * unit,
-            "td_error": jnp.abs(errors).mean() * unit,
             "gradient_norm": norm,
             "epsilon": self.epsilon_at(step),
         }
-        if targets.clipped is not None:
-            metrics["clipped_targets"] = (targets.clipped > 0.5).mean()
-        return state, replay, metrics
+        actor = actor._replace(online=online._replace(network=network), rewards=rewards)
+        return State(actor, state.target, optimiser, memory), priorities, metrics
 
-    def targets(self, online: Estimator, target: Estimator, window: Window, key: PRNGKeyArray) -> Target:
-        """The target of each window, whose observations and rewards are already scaled."""
-        config, keys = self.blueprint.agent, jax.random.split(key, 6)
-        following = window.next_observation
-        reward, discount = jax.vmap(n_step_return, (0, 0, 0, None))(
-            window.rewards, window.length, window.terminated, self.gamma
+    def inputs(self, actor: Actor, observation: Observation) -> Inputs:
+        scaled, prior = self.scaler(actor.observations, observation), actor.prior
+        if prior is None:
+            return Inputs(scaled)
+        return Inputs(scaled, self.blueprint.ensemble.prior_scale * prior.outputs(prior.features(scaled), None))
+
+    def lesson(self, actor: Actor, window: Window, is_end: Bool[Array, " batch"] | None = None) -> Lesson:
+        window = window._replace(rewards=self.reward_scaler(self.reward_scaler.unit(actor.rewards), window.rewards))
+        return Lesson(
+            window, self.inputs(actor, window.observation), self.inputs(actor, window.next_observation), is_end
         )
-        target = target._replace(network=with_noise(target.network, keys[0]))
-        features = target.network.torso(following)
-        fractions = self.distribution.fractions(keys[1], len(reward), config.target_quantiles)
-        outputs = target.network.outputs(features, fractions)
 
-        if config.double:
-            next_values = self._values(online, following, Draws(keys[2], keys[3]))
-        elif fractions is not None:
-            next_values = self._values_of_features(target, features, keys[4])
-        else:
-            next_values = self.distribution.mean(outputs, target.support)
-
-        if self.munchausen is None:
-            backup = jax.vmap(greedy_backup)(reward, discount, next_values, following.mask)
-        else:
-            values = self._values(target, window.observation, Draws(fractions=keys[5]))
-            reward += jax.vmap(self.munchausen.reward_bonus)(values, window.observation.mask, window.action)
-            backup = jax.vmap(self.munchausen.backup)(reward, discount, next_values, following.mask)
-        return jax.vmap(self.distribution.target, (0, 0, None, None))(backup, outputs, target.support, online.support)
+    def taken(self, online: Estimator, lesson: Lesson, fractions: Fractions) -> Taken:
+        outputs = online.outputs(lesson.now, fractions)
+        # A masked sum, because the gradient of indexing is a scatter, which is slow.
+        is_taken = lesson.window.action[:, None] == jnp.arange(outputs.shape[2])
+        return jnp.where(is_taken[:, None, :, None], outputs, 0).sum(axis=2)
 
     def loss(
-        self, network: ValueNetwork, batch: Batch, targets: Target, draws: Draws
-    ) -> tuple[Float[Array, ""], tuple[Float[Array, " batch"], Float[Array, "batch atoms"]]]:
-        """The weighted mean loss; and each example's own loss, and its outputs for the action taken."""
-        network = network if draws.noise is None else with_noise(network, draws.noise)
-        fractions = self.distribution.fractions(draws.fractions, len(batch.weight), self.blueprint.agent.quantiles)
-        outputs = network.outputs(network.torso(batch.window.observation), fractions)
-        # A masked sum, because the gradient of indexing is a scatter, which is slow.
-        is_taken = batch.window.action[:, None] == jnp.arange(outputs.shape[1])
-        taken = jnp.where(is_taken[..., None], outputs, 0).sum(axis=1)
-        losses = jax.vmap(self.distribution.loss)(taken, targets, fractions)
-        return (batch.weight * losses).mean(), (losses, taken)
+        self, taken: Taken, targets: Target, fractions: Fractions, batch: Batch
+    ) -> tuple[Float[Array, ""], Float[Array, "batch heads"]]:
+        """The weighted loss of the batch, and each head's own for each example."""
+        ensemble, masks = self.blueprint.ensemble, batch.window.extras
+        losses = each_head(self.distribution.loss, 0, 0, None)(taken, targets, fractions)
+        scale = {"mean": 1, "mean-over-k": 1 / ensemble.heads, "torso": ensemble.heads}[ensemble.gradient]
+        return scale * (batch.weight[:, None] * (losses if masks is None else masks * losses)).mean(), losses
 
     def follow(self, target: Estimator, online: Estimator, step: Int[Array, ""]) -> Estimator:
         """The target network after the update at `step`."""
@@ -230,25 +228,27 @@ class ValueAgent(Agent):
         # A loop of zero or one turns: unlike `cond` or `where`, it touches no weight when nothing is due.
         return jax.lax.fori_loop(0, due.astype(jnp.int32), lambda _, __: online, target)  # type: ignore[no-any-return]
 
-    def _scaled(self, actor: Actor, window: Window) -> Window:
-        return window._replace(
-            observation=self.scaler(actor.observations, window.observation),
-            next_observation=self.scaler(actor.observations, window.next_observation),
-            rewards=self.reward_scaler(self.reward_scaler.unit(actor.rewards), window.rewards),
-        )
+    def _metrics(self, actor: Actor, values: Float[Array, "batch heads"], targets: Target) -> dict[str, Array]:
+        unit = self.reward_scaler.unit(actor.rewards)
+        metrics = {"mean_q": values.mean() * unit, "td_error": jnp.abs(targets.mean - values).mean() * unit}
+        if self.blueprint.ensemble.heads > 1:
+            metrics["disagreement"] = deviation(values.T).mean() * unit
+        if targets.clipped is not None:
+            metrics["clipped_targets"] = (targets.clipped > 0.5).mean()
+        return metrics
 
-    def _values(self, estimator: Estimator, inputs: Observation, draws: Draws) -> Float[Array, "batch actions"]:
-        if draws.noise is not None:
-            estimator = estimator._replace(network=with_noise(estimator.network, draws.noise))
-        return self._values_of_features(estimator, estimator.network.torso(inputs), draws.fractions)
+    def _in_units(self, actor: Actor, observation: Observation) -> Values:
+        values = actor.online.values(self.distribution, self.inputs(actor, observation), None)
+        return values * self.reward_scaler.unit(actor.rewards)
 
-    def _values_of_features(
-        self, estimator: Estimator, features: Float[Array, "batch features"], key: PRNGKeyArray | None
-    ) -> Float[Array, "batch actions"]:
-        config = self.blueprint.agent
-        count = config.eval_quantiles if key is None else config.policy_quantiles
-        fractions = self.distribution.fractions(key, len(features), count)
-        return self.distribution.mean(estimator.network.outputs(features, fractions), estimator.support)
+    def _prior(self, key: PRNGKeyArray) -> ValueNetwork | None:
+        """It shifts all of a head's quantiles alike, and each of a histogram's logits on its own."""
+        if not self.blueprint.ensemble.prior_scale:
+            return None
+        plain = dataclasses.replace(self.blueprint, net=dataclasses.replace(self.blueprint.net, noisy=False))
+        atoms = self.distribution.atoms if isinstance(self.distribution, Histogram) else 1
+        # The network's own keys are the first three of this split.
+        return ValueNetwork(plain, atoms, False, jax.random.split(key, 4)[3])
 
     def _support(self, rewards: RewardStatistics) -> Support:
         if not isinstance(self.distribution, Histogram):
@@ -256,10 +256,7 @@ class ValueAgent(Agent):
         unit = self.reward_scaler.unit(rewards)
         if rewards.extremes is None:
             return jnp.array(self.blueprint.agent.support, jnp.float32) / unit
-        support = return_range(rewards.extremes, self.gamma) / unit
+        support = return_range(rewards.extremes, self.targets.gamma) / unit
         # Munchausen's bonus takes the values of poor actions below any real return.
-        return support if self.munchausen is None else support.at[0].add(self.munchausen.scale * self.munchausen.floor)
-
-
-def _traced(value: float, dtype: type = np.float32) -> Any:
-    return np.asarray(value, dtype)
+        munchausen = self.targets.munchausen
+        return support if munchausen is None else support.at[0].add(munchausen.scale * munchausen.floor)

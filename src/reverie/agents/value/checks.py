@@ -1,0 +1,25 @@
+"""Refuses the combinations of options that have no meaning."""
+
+from reverie.agents.protocol import Blueprint
+from reverie.errors import InputError
+
+NEED_DISAGREEMENT = ("ucb", "mcb", "ids")
+
+
+def check_options(blueprint: Blueprint) -> None:
+    agent, ensemble = blueprint.agent, blueprint.ensemble
+    for key in ("rule", "eval_rule", "bonus") if ensemble.heads == 1 else ():
+        if getattr(ensemble, key) in NEED_DISAGREEMENT:
+            raise InputError(
+                f"ensemble.{key} = {getattr(ensemble, key)} measures how heads disagree, and there is only one. "
+                "Raise ensemble.heads."
+            )
+    conflicts = (
+        (agent.distribution != "scalar", "mixes one number into a value", "agent.distribution scalar"),
+        (agent.n_step > 1, "carries rewards back along the whole episode itself", "agent.n_step 1"),
+        (blueprint.replay.prioritized, "replays whole episodes in order", "replay.prioritized false"),
+        (agent.munchausen, "takes a maximum, where Munchausen takes a soft value", "agent.munchausen false"),
+    )
+    for is_set, reason, fix in conflicts if agent.backward else ():
+        if is_set:
+            raise InputError(f"The backward update {reason}. Use --{fix}, or --agent.backward false.")

@@ -1,0 +1,105 @@
+"""Streams whole episodes, latest step first, in batches of a fixed size.
+
+A transition's number is its absolute row times the number of environments, plus its environment. Here an
+episode is what a return covers, so a lost life ends one.
+"""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from reverie.replay import views
+from reverie.replay.ring import CONTINUES, Ring
+from reverie.replay.sampler import Batch, Sampler
+from reverie.spaces.data import Observation, Transition
+
+
+class Span(NamedTuple):
+    """Consecutive steps of one environment."""
+
+    last: Int[Array, "*shape"]
+    length: Int[Array, "*shape"]
+
+
+class Episodes(NamedTuple):
+    spans: Span  # a ring of the episodes that have ended, oldest first
+    ended: Int[Array, ""]
+    expired: Int[Array, ""]  # how many of them have lost even their last transition
+    opened: Int[Array, " envs"]  # the first row of each open episode
+
+    def record(self, ends: Bool[Array, "time envs"], first_row: Int[Array, ""]) -> "Episodes":
+        (time, envs), slots = ends.shape, len(self.spans.last)
+        row = first_row + jnp.arange(time)[:, None]
+        opened = jax.lax.cummax(jnp.concatenate([self.opened[None], jnp.where(ends, row + 1, 0)]))
+        ended = self.ended + jnp.cumsum(ends.ravel(), dtype=jnp.int32)
+        slot = jnp.where(ends.ravel(), (ended - 1) % slots, slots)
+        new = Span(row * envs + jnp.arange(envs), row + 1 - opened[:-1])
+        spans = jax.tree.map(lambda kept, own: kept.at[slot].set(own.ravel(), mode="drop"), self.spans, new)
+        return Episodes(spans, ended[-1], self.expired, opened[-1])
+
+
+class EpisodeReplay(NamedTuple):
+    ring: Ring
+    episodes: Episodes
+    rest: Span  # of the episode being streamed
+
+    def cut(self, which: Bool[Array, " envs"], final: Observation) -> "EpisodeReplay":
+        ring, newest = self.ring.cut(which, final), self.ring.written.rows - 1
+        ends = ring.truncations > self.ring.truncations
+        return EpisodeReplay(ring, self.episodes.record(ends[None], newest), self.rest)
+
+
+class Streamed(NamedTuple):
+    batch: Batch
+    is_end: Bool[Array, " batch"]  # else the step is the one before the step streamed last
+    is_ready: Bool[Array, ""]  # False, with a meaningless batch, while no episode has ended
+
+
+class EpisodeStream(eqx.Module):
+    """Draws uniformly among ended episodes, so that every transition is replayed equally often."""
+
+    sampler: Sampler
+    discards: bool = eqx.field(static=True)  # drop the rest of an episode that only filled up a batch
+
+    def empty(self, frame: Observation, extras: Any = None) -> EpisodeReplay:
+        ring, zero = self.sampler.empty(frame, extras).ring, jnp.int32(0)
+        slots = jnp.zeros(ring.rows * ring.envs, jnp.int32)
+        episodes = Episodes(Span(slots, slots), zero, zero, jnp.zeros(ring.envs, jnp.int32))
+        return EpisodeReplay(ring, episodes, Span(zero, zero))
+
+    def add(self, replay: EpisodeReplay, block: Transition) -> EpisodeReplay:
+        ring, episodes = replay.ring, replay.episodes
+        leaving = self._first_valid_row(ring) + jnp.arange(len(block.action))
+        expiring = (leaving >= 0)[:, None] & (ring.ending[leaving % ring.rows] != CONTINUES)
+        episodes = episodes._replace(expired=episodes.expired + expiring.sum(dtype=jnp.int32))
+        episodes = episodes.record(block.terminated | block.truncated, ring.written.rows)
+        return EpisodeReplay(ring.write(block), episodes, replay.rest)
+
+    def take(self, replay: EpisodeReplay, key: PRNGKeyArray, count: int) -> tuple[Streamed, EpisodeReplay]:
+        """The next `count` steps: the rest of the present episode, then as many new ones as it takes."""
+        ring, episodes, place = replay.ring, replay.episodes, jnp.arange(count)
+        eligible = episodes.ended - episodes.expired
+        offset = jax.random.bits(key, (count,), jnp.uint32) % jnp.maximum(eligible, 1).astype(jnp.uint32)
+        drawn = (episodes.expired + offset.astype(jnp.int32)) % len(episodes.spans.last)
+        last, length = jax.tree.map(lambda rest, kept: jnp.append(rest, kept[drawn]), replay.rest, episodes.spans)
+        # The writer may have passed an episode's start.
+        length = jnp.minimum(length, last // ring.envs - self._first_valid_row(ring) + 1)
+        length = jnp.maximum(length, jnp.arange(count + 1) > 0)
+        used = jnp.minimum(length, count)
+        start = jnp.cumsum(used) - used
+        span = (start[1:] <= place[:, None]).sum(axis=1)
+        back = place - start[span]
+        number, is_end = last[span] - back * ring.envs, (span > 0) & (back == 0)
+
+        goes_on = (eligible > 0) & ~(is_end[1:].any() & self.discards)
+        rest = Span(number[-1] - ring.envs, jnp.where(goes_on, length[span[-1]] - back[-1] - 1, 0))
+        window = views.windows(ring, number // ring.envs, number % ring.envs, 1, self.sampler.stacking)
+        batch = Batch(window, window.intact.astype(jnp.float32), number % (ring.rows * ring.envs))
+        return Streamed(batch, is_end, eligible > 0), replay._replace(rest=rest)
+
+    def _first_valid_row(self, ring: Ring) -> Int[Array, ""]:
+        """The oldest whose stack is still stored; negative until the ring is full."""
+        return ring.written.rows - ring.rows + self.sampler.stacking.depth - 1
