@@ -12,7 +12,7 @@ from reverie.training.archive import read_archive
 
 @pytest.mark.parametrize("native", [True, False])
 def test_ob2i_resumes_exactly_in_the_middle_of_a_backward_pass(native, tmp_path):
-    settings = {"env.native": native, "ensemble.heads": 3, "ensemble.prior_scale": 1, "train.batch_size": 3}
+    settings = {"env.native": native, "ensemble.heads": 3, "ensemble.prior_scale": 1, "train.batch_size": 2}
     start = functools.partial(train_tiny, settings=settings, preset="ob2i", env="CartPole-v1", seeds=1 + native)
     whole = start(tmp_path / "whole").folder
     interrupt(functools.partial(start, tmp_path / "stopped"), 200)

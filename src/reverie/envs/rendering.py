@@ -27,7 +27,7 @@ class RenderedEnv:
             self._env = make_env(config, None, atari)  # it may render without being asked
         self.copy = checked(self._env, config, spaces, ())
         self.steps_per_second: float | None = getattr(self._env, "metadata", {}).get("render_fps")
-        meanings = getattr(getattr(self._env, "unwrapped", None), "get_action_meanings", list)()
+        meanings: list[Any] = getattr(getattr(self._env, "unwrapped", None), "get_action_meanings", list)()
         actions = spaces.actions
         self.action_names = [str(actions.decode(index)) for index in range(actions.count)]
         if len(meanings) == actions.count:
