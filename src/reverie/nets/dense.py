@@ -49,8 +49,8 @@ class Dense(eqx.Module):
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         rows = x.reshape(-1, x.shape[-1])
-        is_few = 1 < len(rows) <= FEW_ROWS
-        product = by_transposed(rows, self.weight) if self.is_transposed and is_few else rows @ self.matrix
+        is_fast = self.is_transposed and len(rows) <= FEW_ROWS
+        product = by_transposed(rows, self.weight) if is_fast else rows @ self.matrix
         return (product + self.bias).reshape(*x.shape[:-1], -1)
 
 
