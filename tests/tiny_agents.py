@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.agents.config import AgentConfig, EnsembleConfig, OptimiserConfig
+from reverie.agents.config import AgentConfig, EnsembleConfig, MuesliConfig, OptimiserConfig
+from reverie.agents.muesli.agent import MuesliAgent
 from reverie.agents.protocol import Blueprint
 from reverie.agents.value.agent import ValueAgent
 from reverie.agents.value.estimators import Estimator
@@ -39,18 +40,21 @@ PLAIN = {
 }
 
 
-def tiny_agent(*, net=None, optimiser=None, replay=None, loop=None, ensemble=None, actions=2, masked=False, **agent):
+def tiny_agent(
+    *, net=None, optimiser=None, replay=None, loop=None, ensemble=None, muesli=None, actions=2, masked=False, **agent
+):
     """`loop` holds the blueprint's counts and its stacking; the remaining keywords are `[agent]` settings."""
     blueprint = Blueprint(
         spaces=Spaces((Part((), (STATES,), "vector"),), Actions((actions,), (0,), masked=masked)),
         agent=AgentConfig(**PLAIN["agent"] | agent),
         ensemble=EnsembleConfig(**ensemble or {}),
+        muesli=MuesliConfig(**muesli or {}),
         net=NetConfig(**PLAIN["net"] | (net or {})),
         optimiser=OptimiserConfig(**PLAIN["optimiser"] | (optimiser or {})),
         replay=ReplayConfig(**PLAIN["replay"] | (replay or {})),
         **{"stacking": Stacking(), "envs": 1, "block_rows": 1, "batch_size": 8, "every": 1, "warmup": 0} | (loop or {}),
     )
-    return ValueAgent(blueprint)
+    return ValueAgent(blueprint) if muesli is None else MuesliAgent(blueprint)
 
 
 def run_once(function, *arguments):

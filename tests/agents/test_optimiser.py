@@ -80,3 +80,9 @@ def test_a_steady_gradient_keeps_descending_with_finite_steps(kind, in_root):
 def test_clipping_a_zero_gradient_moves_nothing():
     weights, _ = descend(np.zeros((2, 4), np.float32), kind="adam", max_norm=1.0)
     np.testing.assert_array_equal(weights, 0)
+
+
+def test_each_element_of_the_gradient_can_be_clipped():
+    optimiser, weights = Optimiser(OptimiserConfig(max_norm=None, max_value=1.0)), np.zeros(3, np.float32)
+    _, state, _ = optimiser.step(weights, np.float32([-5, 0.5, 3]), optimiser.init(weights), np.int32(0))
+    np.testing.assert_allclose(state.mu, [-0.1, 0.05, 0.1], rtol=1e-5)

@@ -28,6 +28,8 @@ def plain(layer, x, padding="VALID"):
         ("der", (84, 84, 1), 4, 576, 3232 + 51_264),
         ("minatar", (10, 10, 4), 1, 1024, 592),
         ("impala", (84, 84, 1), 4, 3872, 592 + 4 * 2320 + 4640 + 9 * 9248),
+        ("impala-narrow", (72, 96, 3), 4, 1408, 1744 + 8 * 2304 + 4640 + 4 * 9216 + 4624),
+        ("impala-small", (36, 48, 1), 4, 240, 296 + 2 * 576 + 1168 + 2320 + 4 * 2304),
     ],
 )
 def test_published_torsos_have_their_sizes(torso, shape, depth, features, weights):

@@ -13,7 +13,16 @@ def drawn(**changes):
 
 @pytest.mark.parametrize(
     "change",
-    [{"step": 6}, {"score": -2.0}, {"values": np.array([1.0, 3.0, 2.5])}, {"action": 0}, {"mask": np.arange(3) > 0}],
+    [
+        {"step": 6},
+        {"reward": 1.0},
+        {"state_value": 1.0},
+        {"probabilities": np.ones(3) / 3},
+        {"score": -2.0},
+        {"values": np.array([1.0, 3.0, 2.5])},
+        {"action": 0},
+        {"mask": np.arange(3) > 0},
+    ],
 )
 def test_each_figure_is_drawn_beside_the_picture(change):
     before, after = drawn(), drawn(**change)
@@ -24,4 +33,4 @@ def test_each_figure_is_drawn_beside_the_picture(change):
 
 def test_the_chosen_action_shows_among_very_many():
     picture = drawn(values=np.arange(500.0), action=0)
-    assert (picture == CHOSEN).all(axis=-1).any() and len(picture) < 500
+    assert (picture == CHOSEN).all(axis=-1).any() and len(picture) < 600

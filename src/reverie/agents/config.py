@@ -1,4 +1,4 @@
-"""The `[agent]`, `[ensemble]` and `[optimiser]` settings."""
+"""The `[agent]`, `[ensemble]`, `[muesli]` and `[optimiser]` settings."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -10,7 +10,7 @@ Rule = Literal["sample", "vote", "mean", "ucb", "mcb", "ids"]
 
 @dataclass(frozen=True)
 class AgentConfig:
-    kind: str = setting("value", "`value`; or your own agent, as `file.py:Class` or `module:Class`.")
+    kind: str = setting("value", "`value` or `muesli`; or your own agent, as `file.py:Class` or `module:Class`.")
     gamma: float = setting(0.99, "The discount γ.", low=0, high=1)
     n_step: int = setting(1, "Rewards summed before bootstrapping.", low=1, high=100)
     distribution: Literal["scalar", "c51", "qr", "iqn"] = setting("scalar", "What is learned of the return.")
@@ -84,9 +84,49 @@ class EnsembleConfig:
 
 
 @dataclass(frozen=True)
+class MuesliConfig:
+    model: Literal["lstm", "dense"] = setting("lstm", "The dynamics. The last of `net.hidden` is the latent's size.")
+    width: int = setting(
+        64, "Of the hidden layers of heads and projections, and of the `dense` model.", low=1, high=2**16
+    )
+    head_layers: int = setting(1, "Hidden layers in each head of `lstm`.", low=0, high=4)
+    last_layer: bool = setting(True, "A dense layer of the latent's size comes before the first LSTM step.")
+    projections: bool = setting(False, "Two dense layers come before each head, separate for the root and for later.")
+    support: int = setting(20, "S: values and rewards are learned on −S..S, which covers about ±S² scaled.", low=1)
+    unroll: int = setting(4, "K: steps of the model from each root.", low=1, high=50)
+    roots: int = setting(16, "L: consecutive roots in each of the `train.batch_size` sequences.", low=1, high=1000)
+    returns: Literal["retrace", "monte-carlo"] = setting("retrace", "How returns are estimated.")
+    retrace_lambda: float = setting(0.95, "λ of Retrace.", low=0, high=1)
+    horizon: int = setting(1000, "Monte Carlo returns bootstrap after this many steps.", low=1, high=100_000)
+    replay_share: float = setting(
+        0.75, "The share of a batch from the whole replay. The rest is recent.", low=0, high=1
+    )
+    recent_steps: int = setting(512, "How many of the newest steps count as recent.", low=1)
+    sampling: Literal["steps", "episodes"] = setting("steps", "What replay draws uniformly.")
+    clip: Literal["weight", "ratio"] = setting("weight", "With `ratio`, a clipped importance ratio gives no gradient.")
+    advantage_clip: float = setting(1.0, "c: where the CMPO policy clips advantages.", low=0, high=30)
+    cmpo_weight: float = setting(1.0, "λ: the weight of the root's KL divergence.", low=0)
+    kl_weighting: Literal["mean", "paper"] = setting(
+        "mean", "`mean` averages the KL over all depths. `paper` adds the root's to the mean of the others."
+    )
+    uniform_mix: float = setting(0.003, "The share of a uniform policy in CMPO's prior.", low=0, high=1)
+    behaviour_mix: float = setting(0.0, "The share of the behaviour policy in it.", low=0, high=1)
+    variance_decay: float = setting(0.99, "β of the advantages' running variance.", low=0, below=1)
+    variance_epsilon: float = setting(1e-12, "Added to that variance.", above=0)
+    variance_per_depth: bool = setting(False, "Keep a variance for each depth of the unroll.")
+    policy_weight: float = setting(1.0, "Of the policy's losses.", low=0)
+    value_weight: float = setting(0.25, "Of the value's loss.", low=0)
+    reward_weight: float = setting(1.0, "Of the reward's loss.", low=0)
+    timeout_reward: float | None = setting(
+        None, "Learn a truncation as a termination with this reward. Scores stay as they are."
+    )
+
+
+@dataclass(frozen=True)
 class OptimiserConfig:
     kind: Literal["adam", "rmsprop"] = setting("adam", "Adam, or centred RMSProp with decay 0.95.")
     learning_rate: Schedule = setting(Schedule(((0, 1e-3), (100_000, 5e-5))), "The step size.", low=0)
     epsilon: float = setting(1e-8, "Added to the denominator.", above=0)
     epsilon_in_root: bool = setting(False, "RMSProp adds epsilon under the root, as Nature DQN does.")
     max_norm: float | None = setting(10.0, "Clip gradients to this global norm.", above=0)
+    max_value: float | None = setting(None, "Then clip each of their elements to plus or minus this.", above=0)

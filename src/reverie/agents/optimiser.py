@@ -29,6 +29,8 @@ class Optimiser(eqx.Module):
         norm = optax.tree.norm(gradients)
         if self.config.max_norm is not None:
             gradients = optax.tree.scale(jnp.minimum(1, self.config.max_norm / norm), gradients)
+        if (limit := self.config.max_value) is not None:
+            gradients = jax.tree.map(lambda gradient: jnp.clip(gradient, -limit, limit), gradients)
         directions, state = self._rule().update(gradients, state)
         rate = self.learning_rate.at(step)
         return (

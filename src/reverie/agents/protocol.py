@@ -10,7 +10,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from reverie.agents.config import AgentConfig, EnsembleConfig, OptimiserConfig
+from reverie.agents.config import AgentConfig, EnsembleConfig, MuesliConfig, OptimiserConfig
 from reverie.errors import InputError
 from reverie.nets.config import NetConfig
 from reverie.replay.config import ReplayConfig
@@ -50,6 +50,7 @@ class Blueprint:
     every: int
     warmup: int
     ensemble: EnsembleConfig = EnsembleConfig()
+    muesli: MuesliConfig = MuesliConfig()
 
     def sampler(self) -> Sampler:
         """The replay of n-step windows that the settings describe."""
@@ -98,6 +99,12 @@ class Agent(eqx.Module):
     @abc.abstractmethod
     def values(self, actor: Any, carry: Any, observation: Observation) -> Float[Array, "batch actions"]:
         """Each action's expected return, in the environment's units."""
+
+    def policy(
+        self, actor: Any, carry: Any, observation: Observation
+    ) -> tuple[Float[Array, "batch actions"], Float[Array, " batch"]] | None:
+        """For films: each action's probability and the state's value, if the agent learns those."""
+        return None
 
     def uncertainty(self, actor: Any, carry: Any, observation: Observation) -> Float[Array, "batch actions"]:
         """How unsure the agent is of each of `values`, in the same units."""

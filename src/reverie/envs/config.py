@@ -17,6 +17,12 @@ class EnvConfig:
     subprocess: bool = setting(False, "Step each hosted copy in a process of its own.")
     frame_stack: int = setting(1, "How many of the latest observations the agent sees.", low=1, high=256)
     stack_padding: Literal["zero", "repeat"] = setting("zero", "What fills a stack before the episode's start.")
+    pixels: bool = setting(False, "Learn from rendered frames instead of the observation.")
+    pixel_size: tuple[int, ...] = setting(
+        (72, 96), "Their height and width, after averaging by area. Empty keeps them as drawn.", low=4, high=4096
+    )
+    grey: bool = setting(False, "Turn rendered frames grey.")
+    action_plane: bool = setting(False, "Add to each rendered frame a plane that holds the action before it.")
     channels: Literal["auto", "first", "last"] = setting(
         "auto", "Where images have their channels. `auto` takes the shorter end."
     )

@@ -1,5 +1,6 @@
 """Decides how each Gymnasium space is stored and read."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -30,6 +31,9 @@ def describe_spaces(env: gymnasium.Env[Any, Any], config: EnvConfig) -> Spaces:
             )
     actions = _actions(env.action_space)
     parts = tuple(_parts(env.observation_space, (), config, _class_names(env)))
+    if config.pixels:
+        image = Part(parts[0].path, parts[0].shape, "image", "uint8", channel_axes=(2,), scaling="pixels")
+        parts = (image, *(dataclasses.replace(part, scaling="plane") for part in parts[1:]))
     if not parts:
         raise InputError(f"The observation space {env.observation_space} holds no numbers. Add some.")
     return Spaces(parts, actions)

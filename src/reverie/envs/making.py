@@ -16,6 +16,7 @@ from reverie.envs.atari import AtariCopy, AtariGame
 from reverie.envs.checked import CheckedEnv
 from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.envs.games import atari_spec, game_factory, game_family
+from reverie.envs.pixels import PixelEnv
 from reverie.errors import InputError, ReverieError, describe, missing_extra, nearest
 from reverie.spaces.observations import Spaces
 
@@ -55,7 +56,23 @@ def with_identity(config: EnvConfig, env: str | Factory) -> EnvConfig:
     return dataclasses.replace(config, id=reference, search_path=str(root))
 
 
-def make_env(config: EnvConfig, factory: Factory | None, atari: AtariConfig | None = None) -> gymnasium.Env[Any, Any]:
+def make_env(
+    config: EnvConfig, factory: Factory | None, atari: AtariConfig | None = None, renders: bool = False
+) -> gymnasium.Env[Any, Any]:
+    if not (renders or config.pixels):
+        return _make(config, factory, atari)
+    try:
+        env = _make(dataclasses.replace(config, kwargs=config.kwargs | {"render_mode": "rgb_array"}), factory, atari)
+    except InputError as error:
+        if not isinstance(error.__cause__, TypeError):
+            raise
+        env = _make(config, factory, atari)  # it may render without being asked
+    if config.pixels and isinstance(env, AtariGame):
+        raise InputError("An Atari game is shown as pixels anyway. Leave env.pixels out, and use atari.size.")
+    return PixelEnv(env, config) if config.pixels else env
+
+
+def _make(config: EnvConfig, factory: Factory | None, atari: AtariConfig | None) -> gymnasium.Env[Any, Any]:
     try:
         env = (factory or game_factory(config.id, atari or AtariConfig()) or _find_factory(config))(**config.kwargs)
     except ReverieError:

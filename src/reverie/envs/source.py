@@ -16,6 +16,7 @@ from reverie.envs.describe import describe_spaces
 from reverie.envs.making import Factory, checked, make_checked, make_env, portable_factory
 from reverie.envs.native import NativePool, WithStandardKeys
 from reverie.envs.pool import Copy
+from reverie.envs.rendering import RenderedEnv
 from reverie.envs.worker import RemoteEnv
 from reverie.errors import InputError
 
@@ -42,6 +43,7 @@ class EnvSource:
         spec = getattr(env, "spec", None)
         # What a factory makes may wrap a known environment into quite another one.
         is_named = factory is None and spec is not None and config.id.rpartition(":")[2] in (spec.id, spec.name)
+        is_named = is_named and not config.pixels
         self.registered_id: str = spec.id if spec is not None and is_named else ""
         self.max_steps: int | None = config.max_steps or (spec.max_episode_steps if spec else None)
         self.has_twin = is_named and not config.kwargs and ":" not in config.id and _is_twin(spec)
@@ -77,6 +79,11 @@ class EnvSource:
                 ) from error.__cause__
             self._open.append(copies[-1])
         return copies
+
+    def rendered(self) -> RenderedEnv:
+        env = make_env(self.config, self._factory, self._atari, renders=True)
+        self._open.append(copy := checked(env, self.config, self.spaces, ()))
+        return RenderedEnv(copy)
 
     def close(self) -> None:
         while self._open:

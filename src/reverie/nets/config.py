@@ -13,7 +13,8 @@ class NetConfig:
     )
     torso: str = setting(
         "auto",
-        "`auto` follows the observation space. For images also `nature`, `small`, `der`, `minatar` or `impala`. "
+        "`auto` follows the observation space. For images also `nature`, `small`, `der`, `minatar`, `impala`, "
+        "`impala-narrow` or `impala-small`. "
         "Or your own, as `file.py:Class` or `module:Class`.",
     )
     padded: bool = setting(False, "Pad convolutions, so that only their strides shrink an image.")

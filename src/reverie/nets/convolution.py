@@ -48,20 +48,26 @@ class Convolution(eqx.Module):
         area = filters.kernel**2
         return Convolution(Dense.create(area * channels, filters.channels, init, key, area=area), filters)
 
+    def without_bias(self) -> "Convolution":
+        return eqx.tree_at(lambda layer: layer.dense.bias, self, None)  # type: ignore[no-any-return]
+
     def __call__(self, x: Maps) -> Maps:
+        return self._product(x) if self.dense.bias is None else plus_bias(self._product(x), self.dense.bias)
+
+    def _product(self, x: Maps) -> Maps:
         (outputs, size, stride, padded), weight = self.filters, self.dense.matrix
         if padded:
             x = jnp.pad(x, ((0, 0), *map(self.filters.padding, x.shape[1:3]), (0, 0)))
         if not is_for_cpu():
-            return _convolve(x, weight.reshape(size, size, -1, outputs), stride) + self.dense.bias
+            return _convolve(x, weight.reshape(size, size, -1, outputs), stride)
         span, folded = size // stride, space_to_depth(x, stride)
         kernel = weight.reshape(span, stride, span, -1, outputs).swapaxes(1, 2).reshape(span, span, -1, outputs)
         height, width = folded.shape[1] - span + 1, folded.shape[2] - span + 1
         if span > 1 and height * width * len(weight) > MAX_PATCH_NUMBERS:
-            return plus_bias(_with_fast_gradients(folded, kernel), self.dense.bias)
+            return _with_fast_gradients(folded, kernel)
         patches = [folded[:, i : i + height, j : j + width] for i in range(span) for j in range(span)]
         product = of_tall(jnp.concatenate(patches, axis=-1).reshape(-1, len(weight)), kernel.reshape(-1, outputs))
-        return plus_bias(product.reshape(-1, height, width, outputs), self.dense.bias)
+        return product.reshape(-1, height, width, outputs)
 
 
 def space_to_depth(x: Maps, block: int) -> Maps:

@@ -35,13 +35,18 @@ class Dense(eqx.Module):
     ) -> "Dense":
         """`area` is that of a convolution's kernel, whose fan-out it multiplies."""
         if init == "uniform":
-            return _uniform(inputs, outputs, 1 / math.sqrt(inputs), key)
+            return Dense.uniform(inputs, outputs, 1 / math.sqrt(inputs), key)
         draw = {
             "orthogonal": jax.nn.initializers.orthogonal(1 if is_output else math.sqrt(2)),
             "he": jax.nn.initializers.he_uniform(),
             "glorot": jax.nn.initializers.variance_scaling(2 * inputs / (inputs + area * outputs), "fan_in", "uniform"),
         }[init]
         return Dense.of(draw(key, (inputs, outputs), jnp.float32), jnp.zeros(outputs, jnp.float32))
+
+    @staticmethod
+    def uniform(inputs: int, outputs: int, limit: float, key: PRNGKeyArray) -> "Dense":
+        drawn = jax.random.uniform(key, (inputs + 1, outputs), jnp.float32, -limit, limit)
+        return Dense.of(drawn[:-1], drawn[-1])
 
     @property
     def matrix(self) -> Float[Array, "inputs outputs"]:
@@ -64,7 +69,7 @@ class NoisyDense(eqx.Module):
     @staticmethod
     def create(inputs: int, outputs: int, config: NetConfig, key: PRNGKeyArray) -> "NoisyDense":
         factorised = config.noise == "factorised"
-        mean = _uniform(inputs, outputs, math.sqrt((1 if factorised else 3) / inputs), key)
+        mean = Dense.uniform(inputs, outputs, math.sqrt((1 if factorised else 3) / inputs), key)
         sigma = config.noise_scale / math.sqrt(inputs) if factorised else INDEPENDENT_SIGMA
         return NoisyDense(mean, jax.tree.map(lambda leaf: jnp.full_like(leaf, sigma), mean), factorised)
 
@@ -114,8 +119,3 @@ def transposed(layer: Network) -> Network:
 
 def activate(x: Float[Array, "*batch width"], layer_norm: bool) -> Float[Array, "*batch width"]:
     return jax.nn.relu(jax.nn.standardize(x) if layer_norm else x)
-
-
-def _uniform(inputs: int, outputs: int, limit: float, key: PRNGKeyArray) -> Dense:
-    drawn = jax.random.uniform(key, (inputs + 1, outputs), jnp.float32, -limit, limit)
-    return Dense.of(drawn[:-1], drawn[-1])

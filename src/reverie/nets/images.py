@@ -1,6 +1,7 @@
 """Encoders of images: the published stacks of convolutions, and IMPALA's residual network."""
 
 import math
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -19,25 +20,39 @@ STACKS = {
 }
 # What `auto` takes, by the shortest side that each stack needs.
 BY_SIDE = ((48, STACKS["nature"]), (16, (Filters(16, 4, 2), Filters(32, 4, 2))), (4, STACKS["minatar"]), (1, ()))
-IMPALA_CHANNELS = (16, 32, 32)
-NAMES = ("auto", *STACKS, "impala")
+
+
+class Residual(NamedTuple):
+    channels: tuple[int, ...]  # of each stage
+    blocks: int
+    is_lean: bool  # a stage's first convolution is unpadded, and its blocks have no biases
+
+
+RESIDUALS = {
+    "impala": Residual((16, 32, 32), 2, is_lean=False),
+    "impala-narrow": Residual((16, 32, 16), 2, is_lean=True),
+    "impala-small": Residual((8, 16, 16), 1, is_lean=True),
+}
+NAMES = ("auto", *STACKS, *RESIDUALS)
 MAX_SIDE = 128  # `auto` averages larger images down first
 
 
 class ImpalaStage(eqx.Module):
-    """A convolution, pooling to half the size, and two residual blocks (arXiv 1802.01561, fig. 3)."""
+    """A convolution, pooling to half the size, and residual blocks (arXiv 1802.01561, fig. 3)."""
 
     first: Convolution
     blocks: tuple[tuple[Convolution, Convolution], ...]
 
-    def __init__(self, inputs: int, channels: int, init: str, key: PRNGKeyArray) -> None:
-        filters, keys = Filters(channels, 3, 1, padded=True), jax.random.split(key, 5)
-        self.first = Convolution.create(inputs, filters, init, keys[0])
+    def __init__(self, inputs: int, channels: int, kind: Residual, init: str, key: PRNGKeyArray) -> None:
+        filters, keys = Filters(channels, 3, 1, padded=True), jax.random.split(key, 1 + 2 * kind.blocks)
+        self.first = Convolution.create(inputs, filters._replace(padded=not kind.is_lean), init, keys[0])
         inner = [Convolution.create(channels, filters, init, own) for own in keys[1:]]
+        inner = [layer.without_bias() for layer in inner] if kind.is_lean else inner
         self.blocks = tuple(zip(inner[::2], inner[1::2], strict=True))
 
     def __call__(self, x: Maps) -> Maps:
-        x = jax.lax.reduce_window(self.first(x), -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "SAME")
+        margins = ((0, 0), (1, 1), (1, 1), (0, 0))
+        x = jax.lax.reduce_window(self.first(x), -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), margins)
         for first, second in self.blocks:
             x += second(jax.nn.relu(first(jax.nn.relu(x))))
         return x
@@ -58,13 +73,10 @@ class ImageEncoder(eqx.Module):
         for index, filters in enumerate(by_side if name == "auto" else STACKS.get(name, ())):
             filters = filters._replace(padded=config.padded)
             layers.append(Convolution.create(shape[2], filters, config.init, jax.random.fold_in(key, index)))
-            shape = filters.output_shape(shape)
-            if min(shape) < 1:
-                raise InputError(
-                    f"net.torso = {name} does not fit an image of {image[0]}×{image[1]}. Use auto, or a larger image."
-                )
-        for index, channels in enumerate(IMPALA_CHANNELS if name == "impala" else ()):
-            stages.append(ImpalaStage(shape[2], channels, config.init, jax.random.fold_in(key, index)))
+            shape = _fitted(filters.output_shape(shape), name, image)
+        for index, channels in enumerate(RESIDUALS[name].channels if name in RESIDUALS else ()):
+            stages.append(ImpalaStage(shape[2], channels, RESIDUALS[name], config.init, jax.random.fold_in(key, index)))
+            shape = _fitted(stages[-1].first.filters.output_shape(shape), name, image)
             shape = (-(-shape[0] // 2), -(-shape[1] // 2), channels)
         self.layers, self.stages, self.size = tuple(layers), tuple(stages), math.prod(shape)
 
@@ -89,3 +101,11 @@ class ImageEncoder(eqx.Module):
         for filters in reversed(stack):
             reach = (reach - 1) * filters.stride + filters.kernel
         return reach
+
+
+def _fitted(shape: tuple[int, ...], name: str, image: tuple[int, ...]) -> tuple[int, ...]:
+    if min(shape) < 1:
+        raise InputError(
+            f"net.torso = {name} does not fit an image of {image[0]}×{image[1]}. Use auto, or a larger image."
+        )
+    return shape

@@ -78,13 +78,17 @@ class SpaceTorso(eqx.Module):
     images: tuple[ImageEncoder, ...]
     codes: CodeEncoder | None
     layers: tuple[Dense, ...]
+    plane_levels: int = eqx.field(static=True)
     elapsed_steps: bool = eqx.field(static=True)
     layer_norm: bool = eqx.field(static=True)
 
     def __init__(self, spaces: Spaces, depth: int, config: NetConfig, key: PRNGKeyArray) -> None:
         keys = iter(jax.random.split(key, len(spaces.images) + len(config.hidden)))
-        self.images = tuple(ImageEncoder(part.image_shape, depth, config, next(keys)) for part in spaces.images)
-        self.codes = CodeEncoder(spaces.code_sizes * depth, config.embedding, next(keys)) if spaces.code_sizes else None
+        self.plane_levels = spaces.code_sizes[0] if spaces.parts[-1].scaling == "plane" else 0
+        shapes = [(*part.image_shape[:2], part.image_shape[2] + bool(self.plane_levels)) for part in spaces.images]
+        self.images = tuple(ImageEncoder(shape, depth, config, next(keys)) for shape in shapes)
+        has_codes = spaces.code_sizes and not self.plane_levels
+        self.codes = CodeEncoder(spaces.code_sizes * depth, config.embedding, next(keys)) if has_codes else None
         self.elapsed_steps, self.layer_norm = config.elapsed_steps, config.layer_norm
         size = spaces.vector_size * depth + config.elapsed_steps + sum(image.size for image in self.images)
         widths = (size + (self.codes.size if self.codes else 0), *config.hidden[:-1])
@@ -93,6 +97,10 @@ class SpaceTorso(eqx.Module):
         )
 
     def __call__(self, observation: Observation) -> Float[Array, "batch features"]:
+        if self.plane_levels:
+            [frames], level = observation.images, observation.codes[:, :, None, None] / self.plane_levels
+            plane = jnp.broadcast_to(level, (*frames.shape[:-1], 1))
+            observation = observation._replace(images=(jnp.concatenate([frames, plane], axis=-1),))
         pieces = [encoder(image) for encoder, image in zip(self.images, observation.images, strict=True)]
         if observation.vector is not None:
             pieces.append(observation.vector.reshape(len(observation.vector), -1))

@@ -30,7 +30,8 @@ class Preset:
         """The algorithm, then the family's settings, then those tuned for the environment."""
         own = ("summary", "extends", "family", "tuned")
         tables = [{key: value for key, value in file.items() if key not in own} for file in self.lineage]
-        tables += [file.get("family", {}).get(family, {}) for file in self.lineage]
+        for name in ("image", family) if family == "pixels" else (family,):
+            tables += [file.get("family", {}).get(name, {}) for file in self.lineage]
         tables += [file.get("tuned", {}).get(env_id, {}) for file in self.lineage]
         return [Layer(f"preset {self.name}", table) for table in tables]
 

@@ -80,25 +80,32 @@ class EpisodeStream(eqx.Module):
 
     def take(self, replay: EpisodeReplay, key: PRNGKeyArray, count: int) -> tuple[Streamed, EpisodeReplay]:
         """The next `count` steps: the rest of the present episode, then as many new ones as it takes."""
-        ring, episodes, place = replay.ring, replay.episodes, jnp.arange(count)
-        eligible = episodes.ended - episodes.expired
-        offset = jax.random.bits(key, (count,), jnp.uint32) % jnp.maximum(eligible, 1).astype(jnp.uint32)
-        drawn = (episodes.expired + offset.astype(jnp.int32)) % len(episodes.spans.last)
-        last, length = jax.tree.map(lambda rest, kept: jnp.append(rest, kept[drawn]), replay.rest, episodes.spans)
-        # The writer may have passed an episode's start.
-        length = jnp.minimum(length, last // ring.envs - self._first_valid_row(ring) + 1)
-        length = jnp.maximum(length, jnp.arange(count + 1) > 0)
+        ring, place, (drawn, is_ready) = replay.ring, jnp.arange(count), self.draw(replay, key, count)
+        last, length = jax.tree.map(jnp.append, self._still_stored(ring, replay.rest), drawn)
         used = jnp.minimum(length, count)
         start = jnp.cumsum(used) - used
         span = (start[1:] <= place[:, None]).sum(axis=1)
         back = place - start[span]
         number, is_end = last[span] - back * ring.envs, (span > 0) & (back == 0)
 
-        goes_on = (eligible > 0) & ~(is_end[1:].any() & self.discards)
+        goes_on = is_ready & ~(is_end[1:].any() & self.discards)
         rest = Span(number[-1] - ring.envs, jnp.where(goes_on, length[span[-1]] - back[-1] - 1, 0))
         window = views.windows(ring, number // ring.envs, number % ring.envs, 1, self.sampler.stacking)
         batch = Batch(window, window.intact.astype(jnp.float32), number % (ring.rows * ring.envs))
-        return Streamed(batch, is_end, eligible > 0), replay._replace(rest=rest)
+        return Streamed(batch, is_end, is_ready), replay._replace(rest=rest)
+
+    def draw(self, replay: EpisodeReplay, key: PRNGKeyArray, count: int) -> tuple[Span, Bool[Array, ""]]:
+        """Episodes that have ended, and whether there are any."""
+        episodes = replay.episodes
+        eligible = episodes.ended - episodes.expired
+        offset = jax.random.bits(key, (count,), jnp.uint32) % jnp.maximum(eligible, 1).astype(jnp.uint32)
+        slot = (episodes.expired + offset.astype(jnp.int32)) % len(episodes.spans.last)
+        last, length = self._still_stored(replay.ring, jax.tree.map(lambda kept: kept[slot], episodes.spans))
+        return Span(last, jnp.maximum(length, 1)), eligible > 0
+
+    def _still_stored(self, ring: Ring, span: Span) -> Span:
+        stored = span.last // ring.envs - self._first_valid_row(ring) + 1
+        return Span(span.last, jnp.maximum(jnp.minimum(span.length, stored), 0))
 
     def _first_valid_row(self, ring: Ring) -> Int[Array, ""]:
         """The oldest whose stack is still stored; negative until the ring is full."""

@@ -35,44 +35,44 @@ def window_starts(ring: Ring, n: int, stacking: Stacking) -> tuple[Int[Array, ""
 
 def windows(ring: Ring, row: Int[Array, " batch"], env: Int[Array, " batch"], n: int, stacking: Stacking) -> Window:
     ahead = row[:, None] + jnp.arange(n)
-    endings = _take(ring.ending, ahead, env[:, None])
+    endings = take(ring.ending, ahead, env[:, None])
     length, ending = jnp.ones_like(row), endings[:, 0]
     for index in range(1, n):
         length += ending == CONTINUES
         ending = jnp.where(ending == CONTINUES, endings[:, index], ending)
     truncated = ending > 0
-    final = _take(ring.finals, jnp.maximum(ending - 1, 0), env)
-    successor = select(truncated, final, _take(ring.frames, row + length, env))
+    final = take(ring.finals, jnp.maximum(ending - 1, 0), env)
+    successor = select(truncated, final, take(ring.frames, row + length, env))
     return Window(
-        observation=_stack(ring, _take(ring.frames, row, env), row, env, stacking),
-        action=_take(ring.action, row, env),
-        rewards=jnp.where(jnp.arange(n) < length[:, None], _take(ring.reward, ahead, env[:, None]), 0),
+        observation=stacked(ring, take(ring.frames, row, env), row, env, stacking),
+        action=take(ring.action, row, env),
+        rewards=jnp.where(jnp.arange(n) < length[:, None], take(ring.reward, ahead, env[:, None]), 0),
         length=length,
         terminated=ending == TERMINATED,
-        next_observation=_stack(ring, successor, row + length, env, stacking),
+        next_observation=stacked(ring, successor, row + length, env, stacking),
         intact=~truncated | (ending > ring.truncations[env] - ring.slots),
-        extras=_take(ring.extras, row, env),
+        extras=take(ring.extras, row, env),
     )
 
 
-def _stack(
+def stacked(
     ring: Ring, newest: Observation, row: Int[Array, " batch"], env: Int[Array, " batch"], stacking: Stacking
 ) -> Observation:
     """`newest`, which belongs at `row`, under the frames of its episode before it."""
     if stacking.depth == 1:
         return stacking.start(newest)
     back, age = jnp.arange(stacking.depth - 1, 0, -1), newest.age[:, None]
-    older = _take(ring.frames, row[:, None] - jnp.minimum(back, age), env[:, None])
+    older = take(ring.frames, row[:, None] - jnp.minimum(back, age), env[:, None])
     if not stacking.repeat:
         older = select(back <= age, older, jax.tree.map(jnp.zeros_like, older))
     return with_content(newest, lambda old, new: jnp.concatenate([old, new[:, None]], axis=1), older, newest)
 
 
-def _take(stored: Any, row: Int[Array, "*batch"], env: Int[Array, "*#batch"]) -> Any:
-    def take(array: Array) -> Array:
+def take(stored: Any, row: Int[Array, "*batch"], env: Int[Array, "*#batch"]) -> Any:
+    def of_one(array: Array) -> Array:
         rows, envs = array.shape[:2]
         index = jax.lax.rem(row, rows) * envs + env
         flat = array.reshape(rows * envs, *array.shape[2:])
         return flat.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-    return jax.tree.map(take, stored)
+    return jax.tree.map(of_one, stored)

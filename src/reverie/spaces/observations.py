@@ -24,7 +24,7 @@ class Part:
     sizes: tuple[int, ...] = ()  # codes: the number of categories of each
     starts: tuple[int, ...] = ()
     channel_axes: tuple[int, ...] = ()  # image: the axes that are neither height nor width
-    scaling: Literal["pixels", "running", "none"] = "none"
+    scaling: Literal["pixels", "running", "plane", "none"] = "none"  # plane: a code that joins the image
 
     @property
     def name(self) -> str:

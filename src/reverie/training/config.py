@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from reverie.agents.config import AgentConfig, EnsembleConfig, OptimiserConfig
+from reverie.agents.config import AgentConfig, EnsembleConfig, MuesliConfig, OptimiserConfig
 from reverie.config.fields import setting
 from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.nets.config import NetConfig
@@ -62,6 +62,10 @@ class CheckpointConfig:
 class LogConfig:
     every: int = setting(2_000, "Steps between logged metrics and calls to callbacks.", low=1)
     info_keys: tuple[str, ...] = setting((), "Numbers in `info` to log, each with its last value in the episode.")
+    images_every: int | None = setting(
+        None, "Steps between annotated episodes in TensorBoard, the first at step 0.", low=1
+    )
+    images_seen: bool = setting(False, "Those episodes also show the image that the agent sees.")
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,7 @@ class RunConfig:
     atari: AtariConfig = field(default_factory=AtariConfig)
     agent: AgentConfig = field(default_factory=AgentConfig)
     ensemble: EnsembleConfig = field(default_factory=EnsembleConfig)
+    muesli: MuesliConfig = field(default_factory=MuesliConfig)
     net: NetConfig = field(default_factory=NetConfig)
     optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)
     replay: ReplayConfig = field(default_factory=ReplayConfig)

@@ -8,9 +8,12 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+from jaxtyping import UInt8
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
+from tensorboardX.summary import make_image
 
 from reverie.errors import warn
 from reverie.training.folder import writing
@@ -50,7 +53,7 @@ class Table:
 
 
 class Events:
-    """One seed's scalars. tensorboardX's own writer would keep a thread, a queue and a file open for each seed."""
+    """One seed's scalars and pictures. tensorboardX's own writer would keep a thread, a queue and a file open for each seed."""
 
     def __init__(self, folder: Path, step: int) -> None:
         with writing(folder):
@@ -62,6 +65,10 @@ class Events:
 
     def add(self, step: int, scalars: Mapping[str, float]) -> None:
         values = [Summary.Value(tag=name, simple_value=value) for name, value in scalars.items()]
+        self._write(Event(wall_time=time.time(), step=step, summary=Summary(value=values)))
+
+    def add_pictures(self, step: int, pictures: Mapping[str, UInt8[np.ndarray, "height width 3"]]) -> None:
+        values = [Summary.Value(tag=name, image=make_image(picture)) for name, picture in pictures.items()]
         self._write(Event(wall_time=time.time(), step=step, summary=Summary(value=values)))
 
     def _write(self, event: Event) -> None:

@@ -35,11 +35,12 @@ def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> 
     preset = load_preset(preset_name)
     # The environment decides which of the preset's layers apply, so its own settings are resolved first.
     game = game_family(env) if isinstance(env, str) else ""
-    early = stack(RunConfig, [*preset.layers(game), *layers])
+    family = "pixels" if stack(RunConfig, [*preset.layers(game), *layers]).env.pixels else game
+    early = stack(RunConfig, [*preset.layers(family), *layers])
     early = dataclasses.replace(early, env=with_identity(early.env, env))
     source = open_source(early, None if isinstance(env, str) else env)
     try:
-        family = game or ("image" if source.spaces.images else "vector")
+        family = family or ("image" if source.spaces.images else "vector")
         config = stack(RunConfig, [*preset.layers(family, source.registered_id), *layers])
         return Plan(preset.name, _settled(config, source), source)
     except BaseException:
@@ -58,8 +59,10 @@ def open_source(config: RunConfig, factory: Factory | None) -> "EnvSource":
 def _settled(config: RunConfig, source: "EnvSource") -> RunConfig:
     """Replaces all that depends on the directory or the machine, so that the config repeats the run."""
     train, steps = config.train, config.whole_cycles(config.train.steps)
-    if config.agent.kind != "value" and ":" not in config.agent.kind:
-        raise InputError(f"agent.kind = '{config.agent.kind}' is unknown. Use value, or file.py:Class for your own.")
+    if config.agent.kind not in ("value", "muesli") and ":" not in config.agent.kind:
+        raise InputError(
+            f"agent.kind = '{config.agent.kind}' is unknown. Use value, muesli, or file.py:Class for your own."
+        )
     settled: dict[str, Any] = {
         "env.id": source.config.id,
         "env.search_path": source.config.search_path,
@@ -77,6 +80,8 @@ def _settled(config: RunConfig, source: "EnvSource") -> RunConfig:
             f"The [atari] settings do nothing for {source.config.id or 'this environment'}. "
             "Leave them out, or give an Atari id such as ALE/Pong-v5."
         )
+    if config.env.action_plane and not config.env.pixels:
+        raise InputError("env.action_plane joins rendered frames, and env.pixels is off. Add --env.pixels true.")
     if not config.net.hidden:
         raise InputError("net.hidden is empty, but the head needs a hidden layer. Give at least one width.")
     return pin_schedules(replace(config, settled), steps)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from reverie import plugins
+from reverie.agents.muesli.agent import MuesliAgent
 from reverie.agents.protocol import Agent, Blueprint, Decision, Mode
 from reverie.agents.value.agent import ValueAgent
 from reverie.errors import InputError, ReverieError, describe
@@ -16,6 +17,8 @@ from reverie.replay.stacks import Stacking, select
 from reverie.spaces.data import Observation
 from reverie.spaces.observations import Spaces
 from reverie.training.config import RunConfig
+
+AGENTS: dict[str, type[Agent]] = {"value": ValueAgent, "muesli": MuesliAgent}
 
 
 class Memory(NamedTuple):
@@ -48,6 +51,9 @@ class Player(eqx.Module):
 
     def values(self, actor: Any, memory: Memory, frames: Observation) -> Float[Array, "batch actions"]:
         return self.agent.values(actor, memory.carry, self._stack(memory, frames))
+
+    def policy(self, actor: Any, memory: Memory, frames: Observation) -> Any:
+        return self.agent.policy(actor, memory.carry, self._stack(memory, frames))
 
     def uncertainty(self, actor: Any, memory: Memory, frames: Observation) -> Float[Array, "batch actions"]:
         return self.agent.uncertainty(actor, memory.carry, self._stack(memory, frames))
@@ -84,8 +90,9 @@ def build_player(config: RunConfig, spaces: Spaces) -> Player:
         every=config.train.every,
         warmup=config.warmup,
         ensemble=config.ensemble,
+        muesli=config.muesli,
     )
-    kind = ValueAgent if config.agent.kind == "value" else plugins.load(config.agent.kind)
+    kind = AGENTS.get(config.agent.kind) or plugins.load(config.agent.kind)
     if not (isinstance(kind, type) and issubclass(kind, Agent)):
         raise InputError(f"agent.kind = {config.agent.kind} is not an agent. Derive it from reverie.Agent.")
     try:

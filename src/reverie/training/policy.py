@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from reverie.agents.protocol import Mode
+from reverie.envs.pixels import as_picture, shrunk
 from reverie.envs.pool import batch_frames
 from reverie.errors import InputError, warn
 from reverie.spaces.actions import Mismatch, as_array
@@ -44,6 +45,7 @@ class Policy:
             return jax.jit(lambda actor, memory, frames: read(jax.tree.unflatten(structure, actor), memory, frames))
 
         self._act, self._values, self._uncertainty = map(compiled, (act, self._player.values, self._player.uncertainty))
+        self._env = saved.config.env
         self._misses_masks = self._spaces.actions.masked
         self.reset()
 
@@ -51,6 +53,7 @@ class Policy:
         """Call between episodes: it clears frame stacks and recurrent state."""
         self._memory: Any = None
         self._age, self._batch = 0, 0
+        self._last_actions = np.zeros(0, np.int32)
 
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
         """An action of the environment's own space, or an array of them for a batch."""
@@ -60,6 +63,7 @@ class Policy:
         frames, is_batch = self._frames(observation, action_mask)
         chosen, self._memory = self._act(self._actor, self._memory_for(frames), frames)
         self._age, self._batch = int(frames.age[0]) + 1, len(frames.age)
+        self._last_actions = np.asarray(chosen)
         actions = self._spaces.actions.decode(np.asarray(chosen).astype(np.int64))
         if is_batch:
             return actions
@@ -80,7 +84,7 @@ class Policy:
 
     def _frames(self, observation: Any, mask: Any) -> tuple[Observation, bool]:
         try:
-            frames, is_batch = self._encode(observation)
+            frames, is_batch = self._encode(self._as_seen(observation) if self._env.pixels else observation)
             count = len(frames.age)
             frames = frames._replace(mask=self._masks(mask, count, is_batch))
         except Mismatch as error:
@@ -90,6 +94,18 @@ class Policy:
     def _memory_for(self, frames: Observation) -> Any:
         """A batch of another size cannot continue the same episodes."""
         return self._memory if len(frames.age) == self._batch else self._player.start(len(frames.age))
+
+    def _as_seen(self, pictures: Any) -> Any:
+        """What the environment rendered, as it was shown in training."""
+        array = as_array(pictures)
+        if array.ndim not in (3, 4) or array.shape[-1] not in (3, 4) or not array.size:
+            raise Mismatch(
+                f"an array of shape {array.shape}, but it learned from pixels. Give what env.render() returns"
+            )
+        frames = np.array([shrunk(as_picture(one[..., :3]), self._env) for one in array.reshape(-1, *array.shape[-3:])])
+        last = self._last_actions if len(frames) == self._batch else np.zeros(len(frames), np.int32)
+        frames, last = (frames, last) if array.ndim == 4 else (frames[0], last[0])
+        return (frames, last) if self._env.action_plane else frames
 
     def _encode(self, observation: Any) -> tuple[Observation, bool]:
         spaces, first = self._spaces, self._spaces.parts[0]

@@ -7,8 +7,10 @@ import importlib.metadata
 import json
 import platform
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from reverie.envs.games import game_family
 from reverie.errors import InputError
@@ -105,6 +107,13 @@ class Records:
         ledger.note_evaluation(Evaluation(self.step, mean), named(actor))
         self._evals.append([(ledger.seed, self.step, round(self.wall_seconds, 3), mean, spread, len(returns))])
         self._events[ledger.seed].add(self.step, {"eval_return": mean})
+
+    def add_pictures(self, seed: int, moments: Iterable[Mapping[str, np.ndarray]]) -> None:
+        """Each episode has its own tag, under which the step is the episode's own."""
+        for time_step, pictures in enumerate(moments):
+            self._events[seed].add_pictures(
+                time_step, {f"{name}/step-{self.step}": own for name, own in pictures.items()}
+            )
 
     def save(self, status: str) -> None:
         """The checkpoint comes first: the rest can be written again from it."""

@@ -16,6 +16,7 @@ from reverie.training.arrays import filled, named
 from reverie.training.checkpoints import load_checkpoint
 from reverie.training.compiled import CompiledLoop
 from reverie.training.evaluation import HostedEvaluator, NativeEvaluator, step_limit
+from reverie.training.filming import Camera, require_video
 from reverie.training.folder import RunFolder
 from reverie.training.hosted import HostedLoop
 from reverie.training.loop import Loop
@@ -28,6 +29,8 @@ from reverie.training.progress import Callback, Run
 from reverie.training.records import Records, ended_run, seed_arrays, spaces_of
 from reverie.training.settings import to_toml
 from reverie.training.trainer import Evaluator, Trainer
+
+MOST_FILMED_STEPS = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,6 +105,10 @@ class _Session:
             hosted = HostedEvaluator(config, self.player, source, lambda: self.signals.received)
             compiled = native and NativeEvaluator(config, self.player, native, step_limit(config, source))
             self.evaluators = (compiled or hosted, hosted if source.has_twin else compiled or hosted)
+        self.camera: Camera | None = None
+        if config.log.images_every:
+            require_video("log.images_every")
+            self.camera = Camera(self.player, source.rendered(), min(step_limit(config, source), MOST_FILMED_STEPS))
 
     def run(self, folder: RunFolder, checkpoint: Archive | None, actors: Sequence[Any] | None) -> Run:
         config, callbacks, display = self.plan.config, self.audience.callbacks, self.audience.display
@@ -116,7 +123,9 @@ class _Session:
                     checkpoint.arrays.clear()  # type: ignore[attr-defined]  # the loop has its own now
                     scope.enter_context(self.signals)
                 scope.callback(records.close)
-                status = Trainer(config, self.loop, records, self.evaluators, self.signals, callbacks, display).run()
+                status = Trainer(
+                    config, self.loop, records, self.evaluators, self.camera, self.signals, callbacks, display
+                ).run()
                 return Run(folder.path, records.step, records.wall_seconds, records.eval_returns, status)
         except Interrupted as interruption:
             raise Interrupted(f"{interruption} Continue with: reverie resume {shlex.quote(str(folder.path))}") from None

@@ -1,5 +1,6 @@
 """Drives one run: advance, log, evaluate, save."""
 
+import itertools
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from reverie.errors import Interrupted, RunError, warn
 from reverie.training.config import RETURN_WINDOW, RunConfig
 from reverie.training.evaluation import Abandoned, Returns
+from reverie.training.filming import Camera
 from reverie.training.loop import Loop, Stretch
 from reverie.training.pacing import Pace, Signals
 from reverie.training.progress import Callback, Ending, Progress
@@ -28,12 +30,14 @@ class Trainer:
         loop: Loop,
         records: Records,
         evaluators: tuple[Evaluator, Evaluator] | None,  # periodic and final
+        camera: Camera | None,
         signals: Signals,
         callbacks: Sequence[Callback],
         display: Callback | None,
     ) -> None:
         self._config, self._loop, self._records, self._evaluators = config, loop, records, evaluators
         self._signals, self._callbacks, self._display = signals, callbacks, display
+        self._camera = camera
         self._pace, self._saved_at = Pace(), time.monotonic()
         self._logged = (records.step, records.training_seconds)
         self._warned: set[str] = set()
@@ -59,6 +63,8 @@ class Trainer:
                 self._evaluate(final=False)
             if self._signals.received:
                 raise Abandoned
+            if config.log.images_every and (records.step == 0 or self._is_at(config.log.images_every)):
+                self._film()
             if time.monotonic() - self._saved_at >= config.checkpoint.seconds:
                 records.save("running")
                 self._saved_at = time.monotonic()
@@ -73,6 +79,7 @@ class Trainer:
     def _advance(self) -> None:
         config, records, step = self._config, self._records, self._records.step
         pauses = [config.train.steps, self._next(config.log.every), self._next(config.eval.period)]
+        pauses += [self._next(config.log.images_every)] if config.log.images_every else []
         first_update = config.whole_cycles(config.warmup) - config.cycle
         if step < first_update:
             pauses.append(first_update)
@@ -152,6 +159,12 @@ class Trainer:
                 except RunError:
                     records.save("failed")  # training itself is sound
                     raise
+
+    def _film(self) -> None:
+        assert self._camera is not None
+        for seed, actor in zip(self._config.seeds, self._loop.actors(), strict=True):
+            moments = self._camera.pictures(actor, seed, self._config.log.images_seen)
+            self._records.add_pictures(seed, itertools.takewhile(lambda _: not self._signals.received, moments))
 
     def _call_back(self) -> bool:
         try:

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 LEAST_SIDE, MOST_SIDE = 320, 640  # of a picture's longer side
 PANEL, MARGIN, LINE, NAME_WIDTH, VALUE_WIDTH = 250, 12, 18, 96, 52
-MOST_ACTIONS = 18
+MOST_ACTIONS, FIRST_ACTION_LINE = 18, 6
 BACKGROUND, TEXT, DIM, CHOSEN = (18, 20, 26), (236, 238, 242), (120, 128, 142), (255, 184, 48)
 
 
@@ -21,12 +21,15 @@ class Moment(NamedTuple):
     values: Float[np.ndarray, " actions"]
     action: int | None  # None once the episode is over
     mask: Bool[np.ndarray, " actions"] | None = None
+    reward: float = 0.0  # of the step that led here
+    probabilities: Float[np.ndarray, " actions"] | None = None
+    state_value: float | None = None
 
 
 def annotated(moment: Moment, action_names: Sequence[str]) -> Image.Image:
     """Its sides are even, which video codecs need."""
     picture, shown = _resized(Image.fromarray(moment.picture)), _shown_actions(moment)
-    height = max(picture.height, 2 * MARGIN + (4 + len(shown)) * LINE)
+    height = max(picture.height, 2 * MARGIN + (FIRST_ACTION_LINE + len(shown)) * LINE)
     canvas = Image.new("RGB", (_even(picture.width + PANEL), _even(height)), BACKGROUND)
     canvas.paste(picture, (0, (height - picture.height) // 2))
     draw, left, right = ImageDraw.Draw(canvas), picture.width + MARGIN, picture.width + PANEL - MARGIN
@@ -37,17 +40,25 @@ def annotated(moment: Moment, action_names: Sequence[str]) -> Image.Image:
         draw.text((right, MARGIN + line * LINE), value, colour, _font(), anchor="ra")
 
     write(0, "step", f"{moment.step:,}", TEXT)
-    write(1, "score", f"{moment.score:.6g}", TEXT)
+    write(1, "reward", f"{moment.reward:.4g}", TEXT)
+    write(2, "score", f"{moment.score:.6g}", TEXT)
     if moment.action is None:
         return canvas
-    write(3, "action", "value", DIM)
-    values = moment.values[shown]
-    shares = (values - values.min()) / max(
-        float(np.ptp(values)), 1e-9
-    )  # values differ little, so bars span their range
-    for line, (action, share) in enumerate(zip(shown, shares, strict=True), 4):
+    if moment.state_value is not None:
+        write(3, "value", f"{moment.state_value:.4g}", TEXT)
+    write(FIRST_ACTION_LINE - 1, "action", "value" if moment.probabilities is None else "probability", DIM)
+    if moment.probabilities is None:
+        values = moment.values[shown]  # they differ little, so bars span their range
+        figures, shares = (
+            [f"{value:.3g}" for value in values],
+            (values - values.min()) / max(float(np.ptp(values)), 1e-9),
+        )
+    else:
+        shares = moment.probabilities[shown]
+        figures = [f"{share:.2f}" for share in shares]
+    for line, (action, figure, share) in enumerate(zip(shown, figures, shares, strict=True), FIRST_ACTION_LINE):
         is_allowed, colour = moment.mask is None or moment.mask[action], CHOSEN if action == moment.action else DIM
-        write(line, action_names[action], f"{moment.values[action]:.3g}" if is_allowed else "masked", colour)
+        write(line, action_names[action], figure if is_allowed else "masked", colour)
         start, top = left + NAME_WIDTH, MARGIN + line * LINE + 4
         if is_allowed:
             draw.rectangle((start, top, start + 2 + share * (right - VALUE_WIDTH - start - 2), top + 9), colour)

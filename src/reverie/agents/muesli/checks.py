@@ -1,0 +1,29 @@
+"""Refuses the settings that mean nothing to Muesli."""
+
+from reverie.agents.protocol import Blueprint
+from reverie.errors import InputError
+
+
+def check_options(blueprint: Blueprint) -> None:
+    agent, net, config = blueprint.agent, blueprint.net, blueprint.muesli
+    of_the_value_agent = {
+        "agent.backward": agent.backward,
+        "agent.distribution": agent.distribution != "scalar",
+        "agent.double": agent.double,
+        "agent.munchausen": agent.munchausen,
+        "agent.n_step": agent.n_step > 1,
+        "ensemble.heads": blueprint.ensemble.heads > 1,
+        "ensemble.prior_scale": blueprint.ensemble.prior_scale > 0,
+        "net.dueling": net.dueling,
+        "net.noisy": net.noisy,
+        "replay.prioritized": blueprint.replay.prioritized,
+    }
+    for key, is_set in of_the_value_agent.items():
+        if is_set:
+            raise InputError(f"{key} is an option of the value agent, and Muesli has no use for it. Leave it out.")
+    if agent.target_rate is None:
+        raise InputError("Muesli acts with a running average of its weights. Set agent.target_rate, such as 0.05.")
+    if config.uniform_mix + config.behaviour_mix > 1:
+        raise InputError(
+            "muesli.uniform_mix and muesli.behaviour_mix are shares of one policy. Keep their sum within 1."
+        )

@@ -1,0 +1,89 @@
+"""Shows an environment's pictures in place of its observations."""
+
+import importlib.util
+from typing import Any
+
+import gymnasium
+import numpy as np
+from jaxtyping import UInt8
+
+from reverie.envs.config import EnvConfig
+from reverie.errors import InputError, describe, missing_extra
+
+Picture = UInt8[np.ndarray, "height width 3"]
+
+
+def drawn(env: gymnasium.Env[Any, Any]) -> Picture | None:
+    """What `env` renders, if that is an image."""
+    try:
+        image: Any = env.render() if hasattr(env, "render") else None
+    except NotImplementedError:
+        return None
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise missing_extra("Drawing this environment", "video") from error
+    except Exception as error:
+        raise InputError(f"render() raised {describe(error)}. Fix that in the environment.") from error
+    if not (isinstance(image, np.ndarray) and image.ndim in (2, 3)):
+        return None
+    return as_picture(image.reshape(*image.shape[:2], -1)[..., :3])
+
+
+def as_picture(image: np.ndarray) -> Picture:
+    """Other than three channels become grey, and numbers up to 1 are fractions of white."""
+    if image.shape[-1] != 3:
+        image = image.max(axis=-1, keepdims=True).repeat(3, axis=-1)
+    if image.dtype == np.uint8:
+        return image
+    return np.clip(image * 255.0 if image.max() <= 1 else image, 0, 255).astype(np.uint8)
+
+
+def shrunk(picture: Picture, config: EnvConfig) -> UInt8[np.ndarray, "height width channels"]:
+    """`picture` as the agent sees it."""
+    if importlib.util.find_spec("PIL") is None:
+        raise missing_extra("env.pixels", "video")
+    from PIL import Image
+
+    image = Image.fromarray(picture)
+    image = image.convert("L") if config.grey else image
+    if config.pixel_size:
+        image = image.resize((config.pixel_size[1], config.pixel_size[0]), Image.Resampling.BOX)
+    return np.asarray(image).reshape(image.height, image.width, -1)
+
+
+class PixelEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """With `env.action_plane`, the observation is the frame and the number of the action before it."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], config: EnvConfig) -> None:
+        super().__init__(env)
+        if len(config.pixel_size) not in (0, 2):
+            raise InputError(f"env.pixel_size = {list(config.pixel_size)} is no size. Give the height, then the width.")
+        self._config, space = config, env.action_space
+        env.reset(seed=0)
+        self.observation_space = gymnasium.spaces.Box(0, 255, self._frame().shape, np.uint8)
+        self._sizes = np.ravel(getattr(space, "nvec", getattr(space, "n", 1)))
+        if config.action_plane:
+            actions = gymnasium.spaces.Discrete(int(self._sizes.prod()))
+            self.observation_space = gymnasium.spaces.Tuple((self.observation_space, actions))
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        _, info = self.env.reset(seed=seed)
+        return (self._frame(), 0) if self._config.action_plane else self._frame(), info
+
+    def step(self, action: Any) -> Any:
+        _, *results = self.env.step(action)
+        if not self._config.action_plane:
+            return self._frame(), *results
+        number = np.ravel_multi_index(np.ravel(action - self.action_space.start), self._sizes)  # type: ignore[attr-defined]
+        return (self._frame(), number), *results
+
+    def render(self) -> Any:
+        return self._picture
+
+    def _frame(self) -> UInt8[np.ndarray, "height width channels"]:
+        self._picture = drawn(self.env)
+        if self._picture is None:
+            raise InputError(
+                'env.pixels needs pictures, and the environment draws none. Let its factory take render_mode="rgb_array", '
+                "and let render() return an array [height, width, 3]."
+            )
+        return shrunk(self._picture, self._config)

@@ -1,0 +1,23 @@
+import numpy as np
+import pytest
+
+from reverie.maths import two_hot
+
+
+@pytest.mark.parametrize(
+    ("number", "masses"),
+    [(10, {32: 0.673375, 33: 0.326625}), (-100, {20: 0.149876, 21: 0.850124}), (0, {30: 1}), (2000, {60: 1})],
+)
+def test_encoding(number, masses):
+    expected = [masses.get(index, 0) for index in range(61)]
+    np.testing.assert_allclose(two_hot.encode(np.float32(number), 30), expected, atol=1e-5)
+
+
+def test_decoding_undoes_it_to_five_digits_within_the_support():
+    numbers = np.float32([-700, -3.3, 0, 0.25, 1, 42, 2000])
+    found = two_hot.decode(np.log(two_hot.encode(numbers, 30) + 1e-30))
+    np.testing.assert_allclose(found, [*numbers[:-1], 904.7255], rtol=1e-5, atol=1e-6)
+
+
+def test_even_logits_lose_the_same_on_any_target():
+    np.testing.assert_allclose(two_hot.cross_entropy(np.float32([-4, 77]), np.zeros(61)), 4.110874, atol=1e-5)
