@@ -14,7 +14,7 @@ from reverie.agents.value.agent import ValueAgent
 from reverie.agents.value.estimators import Estimator
 from reverie.config.fields import Schedule
 from reverie.nets.config import NetConfig
-from reverie.nets.dense import Dense
+from reverie.nets.dense import Dense, Transposed
 from reverie.replay.config import ReplayConfig
 from reverie.replay.stacks import Stacking
 from reverie.spaces.actions import Actions
@@ -120,7 +120,7 @@ def tabular_heads(agent, *rows):
     network, heads = jax.eval_shape(agent.init, jax.random.key(0)).target.network, len(rows[0])
     table = np.pad(np.float32(rows), [(0, STATES - len(rows)), (0, 0), (0, 0)]).swapaxes(0, 1)
     identities = np.tile(np.eye(STATES, dtype=np.float32), (heads, 1, 1))
-    hidden = Dense(identities, np.zeros_like(identities[:, 0]), network.head.hidden.is_transposed)
+    hidden = Dense(Transposed(identities), np.zeros_like(identities[:, 0]))
     layers = [hidden, Dense(table, np.zeros_like(table[:, 0]))]
     return Estimator(eqx.tree_at(lambda net: [net.head.hidden, net.head.output], network, layers), None)
 

@@ -17,6 +17,8 @@ from reverie.training.plan import make_plan
         ("ale_py:ALE/Pong-v5", "atari"),
         ("PongNoFrameskip-v4", "atari"),
         ("Pong-v4", "atari"),
+        ("Pong", "atari"),
+        ("ALE/Pong", "atari"),
         ("MinAtar/Seaquest-v0", "minatar"),
         ("MountainCar-v0", ""),
         ("own.py:Pong-v4", ""),
@@ -30,6 +32,7 @@ def test_ids_have_their_family(env_id, family):
     ("env_id", "nearest"),
     [
         ("ALE/Pnog-v5", "ALE/Pong-v5"),
+        ("Pong-v5", "ALE/Pong-v5"),
         ("BrakoutNoFrameskip-v4", "BreakoutNoFrameskip-v4"),
         ("MinAtar/Asterics-v1", "MinAtar/Asterix-v1"),
     ],

@@ -116,7 +116,7 @@ def test_a_large_noisy_layer_acts_as_a_small_one_with_the_same_gradients(rows, m
         layer = NoisyDense.create(5, 7, NetConfig(), jax.random.key(0))
         output, pull_back = jax.vjp(lambda layer, x: with_noise(layer, jax.random.key(1))(x), layer, x)
         of_layer, of_x = pull_back(output)
-        return layer.mean.is_transposed, output, of_layer.mean.matrix, of_layer.sigma.matrix, of_x
+        return isinstance(layer.mean.weight, tuple), output, of_layer.mean.matrix, of_layer.sigma.matrix, of_x
 
     small = jax.jit(lambda: results())()
     monkeypatch.setattr("reverie.nets.dense.LARGE_WEIGHTS", 35)

@@ -29,3 +29,8 @@ def test_a_copy_resumes_and_carries_on_its_open_episode(tmp_path):
     assert summary(run)["steps"] == summary(FOLDER)["steps"] + 600
     assert len(new) > len(old) and new[: len(old)] == old
     assert np.cumsum([int(row["length"]) for row in new]).tolist() == [int(row["step"]) for row in new]
+
+
+def test_weights_that_were_saved_plain_load_into_layers_that_keep_them_transposed(monkeypatch):
+    monkeypatch.setattr("reverie.nets.dense.LARGE_WEIGHTS", 1)
+    test_its_policy_gives_the_values_that_it_gave_when_new()

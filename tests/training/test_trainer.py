@@ -99,3 +99,8 @@ def test_clipped_targets_and_an_absent_info_key_each_warn_once(tmp_path):
     messages = [str(warning.message) for warning in caught]
     assert sum("clipped. Widen agent.support" in message for message in messages) == 1
     assert sum("info['is_sucess']" in message for message in messages) == 1
+
+
+def test_a_run_that_ends_in_its_warm_up_says_so(tmp_path):
+    with pytest.warns(reverie.ReverieWarning, match="end before its warm-up of 40"):
+        train_tiny(tmp_path, steps=20)

@@ -66,7 +66,7 @@ class EnsembleConfig:
     prior_scale: float = setting(0.0, "c: the weight of a fixed random network, added to each head. 0 is none.", low=0)
     mask_probability: float = setting(1.0, "The chance that a head learns from a transition.", above=0, high=1)
     gradient: Literal["mean", "mean-over-k", "torso"] = setting(
-        "mean-over-k",
+        "torso",
         "`mean` averages the heads' losses, and `mean-over-k` divides by K again. `torso` sums them, and divides "
         "only a shared torso's gradient by K.",
     )

@@ -45,6 +45,9 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
     def render(self) -> Any:
         return self.native.render(self._state)
 
+    def get_action_meanings(self) -> list[str]:
+        return list(self.native.action_names)
+
     def _draw_seed(self) -> np.uint32:
         return self.np_random.integers(2**32, dtype=np.uint32)
 

@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from reverie.envs.atari import AtariGame
 from reverie.envs.config import AtariConfig
+from reverie.envs.registration import registered
 from reverie.errors import InputError, missing_extra, nearest
 
 _MINATAR_GAMES = ("asterix", "breakout", "freeway", "seaquest", "space_invaders")
@@ -36,19 +37,20 @@ def game_factory(env_id: str, atari: AtariConfig) -> Callable[..., Any] | None:
 
 
 def atari_spec(env_id: str) -> EnvSpec | None:
+    """An id without a version means the latest."""
     name = env_id.removeprefix("ale_py:")
-    is_surely_atari = name != env_id or re.fullmatch(r"ALE/.*|\w+NoFrameskip-v\d", name)
-    if name not in gymnasium.registry and (is_surely_atari or re.fullmatch(r"\w+-v[04]", name)):
+    is_surely_atari = name != env_id or re.fullmatch(r"ALE/.*|\w+NoFrameskip(-v\d)?", name)
+    if registered(name) is None and (is_surely_atari or re.fullmatch(r"\w+(-v\d)?", name)):
         if importlib.util.find_spec("ale_py") is not None:
             importlib.import_module("ale_py")  # which registers its ids
         elif is_surely_atari:
             raise missing_extra(name, "atari")
-    spec = gymnasium.registry.get(name)
-    if spec is None and is_surely_atari:
-        games = [known for known, other in gymnasium.registry.items() if _is_ale(other)]
+    spec = registered(name)
+    if spec is None and (is_surely_atari or registered(f"ALE/{name.partition('-v')[0]}")):
+        games = [known for known, other in gymnasium.registry.items() if _is_ale(other) and other.version in (4, 5)]
         raise InputError(
-            f"There is no Atari game '{name}'.{nearest(name, games)} Ids read ALE/Pong-v5 or PongNoFrameskip-v4; "
-            "`reverie envs` lists the games."
+            f"There is no Atari game '{name}'.{nearest(name if is_surely_atari else f'ALE/{name}', games)} "
+            "Ids read ALE/Pong-v5 or PongNoFrameskip-v4; `reverie envs` lists the games."
         )
     return spec if spec and _is_ale(spec) else None
 

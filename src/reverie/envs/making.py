@@ -2,13 +2,13 @@
 
 import dataclasses
 import importlib.util
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
 
 from reverie import plugins
 from reverie.envs import registration
@@ -61,6 +61,9 @@ def make_env(
 ) -> gymnasium.Env[Any, Any]:
     if not (renders or config.pixels):
         return _make(config, factory, atari)
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame would look for a sound card and a screen
+    if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")) and sys.platform == "linux":
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     try:
         env = _make(dataclasses.replace(config, kwargs=config.kwargs | {"render_mode": "rgb_array"}), factory, atari)
     except InputError as error:
@@ -99,7 +102,7 @@ def make_checked(
 
 def is_registered_by_hand(config: EnvConfig) -> bool:
     """Whether only this process knows the id, because the program called `gymnasium.register`."""
-    spec = None if game_family(config.id) else _registered(config.id)
+    spec = None if game_family(config.id) else registration.registered(config.id)
     return spec is not None and not str(spec.entry_point).startswith(("gymnasium.", "minigrid.", "reverie."))
 
 
@@ -116,12 +119,6 @@ def _is_named_after(module: str, path: Path) -> bool:
     return list(parts[-len(names) :]) == names
 
 
-def _registered(name: str) -> EnvSpec | None:
-    """An id without a version means the latest."""
-    versions = [spec for known, spec in gymnasium.registry.items() if known.removesuffix(f"-v{spec.version}") == name]
-    return gymnasium.registry.get(name) or max(versions, key=lambda spec: spec.version or 0, default=None)
-
-
 def _find_factory(config: EnvConfig) -> Factory:
     source, _, name = config.id.rpartition(":")
     if name.endswith(".py"):
@@ -134,7 +131,7 @@ def _find_factory(config: EnvConfig) -> Factory:
         if importlib.util.find_spec("minigrid") is None:
             raise missing_extra(name, "minigrid")
         plugins.import_module("minigrid")
-    spec = _registered(name)
+    spec = registration.registered(name)
     if spec is None and source and name.isidentifier():
         return plugins.load(config.id)  # type: ignore[no-any-return]  # its error offers the nearest name
     if spec is None:

@@ -24,6 +24,7 @@ class Maze(NativeEnv):
     """From the top left to the bottom right. A move slips to each side with probability `slip`."""
 
     max_steps = 1000
+    action_names = ("up", "right", "down", "left")
 
     def __init__(self, wall_density: float = 0.3, slip: float = 0.0, layout_seed: int = 0) -> None:
         for name, value, top in (("wall_density", wall_density, MAX_DENSITY), ("slip", slip, 0.5)):

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt8
 from reverie.envs.native import NativeEnv
 from reverie.errors import InputError
 
+ACTIONS = ("wait", "left", "up", "right", "down", "fire")
 CELL_PIXELS = 32
 # Black, then a colour for each channel.
 COLOURS = np.frombuffer(
@@ -32,6 +33,8 @@ class MinAtar(NativeEnv):
         shapes = jax.eval_shape(self._game.init, jax.random.key(0))
         self.observation_space = gymnasium.spaces.Box(0, 1, shapes.observation.shape, np.bool_)
         self.action_space = gymnasium.spaces.Discrete(len(shapes.legal_action_mask))
+        numbers = self._game.minimal_action_set.tolist() if minimal_actions else range(len(ACTIONS))
+        self.action_names = tuple(ACTIONS[number] for number in numbers)
 
     def reset(self, key: PRNGKeyArray) -> dict[str, Array]:
         return _fields(self._game.init(key))

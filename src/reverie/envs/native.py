@@ -20,6 +20,7 @@ class NativeEnv(abc.ABC):
     observation_space: gymnasium.Space[Any]
     action_space: gymnasium.Space[Any]
     max_steps: int | None = None
+    action_names: tuple[str, ...] = ()  # for films
 
     @abc.abstractmethod
     def reset(self, key: PRNGKeyArray) -> Any:

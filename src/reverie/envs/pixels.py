@@ -83,7 +83,7 @@ class PixelEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._picture = drawn(self.env)
         if self._picture is None:
             raise InputError(
-                'env.pixels needs pictures, and the environment draws none. Let its factory take render_mode="rgb_array", '
-                "and let render() return an array [height, width, 3]."
+                "env.pixels needs pictures, and the environment draws none. Let its factory take "
+                'render_mode="rgb_array", and let render() return an array [height, width, 3].'
             )
         return shrunk(self._picture, self._config)

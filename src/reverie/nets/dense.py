@@ -1,7 +1,7 @@
 """Dense layers, plain and noisy. They act on the last axis of a batch."""
 
 import math
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -17,17 +17,21 @@ INDEPENDENT_SIGMA = 0.017
 FEW_ROWS, LARGE_WEIGHTS = 64, 2**19
 
 
+class Transposed(NamedTuple):
+    """A weight, under a name of its own in saved files."""
+
+    transposed: Float[Array, "outputs inputs"]
+
+
 class Dense(eqx.Module):
     """A large layer keeps its weight transposed; `products` says why."""
 
-    weight: Float[Array, "inputs outputs"] | Float[Array, "outputs inputs"]
+    weight: Float[Array, "inputs outputs"] | Transposed
     bias: Float[Array, " outputs"]
-    is_transposed: bool = eqx.field(static=True, default=False)
 
     @staticmethod
     def of(weight: Float[Array, "inputs outputs"], bias: Float[Array, " outputs"]) -> "Dense":
-        is_large = weight.size >= LARGE_WEIGHTS
-        return Dense(weight.T if is_large else weight, bias, is_large)
+        return Dense(Transposed(weight.T) if weight.size >= LARGE_WEIGHTS else weight, bias)
 
     @staticmethod
     def create(
@@ -50,12 +54,14 @@ class Dense(eqx.Module):
 
     @property
     def matrix(self) -> Float[Array, "inputs outputs"]:
-        return self.weight.T if self.is_transposed else self.weight
+        return self.weight.transposed.T if isinstance(self.weight, Transposed) else self.weight
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         rows = x.reshape(-1, x.shape[-1])
-        is_fast = self.is_transposed and len(rows) <= FEW_ROWS
-        product = by_transposed(rows, self.weight) if is_fast else rows @ self.matrix
+        if isinstance(self.weight, Transposed) and len(rows) <= FEW_ROWS:
+            product = by_transposed(rows, self.weight.transposed)
+        else:
+            product = rows @ self.matrix
         return (product + self.bias).reshape(*x.shape[:-1], -1)
 
 
@@ -83,13 +89,14 @@ class NoisyDense(eqx.Module):
 
     def perturbed(self, normals: Float[Array, " noise_size"]) -> Dense:
         (inputs, outputs), mean, sigma = self.mean.matrix.shape, self.mean, self.sigma
+        order = -1 if isinstance(mean.weight, Transposed) else 1
         if self.factorised:
             noise = jnp.sign(normals) * jnp.sqrt(jnp.abs(normals))
-            sides = (noise[:inputs], noise[inputs:])
-            weight_noise, bias_noise = jnp.outer(*(sides[::-1] if mean.is_transposed else sides)), sides[1]
+            weight_noise, bias_noise = jnp.outer(*(noise[:inputs], noise[inputs:])[::order]), noise[inputs:]
         else:
-            weight_noise, bias_noise = normals[:-outputs].reshape(mean.weight.shape), normals[-outputs:]
-        return Dense(mean.weight + sigma.weight * weight_noise, mean.bias + sigma.bias * bias_noise, mean.is_transposed)
+            weight_noise, bias_noise = normals[:-outputs].reshape((inputs, outputs)[::order]), normals[-outputs:]
+        weight = jax.tree.map(lambda mu, scale: mu + scale * weight_noise, mean.weight, sigma.weight)
+        return Dense(weight, mean.bias + sigma.bias * bias_noise)
 
 
 def with_noise(network: Network, key: PRNGKeyArray) -> Network:
@@ -113,7 +120,7 @@ def with_noise(network: Network, key: PRNGKeyArray) -> Network:
 def transposed(layer: Network) -> Network:
     """The same layer, stored so that several of them on one input make a single product."""
     return jax.tree.map(  # type: ignore[no-any-return]
-        lambda dense: Dense(dense.matrix.T, dense.bias, True), layer, is_leaf=lambda node: isinstance(node, Dense)
+        lambda dense: Dense(Transposed(dense.matrix.T), dense.bias), layer, is_leaf=lambda node: isinstance(node, Dense)
     )
 
 

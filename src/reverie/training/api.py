@@ -80,6 +80,12 @@ def train_with(
                 "it. Resume from Python, with reverie.resume(folder, env=...)."
             )
 
+        if plan.config.train.steps < plan.config.warmup:
+            warn(
+                f"The run's {plan.config.train.steps:,} steps end before its warm-up of {plan.config.warmup:,} does, "
+                "so it will learn nothing. Raise --steps, or lower --train.warmup."
+            )
+
         def claim_folder() -> RunFolder:
             return RunFolder.fresh(_default_folder(plan.preset, env)) if out is None else RunFolder(out)
 

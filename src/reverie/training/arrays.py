@@ -20,15 +20,23 @@ def filled(template: Any, arrays: Arrays) -> Any:
 
     def fetch(path: Any, expected: Any) -> np.ndarray:
         name = _name(path)
-        if name not in arrays or arrays[name].shape != expected.shape:
-            found = f"has the shape {arrays[name].shape}" if name in arrays else "is missing"
+        array = arrays.get(name)
+        if array is None and plain_name(name) in arrays:
+            array = np.asarray(arrays[plain_name(name)]).swapaxes(-1, -2)
+        if array is None or array.shape != expected.shape:
+            found = "is missing" if array is None else f"has the shape {array.shape}"
             raise InputError(
                 f"The saved array {name} {found}, but these settings need {expected.shape}. "
                 "Use the settings and the environment of the run that saved it."
             )
-        return arrays[name] if arrays[name].dtype == expected.dtype else np.asarray(arrays[name], expected.dtype)
+        return array if array.dtype == expected.dtype else np.asarray(array, expected.dtype)
 
     return jax.tree.map_with_path(fetch, template)
+
+
+def plain_name(name: str) -> str:
+    """A file may hold a weight that is now kept transposed as it is, under this name."""
+    return name.removesuffix("/transposed")
 
 
 def loaded(arrays: Arrays) -> dict[str, np.ndarray]:

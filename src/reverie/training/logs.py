@@ -53,7 +53,7 @@ class Table:
 
 
 class Events:
-    """One seed's scalars and pictures. tensorboardX's own writer would keep a thread, a queue and a file open for each seed."""
+    """One seed's events. tensorboardX's own writer would keep a thread, a queue and a file open for each seed."""
 
     def __init__(self, folder: Path, step: int) -> None:
         with writing(folder):

@@ -12,7 +12,7 @@ from reverie.config.layers import replace
 from reverie.errors import InputError, Interrupted, ReverieError, describe, warn
 from reverie.training import runtime
 from reverie.training.archive import Archive
-from reverie.training.arrays import filled, named
+from reverie.training.arrays import filled, named, plain_name
 from reverie.training.checkpoints import load_checkpoint
 from reverie.training.compiled import CompiledLoop
 from reverie.training.evaluation import HostedEvaluator, NativeEvaluator, step_limit
@@ -177,7 +177,7 @@ def _first_actors(plan: Plan, player: Player) -> list[Any] | None:
         saved = read_policy(source, seed) if seed in first.config.seeds else first
         try:
             actors.append(filled(shapes, saved.arrays))
-            if unused := saved.arrays.keys() - named(actors[-1]).keys():
+            if unused := set(map(plain_name, saved.arrays)) - set(map(plain_name, named(actors[-1]))):
                 raise InputError(
                     f"These settings have no place for its array {min(unused)}. Use the settings of that run."
                 )

@@ -48,29 +48,26 @@ def test_the_model_learns_the_true_one_step_values_and_the_policy_the_best_allow
         return frames(states)._replace(mask=jnp.asarray(ALLOWED)[states])
 
     def cycle(carry, step):
-        keys, first = jax.random.split(jax.random.key(step), 3), jnp.zeros(envs, int)
-        start = agent.act(carry[0].actor, None, shown(one_hot_stacks, first), keys[0], step, Mode.TRAIN)
-        end = agent.act(carry[0].actor, None, shown(one_hot_stacks, 1 + start.action), keys[1], step, Mode.TRAIN)
-        states, (actions, _, extras) = (
-            jnp.stack([first, 1 + start.action]),
-            jax.tree.map(lambda *two: jnp.stack(two), start, end),
-        )
-        frames = shown(one_hot_frames, states)
-        block = Transition(
-            frames, actions, jnp.asarray(REWARDS)[states, actions], states > 0, states < 0, frames, extras
-        )
-        return agent.learn(*agent.observe(*carry, block, KEY), keys[2], step)[:2], jnp.asarray(ALLOWED)[states, actions]
+        # At random, so that the model also sees the actions which the policy drops.
+        acting, learning = jax.random.split(jax.random.key(step))
+        first, last = jax.random.randint(acting, (2, envs), 0, 2)
+        states, actions = jnp.stack([0 * first, 1 + first]), jnp.stack([first, last | first])
+        frames, rewards = shown(one_hot_frames, states), jnp.asarray(REWARDS)[states, actions]
+        behaviour = frames.mask / frames.mask.sum(axis=-1, keepdims=True)
+        block = Transition(frames, actions, rewards, states > 0, states < 0, frames, behaviour)
+        return agent.learn(*agent.observe(*carry, block, KEY), learning, step)[:2], None
 
     def run():
-        (state, _), allowed = jax.lax.scan(cycle, (agent.init(KEY), agent.init_replay()), jnp.arange(1200))
-        stacks = shown(one_hot_stacks, np.arange(3))
-        return allowed.all(), agent.values(state.actor, None, stacks), agent.policy(state.actor, None, stacks)
+        (state, _), _ = jax.lax.scan(cycle, (agent.init(KEY), agent.init_replay()), jnp.arange(1200))
+        stacks, untrained = shown(one_hot_stacks, np.arange(3)), agent.init(KEY).actor
+        sampled = agent.act(untrained, None, shown(one_hot_stacks, np.tile([1, 2], 50)), KEY, np.int32(0), Mode.TRAIN)
+        return sampled, agent.values(state.actor, None, stacks), agent.policy(state.actor, None, stacks)[0]
 
-    always_allowed, values, (policy, state_values) = jax.device_get(jax.jit(run)())
-    assert always_allowed and policy.argmax(axis=1).tolist() == [1, 1, 1]
-    true = np.array([[1 + 0.5 * policy[1, 1], 0.5 * 4], [0, 1], [np.nan, 4]])
-    np.testing.assert_allclose(values[ALLOWED[:3]], true[ALLOWED[:3]], atol=0.15)
-    np.testing.assert_allclose(state_values, np.nansum(policy * true, axis=1), atol=0.15)
+    sampled, values, policy = jax.device_get(jax.jit(run)())
+    assert set(sampled.action[::2]) == {0, 1} and set(sampled.action[1::2]) == {1}
+    assert sampled.extras[1].tolist() == [0, 1] and policy.argmax(axis=1).tolist() == [1, 1, 1]
+    # A value is regressed on the returns of the actions taken, so that of state 1 is a half.
+    np.testing.assert_allclose(values[ALLOWED[:3]], [1 + 0.5 * 0.5, 0.5 * 4, 0, 1, 4], atol=0.12)
 
 
 @pytest.mark.parametrize(("weighting", "root", "later"), [("mean", 3 / 3, 1 / 3), ("paper", 3, 1 / 2)])
@@ -96,7 +93,7 @@ def test_vectors_are_stretched_from_zero_to_one():
 
 
 def test_a_time_out_can_be_stored_as_a_penalised_end_and_the_average_follows_each_update():
-    agent = muesli({"timeout_reward": -100.0}, loop={"block_rows": 3})
+    agent = muesli({"timeout_reward": -100.0}, loop={"block_rows": 3}, net={"hidden": (16,)})
 
     def run():
         block = block_of([[0], [1], [2]], 1, False, [[False], [True], [False]])._replace(

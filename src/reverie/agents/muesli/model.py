@@ -1,6 +1,7 @@
 """Muesli's networks: a representation, dynamics in the latent space, and heads. They act on any batch axes."""
 
 import abc
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -38,7 +39,7 @@ class Layers(eqx.Module):
     layers: tuple[Dense, ...]
 
     def __init__(self, widths: tuple[int, ...], init: str, keys: Iterator[PRNGKeyArray]) -> None:
-        self.layers = tuple(Dense.create(*pair, init, next(keys)) for pair in zip(widths, widths[1:], strict=False))
+        self.layers = tuple(Dense.create(*pair, init, next(keys)) for pair in itertools.pairwise(widths))
 
     def __call__(self, x: Vectors) -> Vectors:
         for layer in self.layers[:-1]:

@@ -177,7 +177,7 @@ class ValueAgent(Agent):
         targets, memory = self.targets(online, state.target, state.memory, lesson, values, target_key)
         (loss, losses), slopes = jax.value_and_grad(self.loss, has_aux=True)(taken, targets, fractions, batch)
         [gradients] = pull_back(slopes)
-        if self.blueprint.ensemble.gradient == "torso":
+        if self.blueprint.ensemble.gradient == "torso" and self.blueprint.ensemble.heads > 1:
             gradients = gradients.with_torso_divided()
         network, optimiser, norm = self.optimiser.step(online.network, gradients, state.optimiser, step)
 
