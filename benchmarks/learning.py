@@ -18,11 +18,12 @@ class Goal(NamedTuple):
 
 
 GOALS = {
-    "CartPole-v1": Goal(100_000, 475, 10, ("dqn", "rainbow", "c51", "qr-dqn", "iqn", "m-dqn", "m-iqn")),
+    "CartPole-v1": Goal(100_000, 475, 10, ("dqn", "rainbow", "c51", "qr-dqn", "iqn", "m-dqn", "m-iqn", "muesli")),
     "Acrobot-v1": Goal(100_000, -85, 10, ("dqn", "rainbow", "m-iqn")),
     "MountainCar-v0": Goal(200_000, -115, 10, ("dqn", "rainbow")),
     "LunarLander-v3": Goal(300_000, 200, 5, ("rainbow", "m-iqn")),
 }
+OWN_STEPS = {("muesli", "CartPole-v1"): 200_000}
 
 
 def measure(preset: str, env: str, steps: int, seeds: range, runs: Path | None) -> Row:
@@ -75,7 +76,8 @@ def main() -> None:
         seeds = range(options.seed, options.seed + (options.seeds or goal.seeds))
         for preset in goal.presets:
             if preset in (options.presets or goal.presets):
-                row = measure(preset, env, options.steps or goal.steps, seeds, options.runs)
+                steps = options.steps or OWN_STEPS.get((preset, env), goal.steps)
+                row = measure(preset, env, steps, seeds, options.runs)
                 store_row(file, f"{env} {preset}", row)
                 note(f"{env} {preset}: {row['median']:.1f}")
     print(markdown(map(line, read_rows(file).values())))

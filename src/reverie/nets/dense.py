@@ -92,7 +92,8 @@ class NoisyDense(eqx.Module):
         order = -1 if isinstance(mean.weight, Transposed) else 1
         if self.factorised:
             noise = jnp.sign(normals) * jnp.sqrt(jnp.abs(normals))
-            weight_noise, bias_noise = jnp.outer(*(noise[:inputs], noise[inputs:])[::order]), noise[inputs:]
+            rows, columns = (noise[:inputs], noise[inputs:])[::order]
+            weight_noise, bias_noise = jnp.outer(rows, columns), noise[inputs:]
         else:
             weight_noise, bias_noise = normals[:-outputs].reshape((inputs, outputs)[::order]), normals[-outputs:]
         weight = jax.tree.map(lambda mu, scale: mu + scale * weight_noise, mean.weight, sigma.weight)
