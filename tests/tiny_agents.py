@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.agents.config import AgentConfig, EnsembleConfig, OptimiserConfig
+from reverie.agents.config import AgentConfig, EnsembleConfig, MuesliConfig, OptimiserConfig
+from reverie.agents.muesli.agent import MuesliAgent
 from reverie.agents.protocol import Blueprint
 from reverie.agents.value.agent import ValueAgent
 from reverie.agents.value.estimators import Estimator
 from reverie.config.fields import Schedule
 from reverie.nets.config import NetConfig
-from reverie.nets.dense import Dense
+from reverie.nets.dense import Dense, Transposed
 from reverie.replay.config import ReplayConfig
 from reverie.replay.stacks import Stacking
 from reverie.spaces.actions import Actions
@@ -39,18 +40,21 @@ PLAIN = {
 }
 
 
-def tiny_agent(*, net=None, optimiser=None, replay=None, loop=None, ensemble=None, actions=2, masked=False, **agent):
+def tiny_agent(
+    *, net=None, optimiser=None, replay=None, loop=None, ensemble=None, muesli=None, actions=2, masked=False, **agent
+):
     """`loop` holds the blueprint's counts and its stacking; the remaining keywords are `[agent]` settings."""
     blueprint = Blueprint(
         spaces=Spaces((Part((), (STATES,), "vector"),), Actions((actions,), (0,), masked=masked)),
         agent=AgentConfig(**PLAIN["agent"] | agent),
         ensemble=EnsembleConfig(**ensemble or {}),
+        muesli=MuesliConfig(**muesli or {}),
         net=NetConfig(**PLAIN["net"] | (net or {})),
         optimiser=OptimiserConfig(**PLAIN["optimiser"] | (optimiser or {})),
         replay=ReplayConfig(**PLAIN["replay"] | (replay or {})),
         **{"stacking": Stacking(), "envs": 1, "block_rows": 1, "batch_size": 8, "every": 1, "warmup": 0} | (loop or {}),
     )
-    return ValueAgent(blueprint)
+    return ValueAgent(blueprint) if muesli is None else MuesliAgent(blueprint)
 
 
 def run_once(function, *arguments):
@@ -116,7 +120,7 @@ def tabular_heads(agent, *rows):
     network, heads = jax.eval_shape(agent.init, jax.random.key(0)).target.network, len(rows[0])
     table = np.pad(np.float32(rows), [(0, STATES - len(rows)), (0, 0), (0, 0)]).swapaxes(0, 1)
     identities = np.tile(np.eye(STATES, dtype=np.float32), (heads, 1, 1))
-    hidden = Dense(identities, np.zeros_like(identities[:, 0]), network.head.hidden.is_transposed)
+    hidden = Dense(Transposed(identities), np.zeros_like(identities[:, 0]))
     layers = [hidden, Dense(table, np.zeros_like(table[:, 0]))]
     return Estimator(eqx.tree_at(lambda net: [net.head.hidden, net.head.output], network, layers), None)
 

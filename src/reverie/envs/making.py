@@ -2,13 +2,13 @@
 
 import dataclasses
 import importlib.util
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
 
 from reverie import plugins
 from reverie.envs import registration
@@ -16,6 +16,7 @@ from reverie.envs.atari import AtariCopy, AtariGame
 from reverie.envs.checked import CheckedEnv
 from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.envs.games import atari_spec, game_factory, game_family
+from reverie.envs.pixels import PixelEnv
 from reverie.errors import InputError, ReverieError, describe, missing_extra, nearest
 from reverie.spaces.observations import Spaces
 
@@ -55,7 +56,26 @@ def with_identity(config: EnvConfig, env: str | Factory) -> EnvConfig:
     return dataclasses.replace(config, id=reference, search_path=str(root))
 
 
-def make_env(config: EnvConfig, factory: Factory | None, atari: AtariConfig | None = None) -> gymnasium.Env[Any, Any]:
+def make_env(
+    config: EnvConfig, factory: Factory | None, atari: AtariConfig | None = None, renders: bool = False
+) -> gymnasium.Env[Any, Any]:
+    if not (renders or config.pixels):
+        return _make(config, factory, atari)
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame would look for a sound card and a screen
+    if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")) and sys.platform == "linux":
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    try:
+        env = _make(dataclasses.replace(config, kwargs=config.kwargs | {"render_mode": "rgb_array"}), factory, atari)
+    except InputError as error:
+        if not isinstance(error.__cause__, TypeError):
+            raise
+        env = _make(config, factory, atari)  # it may render without being asked
+    if config.pixels and isinstance(env, AtariGame):
+        raise InputError("An Atari game is shown as pixels anyway. Leave env.pixels out, and use atari.size.")
+    return PixelEnv(env, config) if config.pixels else env
+
+
+def _make(config: EnvConfig, factory: Factory | None, atari: AtariConfig | None) -> gymnasium.Env[Any, Any]:
     try:
         env = (factory or game_factory(config.id, atari or AtariConfig()) or _find_factory(config))(**config.kwargs)
     except ReverieError:
@@ -82,7 +102,7 @@ def make_checked(
 
 def is_registered_by_hand(config: EnvConfig) -> bool:
     """Whether only this process knows the id, because the program called `gymnasium.register`."""
-    spec = None if game_family(config.id) else _registered(config.id)
+    spec = None if game_family(config.id) else registration.registered(config.id)
     return spec is not None and not str(spec.entry_point).startswith(("gymnasium.", "minigrid.", "reverie."))
 
 
@@ -99,12 +119,6 @@ def _is_named_after(module: str, path: Path) -> bool:
     return list(parts[-len(names) :]) == names
 
 
-def _registered(name: str) -> EnvSpec | None:
-    """An id without a version means the latest."""
-    versions = [spec for known, spec in gymnasium.registry.items() if known.removesuffix(f"-v{spec.version}") == name]
-    return gymnasium.registry.get(name) or max(versions, key=lambda spec: spec.version or 0, default=None)
-
-
 def _find_factory(config: EnvConfig) -> Factory:
     source, _, name = config.id.rpartition(":")
     if name.endswith(".py"):
@@ -117,7 +131,7 @@ def _find_factory(config: EnvConfig) -> Factory:
         if importlib.util.find_spec("minigrid") is None:
             raise missing_extra(name, "minigrid")
         plugins.import_module("minigrid")
-    spec = _registered(name)
+    spec = registration.registered(name)
     if spec is None and source and name.isidentifier():
         return plugins.load(config.id)  # type: ignore[no-any-return]  # its error offers the nearest name
     if spec is None:

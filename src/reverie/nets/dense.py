@@ -1,7 +1,7 @@
 """Dense layers, plain and noisy. They act on the last axis of a batch."""
 
 import math
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -17,17 +17,21 @@ INDEPENDENT_SIGMA = 0.017
 FEW_ROWS, LARGE_WEIGHTS = 64, 2**19
 
 
+class Transposed(NamedTuple):
+    """A weight, under a name of its own in saved files."""
+
+    transposed: Float[Array, "outputs inputs"]
+
+
 class Dense(eqx.Module):
     """A large layer keeps its weight transposed; `products` says why."""
 
-    weight: Float[Array, "inputs outputs"] | Float[Array, "outputs inputs"]
+    weight: Float[Array, "inputs outputs"] | Transposed
     bias: Float[Array, " outputs"]
-    is_transposed: bool = eqx.field(static=True, default=False)
 
     @staticmethod
     def of(weight: Float[Array, "inputs outputs"], bias: Float[Array, " outputs"]) -> "Dense":
-        is_large = weight.size >= LARGE_WEIGHTS
-        return Dense(weight.T if is_large else weight, bias, is_large)
+        return Dense(Transposed(weight.T) if weight.size >= LARGE_WEIGHTS else weight, bias)
 
     @staticmethod
     def create(
@@ -35,7 +39,7 @@ class Dense(eqx.Module):
     ) -> "Dense":
         """`area` is that of a convolution's kernel, whose fan-out it multiplies."""
         if init == "uniform":
-            return _uniform(inputs, outputs, 1 / math.sqrt(inputs), key)
+            return Dense.uniform(inputs, outputs, 1 / math.sqrt(inputs), key)
         draw = {
             "orthogonal": jax.nn.initializers.orthogonal(1 if is_output else math.sqrt(2)),
             "he": jax.nn.initializers.he_uniform(),
@@ -43,14 +47,21 @@ class Dense(eqx.Module):
         }[init]
         return Dense.of(draw(key, (inputs, outputs), jnp.float32), jnp.zeros(outputs, jnp.float32))
 
+    @staticmethod
+    def uniform(inputs: int, outputs: int, limit: float, key: PRNGKeyArray) -> "Dense":
+        drawn = jax.random.uniform(key, (inputs + 1, outputs), jnp.float32, -limit, limit)
+        return Dense.of(drawn[:-1], drawn[-1])
+
     @property
     def matrix(self) -> Float[Array, "inputs outputs"]:
-        return self.weight.T if self.is_transposed else self.weight
+        return self.weight.transposed.T if isinstance(self.weight, Transposed) else self.weight
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         rows = x.reshape(-1, x.shape[-1])
-        is_fast = self.is_transposed and len(rows) <= FEW_ROWS
-        product = by_transposed(rows, self.weight) if is_fast else rows @ self.matrix
+        if isinstance(self.weight, Transposed) and len(rows) <= FEW_ROWS:
+            product = by_transposed(rows, self.weight.transposed)
+        else:
+            product = rows @ self.matrix
         return (product + self.bias).reshape(*x.shape[:-1], -1)
 
 
@@ -64,7 +75,7 @@ class NoisyDense(eqx.Module):
     @staticmethod
     def create(inputs: int, outputs: int, config: NetConfig, key: PRNGKeyArray) -> "NoisyDense":
         factorised = config.noise == "factorised"
-        mean = _uniform(inputs, outputs, math.sqrt((1 if factorised else 3) / inputs), key)
+        mean = Dense.uniform(inputs, outputs, math.sqrt((1 if factorised else 3) / inputs), key)
         sigma = config.noise_scale / math.sqrt(inputs) if factorised else INDEPENDENT_SIGMA
         return NoisyDense(mean, jax.tree.map(lambda leaf: jnp.full_like(leaf, sigma), mean), factorised)
 
@@ -78,13 +89,15 @@ class NoisyDense(eqx.Module):
 
     def perturbed(self, normals: Float[Array, " noise_size"]) -> Dense:
         (inputs, outputs), mean, sigma = self.mean.matrix.shape, self.mean, self.sigma
+        order = -1 if isinstance(mean.weight, Transposed) else 1
         if self.factorised:
             noise = jnp.sign(normals) * jnp.sqrt(jnp.abs(normals))
-            sides = (noise[:inputs], noise[inputs:])
-            weight_noise, bias_noise = jnp.outer(*(sides[::-1] if mean.is_transposed else sides)), sides[1]
+            rows, columns = (noise[:inputs], noise[inputs:])[::order]
+            weight_noise, bias_noise = jnp.outer(rows, columns), noise[inputs:]
         else:
-            weight_noise, bias_noise = normals[:-outputs].reshape(mean.weight.shape), normals[-outputs:]
-        return Dense(mean.weight + sigma.weight * weight_noise, mean.bias + sigma.bias * bias_noise, mean.is_transposed)
+            weight_noise, bias_noise = normals[:-outputs].reshape((inputs, outputs)[::order]), normals[-outputs:]
+        weight = jax.tree.map(lambda mu, scale: mu + scale * weight_noise, mean.weight, sigma.weight)
+        return Dense(weight, mean.bias + sigma.bias * bias_noise)
 
 
 def with_noise(network: Network, key: PRNGKeyArray) -> Network:
@@ -108,14 +121,9 @@ def with_noise(network: Network, key: PRNGKeyArray) -> Network:
 def transposed(layer: Network) -> Network:
     """The same layer, stored so that several of them on one input make a single product."""
     return jax.tree.map(  # type: ignore[no-any-return]
-        lambda dense: Dense(dense.matrix.T, dense.bias, True), layer, is_leaf=lambda node: isinstance(node, Dense)
+        lambda dense: Dense(Transposed(dense.matrix.T), dense.bias), layer, is_leaf=lambda node: isinstance(node, Dense)
     )
 
 
 def activate(x: Float[Array, "*batch width"], layer_norm: bool) -> Float[Array, "*batch width"]:
     return jax.nn.relu(jax.nn.standardize(x) if layer_norm else x)
-
-
-def _uniform(inputs: int, outputs: int, limit: float, key: PRNGKeyArray) -> Dense:
-    drawn = jax.random.uniform(key, (inputs + 1, outputs), jnp.float32, -limit, limit)
-    return Dense.of(drawn[:-1], drawn[-1])
