@@ -1,12 +1,12 @@
 """Plays evaluation episodes. A seed meets the same episodes each time, and never those that it trains on."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from reverie.agents.protocol import Mode
 from reverie.envs.checked import EnvFault
@@ -100,36 +100,42 @@ class HostedEvaluator:
             _warn_of_cut(self.limit)
 
 
+class Played(NamedTuple):
+    returns: Float[Array, " episodes"]
+    lengths: Int[Array, " episodes"]
+    is_open: Bool[Array, " episodes"]
+
+
+def play_natively(player: Player, pool: NativePool, actor: Any, seed: Array, episodes: int, limit: int) -> Played:
+    def step(carry: Any) -> Any:
+        envs, memory, (returns, lengths, is_open), age = carry
+        act_key, step_key = jax.random.split(key_for(seed, Purpose.EVALUATION, age + 1))
+        decision, memory = player.act(actor, memory, pool.frames(envs), act_key, jnp.int32(0), Mode.EVALUATE)
+        envs, transition = pool.step(envs, decision.action, step_key)
+        returns += jnp.where(is_open, transition.reward, 0)
+        has_ended = transition.terminated | transition.truncated
+        return envs, memory, Played(returns, lengths + is_open, is_open & ~has_ended), age + 1
+
+    nothing = Played(jnp.zeros(episodes, jnp.float32), jnp.zeros(episodes, jnp.int32), jnp.ones(episodes, bool))
+    start = (pool.reset(key_for(seed, Purpose.EVALUATION, 0), episodes), player.start(episodes), nothing, jnp.int32(0))
+    return jax.lax.while_loop(lambda carry: carry[2].is_open.any() & (carry[3] < limit), step, start)[2]  # type: ignore[no-any-return]
+
+
 class NativeEvaluator:
     """Evaluates in compiled code, all episodes at once."""
 
     def __init__(self, config: RunConfig, player: Player, pool: NativePool, limit: int) -> None:
         self._settings, rebuild = player.split()
         self._limit, self._warns_of_cuts = limit, not (config.eval.max_steps or pool.max_steps)
-        episodes = config.eval.episodes
-
-        def play(settings: Any, actor: Any, seed: Array) -> tuple[Float[Array, " episodes"], Bool[Array, ""]]:
-            player = rebuild(settings)
-
-            def step(carry: Any) -> Any:
-                envs, memory, playing, returns, age = carry
-                act_key, step_key = jax.random.split(key_for(seed, Purpose.EVALUATION, age + 1))
-                decision, memory = player.act(actor, memory, pool.frames(envs), act_key, jnp.int32(0), Mode.EVALUATE)
-                envs, transition = pool.step(envs, decision.action, step_key)
-                returns += jnp.where(playing, transition.reward, 0)
-                return envs, memory, playing & ~(transition.terminated | transition.truncated), returns, age + 1
-
-            envs = pool.reset(key_for(seed, Purpose.EVALUATION, 0), episodes)
-            playing, returns = jnp.ones(episodes, bool), jnp.zeros(episodes, jnp.float32)
-            start = (envs, player.start(episodes), playing, returns, jnp.int32(0))
-            *_, playing, returns, _ = jax.lax.while_loop(lambda carry: carry[2].any() & (carry[4] < limit), step, start)
-            return returns, playing.any()
-
-        self._play = jax.jit(play)
+        self._play = jax.jit(
+            lambda settings, actor, seed: play_natively(
+                rebuild(settings), pool, actor, seed, config.eval.episodes, limit
+            )
+        )
 
     def __call__(self, actor: Any, seed: int) -> Returns:
-        returns, was_cut = self._play(self._settings, actor, np.uint32(seed))
-        if self._warns_of_cuts and was_cut:
+        returns, _, is_open = self._play(self._settings, actor, np.uint32(seed))
+        if self._warns_of_cuts and np.any(is_open):
             self._warns_of_cuts = False
             _warn_of_cut(self._limit)
         return np.array(returns, float)

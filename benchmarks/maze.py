@@ -1,0 +1,116 @@
+"""Trains the presets on random mazes, and measures their paths against the shortest.
+
+`reverie train` would compile anew for each layout. So this runs the compiled loop's own cycle with the walls as an
+argument. Each layout has one seed, its own number.
+"""
+
+import copy
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from measuring import Row, markdown, note, parser_for, read_rows, store_row
+
+from reverie.config.layers import Layer
+from reverie.envs.maze import Maze
+from reverie.training.compiled import World, collect
+from reverie.training.cycle import Tally, metric_names, start_learner, store_and_update
+from reverie.training.evaluation import play_natively
+from reverie.training.keys import BEFORE_START, Purpose, key_for
+from reverie.training.plan import make_plan
+from reverie.training.player import build_player
+from reverie.training.runtime import compile_programs
+
+PRESETS = ("dqn", "ebu", "bebu", "bebu-ucb", "bebu-ids", "ob2i")
+BY_SLIP = {0.1: PRESETS, 0.0: ("dqn", "ebu")}
+DENSITIES = (0.3, 0.4, 0.5)
+CHECKS, EPISODES, RESAMPLES = 4, 20, 10_000
+
+
+def trainer(preset: str, slip: float) -> tuple[Callable[..., Any], int]:
+    """From walls and a seed to the mean length of evaluation episodes at each check; and the steps between those."""
+    plan = make_plan(preset, "Maze-v0", [Layer("benchmark", {"env.kwargs": {"slip": slip}})])
+    config, player, native = plan.config, build_player(plan.config, plan.source.spaces), plan.source.native
+    assert native is not None
+    envs, cycles = config.env.num_envs, config.train.steps // config.cycle // CHECKS
+    no_tally = Tally.start(len(metric_names(player.agent)))
+
+    def train(walls: jax.Array, seed: jax.Array) -> jax.Array:
+        pool = native._replace(env=copy.copy(native.env))
+        pool.env.walls = walls
+
+        def cycle(index: jax.Array, world: World) -> World:
+            step = index * config.cycle
+            world, block = collect(player, pool, world, config.cycle // envs, seed, step)
+            return world._replace(
+                learner=store_and_update(player.agent, config, world.learner, no_tally, block, seed, step)[0]
+            )
+
+        def stretch(world: World, check: jax.Array) -> tuple[World, jax.Array]:
+            world = jax.lax.fori_loop(check * cycles, (check + 1) * cycles, cycle, world)
+            actor = player.agent.actor(world.learner.agent)
+            return world, play_natively(player, pool, actor, seed, EPISODES, Maze.max_steps).lengths.mean()
+
+        first = pool.reset(key_for(seed, Purpose.ENVIRONMENT, BEFORE_START), envs)
+        world = World(start_learner(player.agent, seed), player.start(envs), first)
+        return jax.lax.scan(stretch, world, jnp.arange(CHECKS))[1]
+
+    return compile_programs([jax.jit(train).lower(Maze().walls, np.uint32(0))])[0], cycles * config.cycle
+
+
+def measure(preset: str, slip: float, layouts: range, densities: list[float]) -> Iterator[Row]:
+    train, period = trainer(preset, slip)
+    for density in densities:
+        began, mazes = time.process_time(), {seed: Maze(density, slip, seed) for seed in layouts}
+        lengths = np.array([train(maze.walls, np.uint32(seed)) / maze.shortest_path for seed, maze in mazes.items()])
+        by_step = {
+            period * (1 + check): np.round(lengths[:, check].astype(float), 2).tolist() for check in range(CHECKS)
+        }
+        seconds = round(time.process_time() - began, 1)
+        yield {
+            "preset": preset,
+            "slip": slip,
+            "density": density,
+            "layouts": list(layouts),
+            "lengths": by_step,
+            "cpu_seconds": seconds,
+        }
+
+
+def summary(lengths: list[float]) -> str:
+    """The mean over layouts, with a 95% bootstrap interval."""
+    means = np.random.default_rng(0).choice(lengths, (RESAMPLES, len(lengths))).mean(axis=1)
+    low, high = np.quantile(means, (0.025, 0.975))
+    return f"{np.mean(lengths):.1f} ({low:.1f}–{high:.1f})"
+
+
+def lines(rows: dict[str, Row], slip: float) -> Iterator[Row]:
+    for check, preset in itertools.product((1, -1), BY_SLIP[slip]):
+        if own := [row for row in rows.values() if (row["preset"], row["slip"]) == (preset, slip)]:
+            cells = {f"density {row['density']}": summary(list(row["lengths"].values())[check]) for row in own}
+            yield {"steps": f"{int(list(own[0]['lengths'])[check]):,}", f"slip {slip:g}": preset, **cells}
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--presets", nargs="+", default=PRESETS, choices=PRESETS)
+    parser.add_argument("--densities", nargs="+", type=float, default=DENSITIES, choices=DENSITIES)
+    parser.add_argument("--seed", type=int, default=100, help="the first layout")
+    parser.add_argument("--seeds", type=int, default=10, help="how many")
+    options = parser.parse_args()
+    file = options.results / "maze.json"
+    layouts = range(options.seed, options.seed + options.seeds)
+    for slip, presets in BY_SLIP.items():
+        for preset in () if options.show else (name for name in presets if name in options.presets):
+            for row in measure(preset, slip, layouts, options.densities):
+                store_row(file, f"{preset} {slip} {row['density']}", row)
+                note(f"{preset}, slip {slip}, density {row['density']}: {row['cpu_seconds']} CPU seconds")
+        print(markdown(lines(read_rows(file), slip)))
+
+
+if __name__ == "__main__":
+    main()
