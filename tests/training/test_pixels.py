@@ -44,6 +44,11 @@ class Lamp(gymnasium.Env):
         return picture
 
 
+class OldLamp(Lamp):
+    def reset(self):
+        return 0
+
+
 def test_frames_are_averaged_by_area_and_come_with_the_number_of_the_last_action():
     env = make_env(EnvConfig(id=LAMP, pixels=True, pixel_size=(4, 6), grey=True, action_plane=True), None)
     assert env.reset(seed=0)[0][1] == 0
@@ -71,6 +76,7 @@ def test_a_value_agent_learns_from_pictures_and_the_action_plane_and_its_policy_
         policy.reset()
         total += sum(env.step(policy(env.render()))[1] for _ in range(10))
     assert total == 50
+    assert policy.values(env.render()[..., 0]).shape == (4,), "a grey picture has no axis of channels"
     with pytest.raises(reverie.InputError, match=r"env\.render\(\)"):
         policy(0)
 
@@ -81,6 +87,8 @@ def test_a_value_agent_learns_from_pictures_and_the_action_plane_and_its_policy_
         ("drifting_env:Drift", PIXELS, "draws none"),
         ("drifting_env:Drift", {"log.images_every": 100}, "draws no picture"),
         (LAMP, {"env.action_plane": True}, "env.pixels is off"),
+        (LAMP, {"muesli.unroll": 2}, "do nothing for the value agent"),
+        (f"{__file__}:OldLamp", PIXELS, "old Gym API"),
         (LAMP, PIXELS | {"env.pixel_size": [8]}, "height, then the width"),
         ("ALE/Pong-v5", PIXELS, "pixels anyway"),
     ],
@@ -115,6 +123,6 @@ def test_muesli_resumes_exactly_and_logs_episodes_as_pictures(env, settings, tmp
     interrupt(functools.partial(start, tmp_path / "stopped"), 200)
     assert_same_run(reverie.resume(tmp_path / "stopped").folder, whole)
     pictures = logged_pictures(whole)
-    tags = [f"{name}/step-{step}" for name in ("episode", "seen") for step in (0, 200)] if env == LAMP else []
+    tags = [f"{name}/step-{step}" for name in ("episode", "seen") for step in (0, 200, 400)] if env == LAMP else []
     assert {tag: list(steps) for tag, steps in pictures.items()} == {tag: list(range(11)) for tag in tags}
     assert env != LAMP or pictures["seen/step-0"][0].size == (6, 4)

@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 from jaxtyping import UInt8
 
+from reverie.envs.checked import EnvFault, reset_result
 from reverie.envs.config import EnvConfig
 from reverie.errors import InputError, describe, missing_extra
 
@@ -54,11 +55,16 @@ class PixelEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
     """With `env.action_plane`, the observation is the frame and the number of the action before it."""
 
     def __init__(self, env: gymnasium.Env[Any, Any], config: EnvConfig) -> None:
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(f"env.pixels needs a gymnasium.Env, and was given {env!r:.60}. Derive it from that class.")
         super().__init__(env)
         if len(config.pixel_size) not in (0, 2):
             raise InputError(f"env.pixel_size = {list(config.pixel_size)} is no size. Give the height, then the width.")
         self._config, space = config, env.action_space
-        env.reset(seed=0)
+        try:
+            reset_result(env, seed=0)
+        except EnvFault as fault:
+            raise InputError(str(fault.at("at step 0 of a trial episode"))) from fault.__cause__
         self.observation_space = gymnasium.spaces.Box(0, 255, self._frame().shape, np.uint8)
         self._sizes = np.ravel(getattr(space, "nvec", getattr(space, "n", 1)))
         if config.action_plane:

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reverie import plugins
+from reverie.agents.config import MuesliConfig
 from reverie.config.layers import Layer, pin_schedules, replace, stack
 from reverie.envs import atari
-from reverie.envs.config import AtariConfig
+from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.envs.games import atari_spec, game_family
 from reverie.envs.making import Factory, with_identity
 from reverie.errors import InputError
@@ -75,16 +76,24 @@ def _settled(config: RunConfig, source: "EnvSource") -> RunConfig:
     }
     if spec := atari_spec(source.config.id):
         settled["atari.sticky"], settled["atari.noops"] = atari.settled(config.atari, spec)
-    elif config.atari != AtariConfig():
-        raise InputError(
-            f"The [atari] settings do nothing for {source.config.id or 'this environment'}. "
-            "Leave them out, or give an Atari id such as ALE/Pong-v5."
-        )
-    if config.env.action_plane and not config.env.pixels:
-        raise InputError("env.action_plane joins rendered frames, and env.pixels is off. Add --env.pixels true.")
+    _refuse_unused(config, source.config.id)
     if not config.net.hidden:
         raise InputError("net.hidden is empty, but the head needs a hidden layer. Give at least one width.")
     return pin_schedules(replace(config, settled), steps)
+
+
+def _refuse_unused(config: RunConfig, env_id: str) -> None:
+    env, plain = config.env, EnvConfig()
+    if config.atari != AtariConfig() and not atari_spec(env_id):
+        raise InputError(
+            f"The [atari] settings do nothing for {env_id or 'this environment'}. "
+            "Leave them out, or give an Atari id such as ALE/Pong-v5."
+        )
+    for key in () if env.pixels else ("pixel_size", "grey", "action_plane"):
+        if getattr(env, key) != getattr(plain, key):
+            raise InputError(f"env.{key} is for rendered frames, and env.pixels is off. Add --env.pixels true.")
+    if config.muesli != MuesliConfig() and config.agent.kind == "value":
+        raise InputError("The [muesli] settings do nothing for the value agent. Leave them out, or train muesli.")
 
 
 def _cores() -> int:

@@ -63,8 +63,7 @@ class Trainer:
                 self._evaluate(final=False)
             if self._signals.received:
                 raise Abandoned
-            if config.log.images_every and (records.step == 0 or self._is_at(config.log.images_every)):
-                self._film()
+            self._film_if_due()
             if time.monotonic() - self._saved_at >= config.checkpoint.seconds:
                 records.save("running")
                 self._saved_at = time.monotonic()
@@ -74,6 +73,7 @@ class Trainer:
                 if self._call_back() and records.step < config.train.steps:
                     return "stopped"
             self._show()
+        self._film_if_due()
         return "finished"
 
     def _advance(self) -> None:
@@ -124,11 +124,11 @@ class Trainer:
         records.add_metrics({"steps_per_second": (records.step - step) / (records.training_seconds - seconds)})
         for ledger in records.ledgers:
             if (share := ledger.metrics.get("clipped_targets", 0)) > CLIPPED_SHARE:
-                advice = (
-                    "Widen agent.support, or set it to none to follow the data"
-                    if self._config.agent.support
-                    else "Set agent.support"
-                )
+                advice = "Set agent.support"
+                if self._config.agent.kind == "muesli":
+                    advice = "Raise muesli.support"
+                elif self._config.agent.support:
+                    advice = "Widen agent.support, or set it to none to follow the data"
                 self._warn_once(
                     "clipped",
                     f"{share:.0%} of value targets fall outside the support and are clipped. {advice}.",
@@ -160,8 +160,10 @@ class Trainer:
                     records.save("failed")  # training itself is sound
                     raise
 
-    def _film(self) -> None:
-        assert self._camera is not None
+    def _film_if_due(self) -> None:
+        period = self._config.log.images_every
+        if self._camera is None or period is None or not (self._records.step == 0 or self._is_at(period)):
+            return
         for seed, actor in zip(self._config.seeds, self._loop.actors(), strict=True):
             moments = self._camera.pictures(actor, seed, self._config.log.images_seen)
             self._records.add_pictures(seed, itertools.takewhile(lambda _: not self._signals.received, moments))

@@ -131,6 +131,7 @@ class MuesliAgent(Agent):
         metrics |= _summary("advantage", targets.advantage, is_root) | {
             "advantage_scale": scale.deviation(config.variance_epsilon)[0] * unit,
             "mean_value": outlook.value[:, 0].mean() * unit,
+            "clipped_targets": (is_root & (jnp.abs(two_hot.squash(targets.value[0])) > config.support)).mean(),
             "gradient_norm": norm,
             "learning_rate": self.optimiser.learning_rate.at(step),
         }
