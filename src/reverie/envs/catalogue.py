@@ -20,9 +20,9 @@ def catalogue() -> list[tuple[str, str]]:
         *((spec.id, "hosted; needs the box2d extra") for spec in specs if spec.name == "LunarLander"),
         ("MiniGrid-*", "hosted; needs the minigrid extra"),
         *((env_id, "native; needs the minatar extra") for env_id in MINATAR if env_id.endswith("v1")),
-        ("MinAtar/*-v0", "the same, with all six actions"),
+        ("MinAtar/*-v0", "native, with all six actions; needs the minatar extra"),
         ("ALE/*-v5", "hosted, with sticky actions; needs the atari extra"),
-        ("*NoFrameskip-v4", "the same, without sticky actions"),
+        ("*NoFrameskip-v4", "hosted, without sticky actions; needs the atari extra"),
     ]
 
 

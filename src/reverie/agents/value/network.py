@@ -37,7 +37,7 @@ class Head(eqx.Module):
     layer_norm: bool = eqx.field(static=True)
 
     def __init__(
-        self, features: int, actions: int, atoms: int, config: NetConfig, key: PRNGKeyArray, shares_input: bool
+        self, features: int, actions: int, atoms: int, config: NetConfig, key: PRNGKeyArray, shares_input: bool = False
     ) -> None:
         keys, width = iter(jax.random.split(key, 4)), config.hidden[-1]
 

@@ -1,0 +1,71 @@
+"""Draws the figures of docs/results.md from the stored rows. It needs matplotlib."""
+
+import json
+import statistics
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+from deep_sea import EPISODES
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+from measuring import HERE, Row, read_rows
+
+FOLDER = HERE.parent / "docs" / "figures"
+STYLE = {
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "font.size": 9,
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "reverie",  # so that the same rows give the same file
+}
+
+
+def curves(rows: list[Row]) -> Figure:
+    """A panel for each game, a colour for each preset, and a line for each seed."""
+    games, presets = (list(dict.fromkeys(row[key] for row in rows)) for key in ("env", "preset"))
+    figure, panels = plt.subplots(1, len(games), figsize=(2.6 * len(games), 2.4), layout="constrained", squeeze=False)
+    for game, panel in zip(games, panels[0], strict=True):
+        lines = {}
+        for row in (row for row in rows if row["env"] == game):
+            steps, returns = zip(*json.loads(row["curve"]), strict=True)
+            [lines[row["preset"]]] = panel.plot(steps, returns, color=f"C{presets.index(row['preset'])}", linewidth=1.2)
+        panel.set(title=game.removesuffix("NoFrameskip-v4"), xlabel="steps", xlim=(0, None))
+        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+        panel.legend(lines.values(), lines)
+    panels[0, 0].set_ylabel("training return")
+    return figure
+
+
+def episodes_to_solve(rows: list[Row]) -> Figure:
+    figure, panel = plt.subplots(figsize=(4.6, 3), layout="constrained")
+    for index, preset in enumerate(dict.fromkeys(row["preset"] for row in rows)):
+        own, colour = [row for row in rows if row["preset"] == preset], f"C{index}"
+        solved = [(row["size"], row["episodes"]) for row in own if row["episodes"]]
+        sizes = sorted({size for size, _ in solved})
+        medians = [statistics.median(count for size, count in solved if size == wanted) for wanted in sizes]
+        panel.plot(sizes, medians, color=colour, label=f"{preset}, median of the solved")
+        panel.scatter([size for size, _ in solved], [count for _, count in solved], 14, colour, alpha=0.6)
+        if failed := [row["size"] + 0.5 * index for row in own if not row["episodes"]]:
+            panel.scatter(failed, [EPISODES] * len(failed), 30, colour, marker="x", label=f"{preset}, unsolved")
+    panel.set(xlabel="size", ylabel="episodes to solve", yscale="log", xticks=sorted({row["size"] for row in rows}))
+    panel.legend(loc="lower right")
+    return figure
+
+
+def save(figure: Figure, path: Path) -> None:
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+    print(path)
+
+
+def main() -> None:
+    FOLDER.mkdir(exist_ok=True)
+    games, sea = (list(read_rows(HERE / "results" / f"{name}.json").values()) for name in ("games", "deep_sea"))
+    with plt.rc_context(STYLE):
+        save(curves([row for row in games if not row["env"].startswith("MinAtar/")]), FOLDER / "atari.svg")
+        save(curves([row for row in games if row["env"].startswith("MinAtar/")]), FOLDER / "minatar.svg")
+        save(episodes_to_solve(sea), FOLDER / "deep-sea.svg")
+
+
+if __name__ == "__main__":
+    main()
