@@ -89,7 +89,7 @@ def summary(lengths: list[float]) -> str:
 
 
 def lines(rows: dict[str, Row], slip: float) -> Iterator[Row]:
-    for check, preset in itertools.product((1, -1), BY_SLIP[slip]):
+    for check, preset in itertools.product((0, -1), BY_SLIP[slip]):
         if own := [row for row in rows.values() if (row["preset"], row["slip"]) == (preset, slip)]:
             cells = {f"density {row['density']}": summary(list(row["lengths"].values())[check]) for row in own}
             yield {"steps": f"{int(list(own[0]['lengths'])[check]):,}", f"slip {slip:g}": preset, **cells}
