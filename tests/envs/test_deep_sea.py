@@ -4,6 +4,7 @@ import sys
 
 import gymnasium
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env
 
 from reverie.config.layers import Layer
@@ -49,3 +50,9 @@ def test_it_stays_native_with_arguments_and_a_limit():
 def test_a_bad_size_is_refused():
     with pytest.raises(InputError, match="size 0"):
         make_plan("dqn", "DeepSea-v0", [Layer("test", {"env.kwargs": {"size": 0}})])
+
+
+def test_a_users_own_environment_of_the_same_name_gets_none_of_its_settings(monkeypatch):
+    assert make_plan("dqn", "DeepSea-v0", []).config.net.embedding
+    monkeypatch.setitem(gymnasium.registry, "DeepSea-v0", EnvSpec("DeepSea-v0", "drifting_env:Drift"))
+    assert make_plan("dqn", "DeepSea-v0", []).config.net.embedding is None

@@ -13,9 +13,10 @@ from reverie.envs.checked import CheckedEnv, EnvFault, reset_result
 from reverie.envs.classic import TWINS
 from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.envs.describe import describe_spaces
-from reverie.envs.making import Factory, checked, make_checked, make_env, portable_factory
+from reverie.envs.making import Factory, checked, is_registered_by_hand, make_checked, make_env, portable_factory
 from reverie.envs.native import NativePool, WithStandardKeys
 from reverie.envs.pool import Copy
+from reverie.envs.registration import OWN
 from reverie.envs.rendering import RenderedEnv
 from reverie.envs.worker import RemoteEnv
 from reverie.errors import InputError
@@ -43,7 +44,9 @@ class EnvSource:
         spec = getattr(env, "spec", None)
         # What a factory makes may wrap a known environment into quite another one.
         is_named = factory is None and spec is not None and config.id.rpartition(":")[2] in (spec.id, spec.name)
-        is_named = is_named and not config.pixels
+        # Settings tuned for an id suit neither its pictures nor a user's namesake of one of reverie's own.
+        is_namesake = spec is not None and spec.id in OWN and is_registered_by_hand(config)
+        is_named = is_named and not config.pixels and not is_namesake
         self.registered_id: str = spec.id if spec is not None and is_named else ""
         self.max_steps: int | None = config.max_steps or (spec.max_episode_steps if spec else None)
         self.has_twin = is_named and not config.kwargs and ":" not in config.id and _is_twin(spec)
