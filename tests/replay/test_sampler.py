@@ -10,6 +10,7 @@ from reverie.errors import InputError
 from reverie.replay.config import ReplayConfig
 from reverie.replay.sampler import Sampler
 from reverie.replay.stacks import Stacking
+from reverie.spaces.data import Observation
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
@@ -88,3 +89,10 @@ def test_the_offset_keeps_a_zero_error_in_play_and_the_cap_limits_a_large_one():
 def test_a_new_transition_gets_the_largest_priority(first_priority, mass):
     shares, _ = shares_and_weights([[1, 100, 1, 1], [1, 4, 9, 16]], added=1, first_priority=first_priority)
     np.testing.assert_allclose(shares, np.array([1, 2, 3, 4, mass]) / (10 + mass), atol=1e-3)
+
+
+def test_a_million_atari_frames_take_at_most_7200_bytes_each():
+    sampler = Sampler(ReplayConfig(capacity=10**6), Stacking(4), n_step=1, envs=1, block_rows=20)
+    blank = Observation(None, None, (np.zeros((84, 84, 1), np.uint8),), None, np.int32(0))
+    leaves = jax.tree.leaves(jax.eval_shape(lambda: sampler.empty(blank)))
+    assert 84 * 84 < sum(leaf.size * leaf.dtype.itemsize for leaf in leaves) / 10**6 <= 7200

@@ -20,6 +20,7 @@ from reverie.spaces.data import Observation, Transition
 # Up to this size every row has room for a final frame. Larger replays keep one for each ROWS_PER_FINAL rows.
 FINALS_BYTES = 128 * 2**20
 ROWS_PER_FINAL = 64
+HUGE_BYTES = 2**32  # from here on memory is scarce, and they keep no more than that
 
 
 class Replay(NamedTuple):
@@ -60,7 +61,8 @@ class Sampler(eqx.Module):
     def empty(self, frame: Observation, extras: Any = None) -> Replay:
         rows = -(-self.config.capacity // (self.envs * self.block_rows)) * self.block_rows
         row_bytes = self.envs * sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(frame))
-        slots = min(rows, max(FINALS_BYTES // row_bytes, rows // ROWS_PER_FINAL, self.block_rows))
+        spare = FINALS_BYTES if rows * row_bytes < HUGE_BYTES else 0
+        slots = min(rows, max(spare // row_bytes, rows // ROWS_PER_FINAL, self.block_rows))
         priorities = Priorities.empty(rows * self.envs, self.config) if self.config.prioritized else None
         return Replay(Ring.empty(frame, extras, rows, self.envs, slots), priorities)
 
