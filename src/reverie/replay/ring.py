@@ -62,6 +62,10 @@ class Ring(NamedTuple):
     def slots(self) -> int:
         return int(self.finals.age.shape[0])
 
+    def is_intact(self, ending: Int[Array, " batch"], env: Int[Array, " batch"]) -> Bool[Array, " batch"]:
+        """False for a truncation whose final frame newer ones have overwritten."""
+        return (ending <= 0) | (ending > self.truncations[env] - self.slots)
+
     def write(self, block: Transition) -> "Ring":
         """Appends transitions shaped `[time, env]`."""
         length = len(block.action)

@@ -75,5 +75,5 @@ def sequences(
         extras=views.take(ring.extras, inside, column),
         length=length,
         terminated=ending == TERMINATED,
-        intact=(ending <= 0) | (ending > ring.truncations[env] - ring.slots),
+        intact=ring.is_intact(ending, env),
     )

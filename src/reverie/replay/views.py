@@ -50,7 +50,7 @@ def windows(ring: Ring, row: Int[Array, " batch"], env: Int[Array, " batch"], n:
         length=length,
         terminated=ending == TERMINATED,
         next_observation=stacked(ring, successor, row + length, env, stacking),
-        intact=~truncated | (ending > ring.truncations[env] - ring.slots),
+        intact=ring.is_intact(ending, env),
         extras=take(ring.extras, row, env),
     )
 
