@@ -61,7 +61,7 @@ def measure(preset: str, env: str, seed: int, cpu_minutes: float | None, folder:
         clock[run.steps] = time.process_time() - began
     finally:
         clock_file.write_text(json.dumps(list(clock.items())))
-    episodes, evals = _table(out / "episodes.csv"), _table(out / "evals.csv")
+    episodes, evals = read_table(out / "episodes.csv"), read_table(out / "evals.csv")
     return {
         "env": env,
         "preset": preset,
@@ -128,7 +128,7 @@ def _mean(rows: list[Row], column: str) -> float:
     return statistics.fmean(row[column] for row in rows)
 
 
-def _table(file: Path) -> list[Row]:
+def read_table(file: Path) -> list[Row]:
     with file.open(encoding="utf-8", newline="") as lines:
         return [{name: float(cell) for name, cell in row.items()} for row in csv.DictReader(lines)]
 

@@ -19,7 +19,7 @@ from reverie.config.layers import Layer
 from reverie.envs.maze import Maze
 from reverie.training.compiled import World, collect
 from reverie.training.cycle import Tally, metric_names, start_learner, store_and_update
-from reverie.training.evaluation import play_natively
+from reverie.training.evaluation import first_copies, play_natively
 from reverie.training.keys import BEFORE_START, Purpose, key_for
 from reverie.training.plan import make_plan
 from reverie.training.player import build_player
@@ -53,7 +53,8 @@ def trainer(preset: str, slip: float) -> tuple[Callable[..., Any], int]:
         def stretch(world: World, check: jax.Array) -> tuple[World, jax.Array]:
             world = jax.lax.fori_loop(check * cycles, (check + 1) * cycles, cycle, world)
             actor = player.agent.actor(world.learner.agent)
-            return world, play_natively(player, pool, actor, seed, EPISODES, Maze.max_steps).lengths.mean()
+            played = play_natively(player, pool, actor, seed, first_copies(pool, seed, EPISODES), Maze.max_steps)
+            return world, played.lengths.mean()
 
         first = pool.reset(key_for(seed, Purpose.ENVIRONMENT, BEFORE_START), envs)
         world = World(start_learner(player.agent, seed), player.start(envs), first)

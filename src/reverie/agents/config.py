@@ -1,4 +1,4 @@
-"""The `[agent]`, `[ensemble]`, `[muesli]` and `[optimiser]` settings."""
+"""The settings of the agents and their optimiser."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -10,15 +10,18 @@ Rule = Literal["sample", "vote", "mean", "ucb", "mcb", "ids"]
 
 @dataclass(frozen=True)
 class AgentConfig:
-    kind: str = setting("value", "`value` or `muesli`; or your own agent, as `file.py:Class` or `module:Class`.")
+    kind: str = setting(
+        "value", "`value`, `dyna`, `planner` or `muesli`; or your own agent, as `file.py:Class` or `module:Class`."
+    )
     gamma: float = setting(0.99, "The discount γ.", low=0, high=1)
     n_step: int = setting(1, "Rewards summed before bootstrapping.", low=1, high=100)
-    distribution: Literal["scalar", "c51", "qr", "iqn"] = setting("scalar", "What is learned of the return.")
+    distribution: Literal["scalar", "two-hot", "c51", "qr", "iqn"] = setting("scalar", "What is learned of the return.")
     loss: Literal["squared", "huber"] = setting("squared", "The loss of `scalar`.")
     kappa: float = setting(1.0, "κ, where the Huber loss turns linear. 0 is plain quantile regression.", low=0)
-    atoms: int = setting(51, "Atoms of `c51`.", low=2)
+    atoms: int = setting(51, "Atoms of `c51` and `two-hot`.", low=2)
+    squash: bool = setting(False, "Space the atoms of `two-hot` by a square-root transform.")
     support: tuple[float, ...] = setting(
-        (), "The lowest and highest atom of `c51`, in the environment's units. Empty follows the data."
+        (), "The lowest and highest of those atoms, in the environment's units. Empty follows the data."
     )
     kl_priority: bool = setting(False, "Prioritize `c51` by the KL divergence, not the cross-entropy.")
     quantiles: int = setting(16, "N: quantiles of `qr`, and fractions of `iqn` in the loss.", low=1)
@@ -81,6 +84,46 @@ class EnsembleConfig:
     next_weight: float = setting(1e-3, "α₂: the weight of the bonus for the next greedy action.", low=0)
     normalise_immediate: bool = setting(False, "Divide the immediate bonus by its running deviation.")
     normalise_next: bool = setting(True, "Divide the next action's bonus by its running deviation.")
+
+
+@dataclass(frozen=True)
+class DynaConfig:
+    model: Literal["auto", "exact", "dense", "convolution", "set"] = setting(
+        "auto",
+        "`exact` is the environment itself. `auto` is `set` with that torso, `convolution` for any other grid, "
+        "and else `dense`.",
+    )
+    capacity: int = setting(1024, "Imagined transitions kept.", low=1, high=100_000_000)
+    categories: Literal["classes", "numbers"] = setting(
+        "classes", "Predict a category by its probability, or as a number that is then rounded."
+    )
+    residual: bool = setting(True, "The model starts from the present state, and predicts the change.")
+    sample: bool = setting(True, "Draw imagined categories and endings, rather than taking the likeliest.")
+    layers: int = setting(1, "Transformer layers that advance the objects of `set`.", low=1, high=32)
+    depth: int = setting(2, "Dense layers in each of those; hidden layers of the other models.", low=1, high=16)
+    width: int = setting(64, "Their width.", low=1, high=2**16)
+    projection_depth: int = setting(1, "Dense layers that make its queries, keys and values.", low=1, high=16)
+    projection_width: int = setting(64, "The width between those.", low=1, high=2**16)
+    bottleneck: int | None = setting(8, "k: `set` advances only this many slots. `none` advances all objects.", low=1)
+    attention: Literal["semihard", "soft"] = setting("semihard", "A slot reads its top k objects, or all of them.")
+    reward_atoms: int = setting(21, "Atoms of the predicted reward.", low=2, high=10_000)
+    reward_support: tuple[float, ...] = setting((), "The lowest and highest of those. Empty follows the data.")
+    reward_squash: bool = setting(False, "Space them by a square-root transform.")
+    value_every: int = setting(1, "One update in this many trains the values. 0 never does.", low=0, high=1000)
+    model_every: int = setting(1, "One update in this many trains the model.", low=1, high=1000)
+    rate_scale: float = setting(1.0, "The model's learning rate, as a multiple of the optimiser's.", above=0)
+    max_value: float | None = setting(1.0, "Clip each element of the model's gradient to plus or minus this.", above=0)
+    diagnostics: bool = setting(True, "Log how accurate the model is.")
+
+
+@dataclass(frozen=True)
+class PlannerConfig:
+    budget: int = setting(5, "Calls of the model for each action chosen.", low=0, high=100)
+    eval_search: Literal["best-first", "random", "none"] = setting(
+        "best-first", "Which branch an evaluation expands. A loaded policy takes `best-first` in place of `random`."
+    )
+    predict_action: bool = setting(True, "The model also learns to tell the action from its own prediction.")
+    noise: bool = setting(False, "The model gets normal noise, for environments with chance.")
 
 
 @dataclass(frozen=True)

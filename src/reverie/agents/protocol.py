@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from reverie.agents.config import AgentConfig, EnsembleConfig, MuesliConfig, OptimiserConfig
+from reverie.agents.config import AgentConfig, DynaConfig, EnsembleConfig, MuesliConfig, OptimiserConfig, PlannerConfig
 from reverie.errors import InputError
 from reverie.nets.config import NetConfig
 from reverie.replay.config import ReplayConfig
@@ -20,6 +21,7 @@ from reverie.spaces.data import Observation, Transition
 from reverie.spaces.observations import Spaces
 
 Metrics = Mapping[str, Float[Array, ""]]
+COUNT = ":count"  # ends the name of the metric that another is divided by
 
 
 class Mode(enum.Enum):
@@ -45,12 +47,14 @@ class Blueprint:
     replay: ReplayConfig
     stacking: Stacking
     envs: int
-    block_rows: int  # `observe` gets transitions shaped [block_rows, envs]
+    block_rows: int  # `observe` gets transitions shaped [block_rows, envs × its collectors]
     batch_size: int
     every: int
     warmup: int
     ensemble: EnsembleConfig = EnsembleConfig()
     muesli: MuesliConfig = MuesliConfig()
+    dyna: DynaConfig = DynaConfig()
+    planner: PlannerConfig = PlannerConfig()
 
     def sampler(self) -> Sampler:
         """The replay of n-step windows that the settings describe."""
@@ -63,6 +67,11 @@ class Agent(eqx.Module):
     An agent sees no environment, file or clock. Its state, replay and carry are trees of arrays, saved under
     their field names. Its own array fields are traced, so changing one needs no new compilation.
     """
+
+    @property
+    def collectors(self) -> int:
+        """Groups of `blueprint.envs` environments that it plays. Only the first counts in steps and episodes."""
+        return 1
 
     @abc.abstractmethod
     def init(self, key: PRNGKeyArray) -> Any:
@@ -126,3 +135,9 @@ class Agent(eqx.Module):
 def traced(value: Any, dtype: type = np.float32) -> Any:
     """A setting as an agent's array field."""
     return np.asarray(value, dtype)
+
+
+def mean_where(name: str, values: Array, counts: Bool[Array, "..."]) -> dict[str, Float[Array, ""]]:
+    """A metric that is logged as the mean of the values that count, and left out while none does."""
+    counts = jnp.broadcast_to(counts, values.shape)
+    return {name: jnp.where(counts, values, 0).sum(dtype=jnp.float32), name + COUNT: counts.sum(dtype=jnp.float32)}

@@ -34,6 +34,13 @@ class RewardStatistics(NamedTuple):
     sum_moments: Moments | None
     extremes: Extremes | None
 
+    def portable(self) -> "RewardStatistics":
+        """Without the running sums, which belong to one run's environments."""
+        return self._replace(running_sum=None)
+
+    def adopting(self, saved: "RewardStatistics") -> "RewardStatistics":
+        return saved._replace(running_sum=self.running_sum)
+
 
 class RewardScaler(eqx.Module):
     """Turns raw rewards into those learned from. Replay keeps raw ones, so old data follows the scale."""

@@ -113,6 +113,7 @@ def evaluate(
     seed: int | None = None,
     which: Literal["last", "best"] = "last",
     env: str | None = None,
+    variant: str | None = None,
     json: bool = False,
 ) -> None:
     """Evaluate a run's policies in Gymnasium's own environment.
@@ -129,6 +130,8 @@ def evaluate(
         The last policy, or the best evaluated.
     env
         The environment, if it has moved or the run could not record it.
+    variant
+        Play this one of the run's eval.variants instead.
     json
         Print one JSON object.
     """
@@ -138,7 +141,7 @@ def evaluate(
     from reverie.training.scoring import score_run
 
     with contextlib.redirect_stdout(sys.stderr):  # an environment that prints must not spoil the JSON
-        scores = score_run(folder, episodes, seed, which, env)
+        scores = score_run(folder, episodes, seed, which, env, variant)
     seeds: list[dict[str, Any]] = [
         {
             "seed": own,
@@ -204,7 +207,7 @@ def presets() -> None:
     from reverie.presets import load_preset, preset_names
 
     for name in preset_names():
-        print(f"{name:<14}{load_preset(name).summary}")
+        print(f"{name:<17}{load_preset(name).summary}")
 
 
 @app.command(sort_key=5)

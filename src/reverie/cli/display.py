@@ -1,6 +1,7 @@
 """Progress and results on the terminal."""
 
 import contextlib
+import json
 import statistics
 import sys
 import time
@@ -38,11 +39,16 @@ def progress_display() -> Iterator[Callback]:
 
 def print_run(run: Run) -> None:
     print(f"Trained {run.steps:,} steps in {run.wall_seconds:.1f} s.")
+    folder = RunFolder(run.folder)
+    summary, env_id = json.loads(folder.summary.read_bytes()), folder.read_config()[1].env.id
+    if uncounted := summary.get("environment_steps", run.steps) - run.steps:
+        print(f"The agent played another {uncounted:,} true steps to imagine from.")
     if run.status == "solved":
         print("Stopped early, at the return asked for. `reverie resume` with --steps trains on.")
-    env_id = RunFolder(run.folder).read_config()[1].env.id
+    variants = {entry["seed"]: entry.get("variants", {}) for entry in summary["seeds"]}
     for seed, mean in run.eval_returns.items():
-        print(f"Evaluation, seed {seed}: mean return {mean:.5g}{human_note(env_id, mean)}")
+        others = "".join(f"; {name} {own:.4g}" for name, own in variants[seed].items())
+        print(f"Evaluation, seed {seed}: mean return {mean:.5g}{human_note(env_id, mean)}{others}")
     if len(run.eval_returns) > 1:
         print(f"Median over seeds: {statistics.median(run.eval_returns.values()):.5g}")
     print(f"Run folder: {run.folder}")

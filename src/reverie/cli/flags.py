@@ -16,8 +16,8 @@ def split_settings(tokens: Sequence[str]) -> tuple[list[str], dict[str, Words]]:
     words = others
     for token in tokens:
         if match := _SETTING.fullmatch(token):
-            key = match[1] if ".kwargs." in match[1] else match[1].replace("-", "_")
-            words = settings[key] = settings.get(key, []) if key.endswith(".kwargs") else []
+            key = match[1] if match[1].count(".") > 1 else match[1].replace("-", "_")
+            words = settings[key] = settings.get(key, []) if key.endswith((".kwargs", ".variants")) else []
             if match[2] is not None:
                 words.append(match[2])
         elif _FLAG.fullmatch(token):

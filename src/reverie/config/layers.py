@@ -5,6 +5,7 @@ A config is a frozen dataclass whose fields are sections, each a frozen dataclas
 
 import dataclasses
 import itertools
+import typing
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -107,7 +108,7 @@ def _flatten(entries: Mapping[str, Any], known: Mapping[str, Any], at: str = "")
         section, _, rest = f"{at}{str(name).strip()}".partition(".")
         setting, _, argument = rest.partition(".")
         key = f"{section}.{setting}".rstrip(".").replace("-", "_").lower()
-        if argument and setting == "kwargs":
+        if argument and key in known and typing.get_origin(known[key].type) is dict:
             is_flag = isinstance(value, values.Words)
             yield key, values.Words([f"{argument}={' '.join(value)}"]) if is_flag else {argument: value}
         elif isinstance(value, Mapping) and not rest:

@@ -33,17 +33,17 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self._age = 0
-        self._state, shown = self._reset(self._draw_seed())
+        self.state, shown = self._reset(self._draw_seed())
         return jax.tree.map(_on_host, shown)  # type: ignore[no-any-return]
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        self._state, result = self._step(self._state, np.asarray(action, np.int32), self._draw_seed())
+        self.state, result = self._step(self.state, np.asarray(action, np.int32), self._draw_seed())
         (observation, info), reward, terminated = jax.tree.map(_on_host, result)
         self._age += 1
         return observation, float(reward), bool(terminated), self._age == self.max_steps, info
 
     def render(self) -> Any:
-        return self.native.render(self._state)
+        return self.native.render(self.state)
 
     def get_action_meanings(self) -> list[str]:
         return list(self.native.action_names)

@@ -1,11 +1,13 @@
 """Gymnasium's registry, with reverie's own environments in it. JAX loads only when one of those is made."""
 
+import importlib
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-OWN = {"DeepSea-v0": "deep_sea", "Maze-v0": "maze"}
+OWN = {"DeepSea-v0": "deep_sea", "DistShift-v0": "dist_shift", "Maze-v0": "maze"}
 
 
 def register() -> None:
@@ -21,15 +23,16 @@ def registered(name: str) -> EnvSpec | None:
     return gymnasium.registry.get(name) or max(versions, key=lambda spec: spec.version or 0, default=None)
 
 
-def deep_sea(render_mode: str | None = None, max_steps: int | None = None, **kwargs: Any) -> gymnasium.Env[Any, Any]:
-    from reverie.envs.adapter import AsGymnasium
-    from reverie.envs.deep_sea import DeepSea
+def _factory(module: str, name: str) -> Callable[..., gymnasium.Env[Any, Any]]:
+    def make(render_mode: str | None = None, max_steps: int | None = None, **kwargs: Any) -> gymnasium.Env[Any, Any]:
+        from reverie.envs.adapter import AsGymnasium
 
-    return AsGymnasium(DeepSea(**kwargs), max_steps, render_mode)
+        native = getattr(importlib.import_module(f"reverie.envs.{module}"), name)
+        return AsGymnasium(native(**kwargs), max_steps, render_mode)
+
+    return make
 
 
-def maze(render_mode: str | None = None, max_steps: int | None = None, **kwargs: Any) -> gymnasium.Env[Any, Any]:
-    from reverie.envs.adapter import AsGymnasium
-    from reverie.envs.maze import Maze
-
-    return AsGymnasium(Maze(**kwargs), max_steps, render_mode)
+deep_sea = _factory("deep_sea", "DeepSea")
+dist_shift = _factory("dist_shift", "DistShift")
+maze = _factory("maze", "Maze")

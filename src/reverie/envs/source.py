@@ -39,7 +39,7 @@ class EnvSource:
         except BaseException:
             getattr(env, "close", lambda: None)()
             raise
-        self._open: list[Copy] = [self._first]
+        self._open: list[Copy | EnvSource] = [self._first]
         self.spaces = self._first.spaces
         spec = getattr(env, "spec", None)
         # What a factory makes may wrap a known environment into quite another one.
@@ -65,7 +65,7 @@ class EnvSource:
         factory = portable_factory(self.config, self._factory) if self.config.subprocess else self._factory
         make = functools.partial(make_checked, self.config, factory, self._atari, self.spaces, self._info_keys)
         if self.config.subprocess and self._first is not None:
-            self._open.pop().close()
+            self._open.pop(0).close()
             self._first = None
         copies: list[Copy] = []
         for _ in range(count):
@@ -82,6 +82,10 @@ class EnvSource:
                 ) from error.__cause__
             self._open.append(copies[-1])
         return copies
+
+    def variant(self, config: EnvConfig) -> "EnvSource":
+        self._open.append(variant := EnvSource(config, self._factory, (), self._atari))
+        return variant
 
     def rendered(self) -> RenderedEnv:
         env = make_env(self.config, self._factory, self._atari, renders=True)

@@ -1,27 +1,31 @@
-"""Numbers as masses on the integers −S..S, after a square-root transform (MuZero, arXiv 1911.08265, appendix F)."""
+"""Numbers as masses on two neighbouring atoms, after a square-root transform (MuZero, arXiv 1911.08265, appendix F).
+
+The functions use MuZero's atoms, the integers −S..S. A `Codec` spreads any number of atoms over any range.
+"""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 EPSILON = 1e-3
+CODEC_EPSILON = 1e-2
 
 
-def squash(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    return jnp.sign(x) * (jnp.sqrt(jnp.abs(x) + 1) - 1) + EPSILON * x
+def squash(x: Float[Array, "*shape"], epsilon: float = EPSILON) -> Float[Array, "*shape"]:
+    return jnp.sign(x) * (jnp.sqrt(jnp.abs(x) + 1) - 1) + epsilon * x
 
 
-def unsquash(z: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+def unsquash(z: Float[Array, "*shape"], epsilon: float = EPSILON) -> Float[Array, "*shape"]:
     # The usual (√(1 + 4εb) − 1) / 2ε loses three digits in float32.
-    shifted = jnp.abs(z) + 1 + EPSILON
-    root = 2 * shifted / (1 + jnp.sqrt(1 + 4 * EPSILON * shifted))
+    shifted = jnp.abs(z) + 1 + epsilon
+    root = 2 * shifted / (1 + jnp.sqrt(1 + 4 * epsilon * shifted))
     return jnp.sign(z) * (root**2 - 1)
 
 
 def encode(x: Float[Array, "*shape"], size: int) -> Float[Array, "*shape 2*size+1"]:
-    """Shares a mass of one between the two integers beside the squashed number."""
-    position = jnp.clip(squash(x), -size, size)[..., None]
-    return jnp.maximum(0, 1 - jnp.abs(position - _integers(size)))
+    return _shares(jnp.clip(squash(x), -size, size), _integers(size))
 
 
 def decode(logits: Float[Array, "*shape atoms"]) -> Float[Array, "*shape"]:
@@ -30,6 +34,31 @@ def decode(logits: Float[Array, "*shape atoms"]) -> Float[Array, "*shape"]:
 
 def cross_entropy(x: Float[Array, "*shape"], logits: Float[Array, "*shape atoms"]) -> Float[Array, "*shape"]:
     return -(encode(x, logits.shape[-1] // 2) * jax.nn.log_softmax(logits)).sum(axis=-1)
+
+
+class Codec(NamedTuple):
+    """Its atoms are evenly spaced from `ends[0]` to `ends[1]`, after the transform if it `squashes`."""
+
+    atoms: int
+    squashes: bool
+
+    def encode(self, x: Float[Array, "*shape"], ends: Float[Array, "2"]) -> Float[Array, "*shape atoms"]:
+        low, high = self._squashed(ends)
+        share = jnp.clip((self._squashed(x) - low) / (high - low), 0, 1)
+        return _shares(share * (self.atoms - 1), jnp.arange(self.atoms, dtype=jnp.float32))
+
+    def decode(self, logits: Float[Array, "*shape atoms"], ends: Float[Array, "2"]) -> Float[Array, "*shape"]:
+        low, high = self._squashed(ends)
+        z = low + (high - low) * (jax.nn.softmax(logits) * jnp.linspace(0, 1, self.atoms, dtype=jnp.float32)).sum(-1)
+        return unsquash(z, CODEC_EPSILON) if self.squashes else z
+
+    def _squashed(self, x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+        return squash(x, CODEC_EPSILON) if self.squashes else x
+
+
+def _shares(position: Float[Array, "*shape"], integers: Float[Array, " atoms"]) -> Float[Array, "*shape atoms"]:
+    """Shares a mass of one between the two integers beside `position`."""
+    return jnp.maximum(0, 1 - jnp.abs(position[..., None] - integers))
 
 
 def _integers(size: int) -> Float[Array, " 2*size+1"]:

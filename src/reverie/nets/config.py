@@ -14,7 +14,7 @@ class NetConfig:
     torso: str = setting(
         "auto",
         "`auto` follows the observation space. For images also `nature`, `small`, `der`, `minatar`, `impala`, "
-        "`impala-narrow` or `impala-small`. "
+        "`impala-narrow` or `impala-small`. For a grid or an image, `set`. "
         "Or your own, as `file.py:Class` or `module:Class`.",
     )
     padded: bool = setting(False, "Pad convolutions, so that only their strides shrink an image.")
@@ -34,3 +34,14 @@ class NetConfig:
     noise_scale: float = setting(0.5, "σ₀ of factorised noise.", low=0)
     init: Literal["uniform", "orthogonal", "he", "glorot"] = setting("uniform", "How plain layers start.")
     elapsed_steps: bool = setting(False, "Show the network how many steps the episode has lasted.")
+    extractor: Literal["auto", "bow", "linear", "mlp", "raw", "atari", "atari-full", "atari-muzero", "procgen"] = (
+        setting("auto", "How `set` makes objects. `auto` is `bow` for categories, else `linear` or `atari` by size.")
+    )
+    freeze_extractor: bool = setting(False, "The extractor keeps its first weights.")
+    set_features: int = setting(24, "F: an object's features.", low=1, high=4096)
+    set_positions: int = setting(8, "P: the learned numbers of its position.", low=0, high=8)
+    set_heads: int = setting(8, "Heads of attention. They divide F + P; 0 is one for each number.", low=0)
+    set_layers: int = setting(3, "Transformer layers of `set`.", low=0, high=32)
+    set_depth: int = setting(3, "Dense layers in each of those.", low=1, high=16)
+    set_width: int = setting(64, "Their width, and that of the mean over objects.", low=1, high=2**16)
+    set_norm: bool = setting(True, "Layer normalisation in `set`, and in a model of its objects.")

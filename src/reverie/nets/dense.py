@@ -1,6 +1,8 @@
 """Dense layers, plain and noisy. They act on the last axis of a batch."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
@@ -44,6 +46,7 @@ class Dense(eqx.Module):
             "orthogonal": jax.nn.initializers.orthogonal(1 if is_output else math.sqrt(2)),
             "he": jax.nn.initializers.he_uniform(),
             "glorot": jax.nn.initializers.variance_scaling(2 * inputs / (inputs + area * outputs), "fan_in", "uniform"),
+            "glorot-normal": jax.nn.initializers.glorot_normal(),
         }[init]
         return Dense.of(draw(key, (inputs, outputs), jnp.float32), jnp.zeros(outputs, jnp.float32))
 
@@ -63,6 +66,26 @@ class Dense(eqx.Module):
         else:
             product = rows @ self.matrix
         return (product + self.bias).reshape(*x.shape[:-1], -1)
+
+
+class Layers(eqx.Module):
+    """Dense layers with ReLU between them."""
+
+    layers: tuple[Dense, ...]
+
+    def __init__(self, widths: tuple[int, ...], init: str, keys: Iterator[PRNGKeyArray]) -> None:
+        self.layers = tuple(Dense.create(*pair, init, next(keys)) for pair in itertools.pairwise(widths))
+
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        for layer in self.layers[:-1]:
+            x = jax.nn.relu(layer(x))
+        return self.layers[-1](x)
+
+
+def key_stream(key: PRNGKeyArray) -> Iterator[PRNGKeyArray]:
+    """A key for each layer of a network, however many it has."""
+    for round_number in itertools.count():
+        yield from jax.random.split(jax.random.fold_in(key, round_number), 64)
 
 
 class NoisyDense(eqx.Module):

@@ -37,6 +37,12 @@ NAMES = ("auto", *STACKS, *RESIDUALS)
 MAX_SIDE = 128  # `auto` averages larger images down first
 
 
+def max_pooled(x: Maps) -> Maps:
+    """Over 3×3 pixels, to half the size."""
+    margins = ((0, 0), (1, 1), (1, 1), (0, 0))
+    return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), margins)  # type: ignore[no-any-return]
+
+
 class ImpalaStage(eqx.Module):
     """A convolution, pooling to half the size, and residual blocks (arXiv 1802.01561, fig. 3)."""
 
@@ -51,8 +57,7 @@ class ImpalaStage(eqx.Module):
         self.blocks = tuple(zip(inner[::2], inner[1::2], strict=True))
 
     def __call__(self, x: Maps) -> Maps:
-        margins = ((0, 0), (1, 1), (1, 1), (0, 0))
-        x = jax.lax.reduce_window(self.first(x), -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), margins)
+        x = max_pooled(self.first(x))
         for first, second in self.blocks:
             x += second(jax.nn.relu(first(jax.nn.relu(x))))
         return x

@@ -14,7 +14,9 @@ from reverie import plugins
 from reverie.errors import InputError, nearest
 from reverie.nets.config import NetConfig
 from reverie.nets.dense import Dense, activate
+from reverie.nets.grids import one_hots
 from reverie.nets.images import NAMES, ImageEncoder
+from reverie.nets.sets import SetTorso
 from reverie.spaces.data import Observation
 from reverie.spaces.observations import Spaces
 
@@ -29,9 +31,12 @@ def build_torso(spaces: Spaces, depth: int, config: NetConfig, key: PRNGKeyArray
     torso: Torso
     if ":" in config.torso or config.torso.endswith(".py"):
         torso = UserTorso(plugins.load(config.torso)(spaces, depth, key))
+    elif config.torso == "set":
+        torso = SetTorso(spaces, depth, config, key)
     elif config.torso not in NAMES:
+        known = (*NAMES, "set")
         raise InputError(
-            f"net.torso = '{config.torso}' is unknown.{nearest(config.torso, NAMES)} Use {', '.join(NAMES)}; "
+            f"net.torso = '{config.torso}' is unknown.{nearest(config.torso, known)} Use {', '.join(known)}; "
             "or file.py:Class for your own."
         )
     elif config.torso != "auto" and not spaces.images:
@@ -67,9 +72,7 @@ class CodeEncoder(eqx.Module):
         codes = codes.reshape(len(codes), -1)
         if self.table is not None:
             return self.table[codes + np.cumsum((0, *self.sizes[:-1]))].sum(axis=1)
-        owner = np.repeat(np.arange(len(self.sizes)), self.sizes)
-        category = np.concatenate([np.arange(size) for size in self.sizes])
-        return (codes[:, owner] == category).astype(jnp.float32)
+        return one_hots(codes, self.sizes)
 
 
 class SpaceTorso(eqx.Module):

@@ -8,7 +8,7 @@ from typing import Any
 from reverie.config.layers import Layer
 from reverie.errors import InputError, nearest
 
-BASE = "_base"  # what every preset extends
+BASE = "_base"  # what every preset extends; no name that starts like this is a preset itself
 
 
 @dataclass(frozen=True)
@@ -38,16 +38,19 @@ class Preset:
 
 def preset_names() -> list[str]:
     files = (file.name for file in resources.files(__name__).iterdir())
-    return sorted(name.removesuffix(".toml") for name in files if name.endswith(".toml") and name != f"{BASE}.toml")
+    return sorted(name.removesuffix(".toml") for name in files if name.endswith(".toml") and not name.startswith("_"))
 
 
 def load_preset(given: str) -> Preset:
     name = str(given).lower().replace("_", "-")
     if name not in preset_names():
         raise InputError(f"There is no preset '{given}'.{nearest(name, preset_names())} `reverie presets` lists them.")
+    return Preset(name, _lineage(name))
+
+
+def _lineage(name: str) -> tuple[dict[str, Any], ...]:
     file = _read(name)
-    ancestors = load_preset(file["extends"]).lineage if "extends" in file else (_read(BASE),)
-    return Preset(name, (*ancestors, file))
+    return (*(() if name == BASE else _lineage(file.get("extends", BASE))), file)
 
 
 def _read(name: str) -> dict[str, Any]:

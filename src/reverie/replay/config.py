@@ -13,8 +13,8 @@ class ReplayConfig:
     priority_exponent: float = setting(0.5, "ω: sample in proportion to priority^ω.", low=0, high=2)
     priority_offset: float = setting(1e-6, "Added to every error, so that no priority is zero.", above=0)
     priority_cap: float | None = setting(None, "The largest priority.", above=0)
-    first_priority: Literal["seen", "stored"] = setting(
-        "seen", "New transitions get the largest priority ever seen, or the largest now stored."
+    first_priority: Literal["seen", "stored", "actor"] = setting(
+        "seen", "New transitions get the largest priority ever seen, the largest now stored, or their own TD error."
     )
     importance_exponent: Schedule = setting(
         Schedule(((0, 0.4), (100_000, 1.0))), "β: how far weights undo the bias of priorities.", low=0, high=1

@@ -89,10 +89,21 @@ class Sampler(eqx.Module):
             weight = jnp.ones(count, jnp.float32)
         else:
             slot, weight = replay.priorities.sample(key, count, self.beta.at(step), self.config.stratified)
-        # One lap on, so that rows looked up behind this one are not negative.
-        row, env = jax.lax.div(slot, ring.envs) + ring.rows, jax.lax.rem(slot, ring.envs)
-        window = views.windows(ring, row, env, self.n_step, self.stacking)
+        window = self.windows(replay, slot, self.n_step)
         return Batch(window, weight if ring.slots == ring.rows else weight * window.intact, slot)
+
+    def newest(self, replay: Replay) -> Batch:
+        """The windows that the last block completed. Those from before the first step are not intact."""
+        ring, count = replay.ring, self.block_rows * self.envs
+        row = ring.written.rows - self.block_rows - self.n_step + jnp.arange(count) // self.envs
+        slot = row % ring.rows * self.envs + jnp.arange(count) % self.envs
+        window = self.windows(replay, slot, self.n_step)
+        return Batch(window._replace(intact=window.intact & (row >= 0)), jnp.ones(count, jnp.float32), slot)
+
+    def windows(self, replay: Replay, slot: Int[Array, " batch"], n: int) -> views.Window:
+        # One lap on, so that rows looked up behind this one are not negative.
+        row, env = jax.lax.div(slot, self.envs) + replay.ring.rows, jax.lax.rem(slot, self.envs)
+        return views.windows(replay.ring, row, env, n, self.stacking)
 
     def reprioritise(self, replay: Replay, batch: Batch, errors: Float[Array, " batch"]) -> Replay:
         if replay.priorities is None:

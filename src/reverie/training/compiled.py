@@ -48,7 +48,11 @@ def collect(
     # The states that would follow an ending are drawn for the whole cycle at once.
     step_key, reset_key = jax.random.split(key_for(seed, Purpose.ENVIRONMENT, step))
     fresh = jax.tree.map(lambda leaf: leaf.reshape(rows, count, *leaf.shape[1:]), pool.reset(reset_key, rows * count))
-    inputs = (step + count * jnp.arange(rows, dtype=jnp.int32), jax.random.split(step_key, rows), fresh)
+    inputs = (
+        step + count // player.agent.collectors * jnp.arange(rows, dtype=jnp.int32),
+        jax.random.split(step_key, rows),
+        fresh,
+    )
     (memory, envs), block = jax.lax.scan(row, (world.memory, world.envs), inputs)
     return World(world.learner, memory, envs), block
 
@@ -59,6 +63,7 @@ class CompiledLoop:
     def __init__(self, config: RunConfig, player: Player, pool: NativePool) -> None:
         self.config, self.player, self.pool = config, player, pool
         self.metric_names = metric_names(player.agent)
+        self.collectors = player.agent.collectors
         self.max_cycles = max(1, STEPS_PER_CALL // config.cycle)
         self._settings, self._rebuild = player.split()
         self._template = jax.eval_shape(self._first_world, self._settings, np.uint32(0))
@@ -112,7 +117,7 @@ class CompiledLoop:
         return [named(world) for world in self._each_world()]
 
     def _first_world(self, settings: list[Array], seed: UInt[Array, ""]) -> World:
-        player, count = self._rebuild(settings), self.config.env.num_envs
+        player, count = self._rebuild(settings), self.config.env.num_envs * self.collectors
         envs = self.pool.reset(key_for(seed, Purpose.ENVIRONMENT, BEFORE_START), count)
         return World(start_learner(player.agent, seed), player.start(count), envs)
 
@@ -128,6 +133,7 @@ class CompiledLoop:
             world, block = collect(player, self.pool, world, rows, seed, step)
             learner, tally = store_and_update(player.agent, config, world.learner, tally, block, seed, step)
             record = jnp.stack([block.reward, block.terminated | block.truncated, block.action], -1, dtype=jnp.float32)
+            record = record[:, : config.env.num_envs]
             records = jax.lax.dynamic_update_index_in_dim(records, record, index, 0, allow_negative_indices=False)
             return world._replace(learner=learner), records, tally
 

@@ -1,10 +1,10 @@
 """The settings of a run, and the sections that belong to training itself."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
-from reverie.agents.config import AgentConfig, EnsembleConfig, MuesliConfig, OptimiserConfig
+from reverie.agents.config import AgentConfig, DynaConfig, EnsembleConfig, MuesliConfig, OptimiserConfig, PlannerConfig
 from reverie.config.fields import setting
 from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.nets.config import NetConfig
@@ -51,6 +51,9 @@ class EvalConfig:
         low=1,
         high=MAX_STEPS,
     )
+    variants: dict[str, Any] = setting(
+        {}, "More environments to evaluate on: for each name, what differs from `env.kwargs`. `false` drops one."
+    )
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,8 @@ class RunConfig:
     atari: AtariConfig = field(default_factory=AtariConfig)
     agent: AgentConfig = field(default_factory=AgentConfig)
     ensemble: EnsembleConfig = field(default_factory=EnsembleConfig)
+    dyna: DynaConfig = field(default_factory=DynaConfig)
+    planner: PlannerConfig = field(default_factory=PlannerConfig)
     muesli: MuesliConfig = field(default_factory=MuesliConfig)
     net: NetConfig = field(default_factory=NetConfig)
     optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)
@@ -86,6 +91,11 @@ class RunConfig:
     @property
     def seeds(self) -> range:
         return range(self.train.seed, self.train.seed + self.train.seeds)
+
+    @property
+    def variants(self) -> dict[str, EnvConfig]:
+        changes = {name: kwargs for name, kwargs in self.eval.variants.items() if kwargs is not False}
+        return {name: replace(self.env, kwargs=self.env.kwargs | kwargs) for name, kwargs in changes.items()}
 
     @property
     def cycle(self) -> int:

@@ -1,6 +1,6 @@
 """Plays evaluation episodes. A seed meets the same episodes each time, and never those that it trains on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from reverie.agents.protocol import Mode
 from reverie.envs.checked import EnvFault
-from reverie.envs.native import NativePool
+from reverie.envs.native import Copies, NativePool
 from reverie.envs.pool import batch_frames, episode_seed
 from reverie.envs.source import EnvSource
 from reverie.errors import warn
@@ -23,6 +23,15 @@ ENDLESS_LIMIT = 10_000
 CHEAP_COPIES = 50  # of an environment that is known to be small
 
 Returns = Float[np.ndarray, " episodes"]
+
+
+Evaluator = Callable[[Any, int], Returns]  # of an actor and its seed
+
+
+class Evaluators(NamedTuple):
+    periodic: Evaluator
+    final: Evaluator
+    variants: Mapping[str, Evaluator]
 
 
 class Abandoned(Exception):
@@ -106,7 +115,11 @@ class Played(NamedTuple):
     is_open: Bool[Array, " episodes"]
 
 
-def play_natively(player: Player, pool: NativePool, actor: Any, seed: Array, episodes: int, limit: int) -> Played:
+def first_copies(pool: NativePool, seed: Array, episodes: int) -> Copies:
+    return pool.reset(key_for(seed, Purpose.EVALUATION, 0), episodes)
+
+
+def play_natively(player: Player, pool: NativePool, actor: Any, seed: Array, first: Copies, limit: int) -> Played:
     def step(carry: Any) -> Any:
         envs, memory, (returns, lengths, is_open), age = carry
         act_key, step_key = jax.random.split(key_for(seed, Purpose.EVALUATION, age + 1))
@@ -116,8 +129,9 @@ def play_natively(player: Player, pool: NativePool, actor: Any, seed: Array, epi
         has_ended = transition.terminated | transition.truncated
         return envs, memory, Played(returns, lengths + is_open, is_open & ~has_ended), age + 1
 
+    episodes = len(first.age)
     nothing = Played(jnp.zeros(episodes, jnp.float32), jnp.zeros(episodes, jnp.int32), jnp.ones(episodes, bool))
-    start = (pool.reset(key_for(seed, Purpose.EVALUATION, 0), episodes), player.start(episodes), nothing, jnp.int32(0))
+    start = (first, player.start(episodes), nothing, jnp.int32(0))
     return jax.lax.while_loop(lambda carry: carry[2].is_open.any() & (carry[3] < limit), step, start)[2]  # type: ignore[no-any-return]
 
 
@@ -127,14 +141,12 @@ class NativeEvaluator:
     def __init__(self, config: RunConfig, player: Player, pool: NativePool, limit: int) -> None:
         self._settings, rebuild = player.split()
         self._limit, self._warns_of_cuts = limit, not (config.eval.max_steps or pool.max_steps)
-        self._play = jax.jit(
-            lambda settings, actor, seed: play_natively(
-                rebuild(settings), pool, actor, seed, config.eval.episodes, limit
-            )
-        )
+        # Two programs, so that variants which differ only in how they start find the large one in the cache.
+        self._start = jax.jit(lambda seed: first_copies(pool, seed, config.eval.episodes))
+        self._play = jax.jit(lambda settings, *arguments: play_natively(rebuild(settings), pool, *arguments, limit))  # type: ignore[call-arg]
 
     def __call__(self, actor: Any, seed: int) -> Returns:
-        returns, _, is_open = self._play(self._settings, actor, np.uint32(seed))
+        returns, _, is_open = self._play(self._settings, actor, np.uint32(seed), self._start(np.uint32(seed)))
         if self._warns_of_cuts and np.any(is_open):
             self._warns_of_cuts = False
             _warn_of_cut(self._limit)

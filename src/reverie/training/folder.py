@@ -34,6 +34,7 @@ class RunFolder:
         self.config = self.path / "config.toml"
         self.episodes = self.path / "episodes.csv"
         self.evals = self.path / "evals.csv"
+        self.variants = self.path / "variants.csv"
         self.summary = self.path / "summary.json"
         self.checkpoints = self.path / "checkpoints"
         self.policies = self.path / "policies"
@@ -69,6 +70,7 @@ class RunFolder:
         for path in (
             self.episodes,
             self.evals,
+            self.variants,
             self.summary,
             self.checkpoints,
             self.policies,

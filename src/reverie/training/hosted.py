@@ -33,7 +33,8 @@ class HostedLoop:
         self._programs = HostedPrograms(config, player)
         self.metric_names = self._programs.metric_names
         self.max_cycles = max(1, STEPS_PER_CALL // config.cycle)
-        self._pools = [HostedPool(source.copies(config.env.num_envs), seed) for seed in config.seeds]
+        self.collectors, self._copies = player.agent.collectors, self._programs.block_shape[1]
+        self._pools = [HostedPool(source.copies(self._copies), seed) for seed in config.seeds]
         self._seats: list[Seat] = []
 
     def start(self, actors: Sequence[Any] | None) -> None:
@@ -48,12 +49,12 @@ class HostedLoop:
         for pool, snapshot in zip(self._pools, snapshots, strict=True):
             (state, replay), memory, acting = filled(programs.template, snapshot)
             saved = loaded(within("envs", snapshot))
-            frames = filled(self.player.spaces.blank((self.config.env.num_envs,)), within("frames", saved))
+            frames = filled(self.player.spaces.blank((self._copies,)), within("frames", saved))
             lost = pool.restore(OpenEpisodes(saved["number"], saved["reward"], frames, saved["actions"]), step)
             if lost.any():
                 replay = programs.cut(replay, lost, frames)
             self._seats.append(programs.seat(pool.seed, World(Learner(state, replay), memory, acting)))
-            losses.append(lost)
+            losses.append(lost[: self.config.env.num_envs])
         return losses
 
     def advance(self, step: int, cycles: int) -> list[Stretch]:
@@ -87,19 +88,18 @@ class HostedLoop:
             resident, seat.acting = updating.result()
             updating = updater.submit(programs.end_cycle, resident, inputs)
         seat.resident, seat.next_acting = updating.result()
-        rows, envs = programs.block_shape
-        table = np.array(results, float).reshape(cycles * rows, envs, -1)
-        infos = table[..., 2:] if self.config.log.info_keys else None
-        return Stretch(table[..., 0], table[..., 1] > 0, np.concatenate(actions), infos, programs.tally(seat))
+        envs = self.config.env.num_envs
+        table = np.array(results, float).reshape(cycles * cycle // envs, self._copies, -1)[:, :envs]
+        infos, taken = table[..., 2:] if self.config.log.info_keys else None, np.concatenate(actions)[:, :envs]
+        return Stretch(table[..., 0], table[..., 1] > 0, taken, infos, programs.tally(seat))
 
     def _collect(self, pool: HostedPool, seat: Seat, step: int, buffers: Any) -> tuple[Transition, list[Outcome]]:
         act, shape, (inputs, (shown, clock, lives_lost)) = self._programs.act, self._programs.block_shape, buffers
-        envs = shape[1]
         frames: list[Observation] = []
         actions: list[int] = []
         outcomes: list[Outcome] = []
         extras = []
-        for now in range(step, step + self.config.cycle, envs):
+        for now in range(step, step + self.config.cycle, self.config.env.num_envs):
             frames += pool.frames
             copy_frames(pool.frames, shown)
             clock[()] = now
@@ -107,6 +107,6 @@ class HostedLoop:
                 lives_lost[:] = pool.lives_lost
             chosen, seat.memory, extra = act(seat.acting, seat.memory, inputs)
             actions += np.asarray(chosen).tolist()
-            outcomes += pool.step(actions[-envs:], now)
+            outcomes += pool.step(actions[-self._copies :], now)
             extras.append(extra)
         return build_block(frames, actions, outcomes, extras, shape), outcomes

@@ -61,7 +61,7 @@ class HostedPrograms:
     def __init__(self, config: RunConfig, player: Player) -> None:
         self._config, self._player = config, player
         self.metric_names = metric_names(player.agent)
-        self.block_shape = (config.cycle // config.env.num_envs, config.env.num_envs)
+        self.block_shape = (config.cycle // config.env.num_envs, config.env.num_envs * player.agent.collectors)
         self._settings, self._rebuild = player.split()
         resident, memory = jax.eval_shape(self._first, self._settings, np.uint32(0))
         acting = jax.eval_shape(self._acting, resident)
@@ -70,16 +70,16 @@ class HostedPrograms:
         self._memory_structure = jax.tree.structure(memory)
 
     def compile(self, with_starter: bool) -> None:
-        spaces, cycle, (rows, envs) = self._player.spaces, self._config.cycle, self.block_shape
+        spaces, (rows, envs) = self._player.spaces, self.block_shape
         starter = jax.jit(self._start).trace(self._settings, np.uint32(0))
         resident, actor, memory = starter.out_info
         frames = (spaces.blank((envs,)), np.int32(0), np.zeros(envs, bool) if self._config.atari.life_loss else None)
         self.frame_packing = Packing(frames)
         acting = jax.jit(self._act).lower(actor, memory, self.frame_packing.pack_host(frames))
         extra = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), acting.out_info[2])
-        blank = spaces.blank()
-        outcomes = [Outcome(blank, 0.0, False, False, ())] * cycle
-        block = build_block([blank] * cycle, [0] * cycle, outcomes, [extra] * rows, self.block_shape)
+        blank, count = spaces.blank(), rows * envs
+        outcomes = [Outcome(blank, 0.0, False, False, ())] * count
+        block = build_block([blank] * count, [0] * count, outcomes, [extra] * rows, self.block_shape)
         inputs = (block, np.zeros(2, np.int32))
         self.block_packing = Packing(inputs)
         ending = jax.jit(self._end_cycle, donate_argnums=0).lower(resident, self.block_packing.pack_host(inputs))

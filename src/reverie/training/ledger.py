@@ -2,10 +2,12 @@
 
 import collections
 import statistics
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from reverie.agents.protocol import COUNT
 from reverie.training.arrays import Arrays, under, within
 from reverie.training.config import RETURN_WINDOW, RunConfig
 from reverie.training.loop import Stretch
@@ -32,6 +34,8 @@ class Ledger:
         self.last: Evaluation | None = None
         self.best: Evaluation | None = None
         self.best_actor: Arrays = {}
+        self.variants: dict[str, float] = {}  # their means in the last evaluation
+        self._variant_names = list(config.variants)
         self._episodes = 0
         self._returns = np.zeros(config.env.num_envs)
         self._lengths = np.zeros(config.env.num_envs, np.int64)
@@ -75,7 +79,9 @@ class Ledger:
             if known := [value for value in column if value == value]:
                 fresh[name] = statistics.fmean(known)
         if self._updates:
-            fresh |= dict(zip(self._metric_names, (self._sums / self._updates).tolist(), strict=True))
+            sums = dict(zip(self._metric_names, self._sums.tolist(), strict=True))
+            counts = {name: sums.get(name + COUNT, self._updates) for name in sums if not name.endswith(COUNT)}
+            fresh |= {name: sums[name] / count for name, count in counts.items() if count}
         if self._choices.any():
             shares = self._choices[self._choices > 0] / self._choices.sum()
             fresh["action_entropy"] = abs(float((shares * np.log(shares)).sum()))
@@ -86,20 +92,30 @@ class Ledger:
     def has_reached(self, mean_return: float) -> bool:
         return len(self._recent) == RETURN_WINDOW and statistics.fmean(row[0] for row in self._recent) >= mean_return
 
-    def note_evaluation(self, evaluation: Evaluation, actor: Arrays) -> None:
-        self.last, self.metrics["eval_return"] = evaluation, evaluation.mean_return
+    def evaluation_metrics(self) -> dict[str, float]:
+        own = {} if self.last is None else {"eval_return": self.last.mean_return}
+        return own | {f"eval_return/{name}": mean for name, mean in self.variants.items()}
+
+    def note_evaluation(self, evaluation: Evaluation, actor: Arrays, variants: Mapping[str, float]) -> None:
+        self.last, self.variants = evaluation, dict(variants)
+        self.metrics |= self.evaluation_metrics()
         if self.best is None or evaluation.mean_return >= self.best.mean_return:
             self.best, self.best_actor = evaluation, actor
 
     def snapshot(self) -> Arrays:
-        return under("best_actor", self.best_actor) | {
-            "episodes": np.array(self._episodes),
-            "returns": self._returns,
-            "lengths": self._lengths,
-            "recent": np.array(self._recent, float),
-            "last": np.array(self.last or (), float),
-            "best": np.array(self.best or (), float),
-        }
+        variants = {name: np.array(mean) for name, mean in self.variants.items()}
+        return (
+            under("best_actor", self.best_actor)
+            | under("variants", variants)
+            | {
+                "episodes": np.array(self._episodes),
+                "returns": self._returns,
+                "lengths": self._lengths,
+                "recent": np.array(self._recent, float),
+                "last": np.array(self.last or (), float),
+                "best": np.array(self.best or (), float),
+            }
+        )
 
     def restore(self, arrays: Arrays) -> None:
         self._episodes, self._returns, self._lengths = (
@@ -112,5 +128,6 @@ class Ledger:
             Evaluation(int(pair[0]), float(pair[1])) if len(pair) else None for pair in (arrays["last"], arrays["best"])
         )
         self.best_actor = within("best_actor", arrays)
-        if self.last is not None:
-            self.metrics["eval_return"] = self.last.mean_return
+        saved = within("variants", arrays)
+        self.variants = {name: float(saved[name]) for name in self._variant_names if name in saved}
+        self.metrics |= self.evaluation_metrics()

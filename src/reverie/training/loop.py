@@ -24,6 +24,7 @@ class Stretch(NamedTuple):
 
 class Loop(Protocol):
     metric_names: tuple[str, ...]
+    collectors: int  # groups of environments; only the first is in a stretch
     max_cycles: int  # in one call of `advance`
 
     def start(self, actors: Sequence[Any] | None) -> None:

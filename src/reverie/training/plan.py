@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reverie import plugins
-from reverie.agents.config import MuesliConfig
+from reverie.agents.kinds import KINDS
 from reverie.config.layers import Layer, pin_schedules, replace, stack
 from reverie.envs import atari
 from reverie.envs.config import AtariConfig, EnvConfig
@@ -43,6 +43,10 @@ def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> 
     try:
         family = family or ("image" if source.spaces.images else "vector")
         config = stack(RunConfig, [*preset.layers(family, source.registered_id), *layers])
+        if config.env.kwargs != early.env.kwargs:  # the preset is tuned for one form of this environment
+            source.close()
+            tuned = dataclasses.replace(early, env=dataclasses.replace(early.env, kwargs=config.env.kwargs))
+            source = open_source(tuned, None)
         return Plan(preset.name, _settled(config, source), source)
     except BaseException:
         source.close()
@@ -60,9 +64,9 @@ def open_source(config: RunConfig, factory: Factory | None) -> "EnvSource":
 def _settled(config: RunConfig, source: "EnvSource") -> RunConfig:
     """Replaces all that depends on the directory or the machine, so that the config repeats the run."""
     train, steps = config.train, config.whole_cycles(config.train.steps)
-    if config.agent.kind not in ("value", "muesli") and ":" not in config.agent.kind:
+    if config.agent.kind not in KINDS and ":" not in config.agent.kind:
         raise InputError(
-            f"agent.kind = '{config.agent.kind}' is unknown. Use value, muesli, or file.py:Class for your own."
+            f"agent.kind = '{config.agent.kind}' is unknown. Use {', '.join(KINDS)}, or file.py:Class for your own."
         )
     settled: dict[str, Any] = {
         "env.id": source.config.id,
@@ -92,8 +96,20 @@ def _refuse_unused(config: RunConfig, env_id: str) -> None:
     for key in () if env.pixels else ("pixel_size", "grey", "action_plane"):
         if getattr(env, key) != getattr(plain, key):
             raise InputError(f"env.{key} is for rendered frames, and env.pixels is off. Add --env.pixels true.")
-    if config.muesli != MuesliConfig() and config.agent.kind == "value":
-        raise InputError("The [muesli] settings do nothing for the value agent. Leave them out, or train muesli.")
+    kind = config.agent.kind
+    for name, other in KINDS.items() if kind in KINDS else ():
+        for section in set(other.sections) - set(KINDS[kind].sections):
+            if getattr(config, section) != getattr(RunConfig(), section):
+                raise InputError(
+                    f"The [{section}] settings do nothing for the {kind} agent. "
+                    f"Leave them out, or train a {name} preset."
+                )
+    for name, kwargs in config.eval.variants.items():
+        if not (kwargs is False or isinstance(kwargs, dict)):
+            raise InputError(
+                f"eval.variants.{name} = {kwargs!r} is not a table. Give the keyword arguments that differ, "
+                f"as in --eval.variants '{name}={{size = 20}}'."
+            )
 
 
 def _cores() -> int:

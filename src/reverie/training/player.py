@@ -9,16 +9,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from reverie import plugins
-from reverie.agents.muesli.agent import MuesliAgent
+from reverie.agents.kinds import KINDS
 from reverie.agents.protocol import Agent, Blueprint, Decision, Mode
-from reverie.agents.value.agent import ValueAgent
 from reverie.errors import InputError, ReverieError, describe
 from reverie.replay.stacks import Stacking, select
 from reverie.spaces.data import Observation
 from reverie.spaces.observations import Spaces
 from reverie.training.config import RunConfig
-
-AGENTS: dict[str, type[Agent]] = {"value": ValueAgent, "muesli": MuesliAgent}
 
 
 class Memory(NamedTuple):
@@ -91,8 +88,10 @@ def build_player(config: RunConfig, spaces: Spaces) -> Player:
         warmup=config.warmup,
         ensemble=config.ensemble,
         muesli=config.muesli,
+        dyna=config.dyna,
+        planner=config.planner,
     )
-    kind = AGENTS.get(config.agent.kind) or plugins.load(config.agent.kind)
+    kind = plugins.load(KINDS[config.agent.kind].reference if config.agent.kind in KINDS else config.agent.kind)
     if not (isinstance(kind, type) and issubclass(kind, Agent)):
         raise InputError(f"agent.kind = {config.agent.kind} is not an agent. Derive it from reverie.Agent.")
     try:

@@ -73,12 +73,20 @@ class Records:
         self._episodes = Table(folder.episodes, columns, header.get("episodes_bytes", 0))
         columns = ("seed", "step", "seconds", "mean_return", "std_return", "episodes")
         self._evals = Table(folder.evals, columns, header.get("evals_bytes", 0))
+        self._variants = None
+        if config.variants and config.eval.episodes:
+            self._variants = Table(folder.variants, (*columns, "variant"), header.get("variants_bytes", 0))
         self._events = {seed: Events(folder.tensorboard / f"seed-{seed}", self.step) for seed in config.seeds}
 
     @property
     def wall_seconds(self) -> float:
         """Summed over every process that has worked on this run."""
         return time.monotonic() - self._origin
+
+    @property
+    def played_steps(self) -> int:
+        """With those that the agent plays without counting them, as Dyna does to imagine."""
+        return self.step * self._loop.collectors
 
     @property
     def eval_returns(self) -> dict[int, float]:
@@ -102,11 +110,16 @@ class Records:
             ledger.metrics |= shared
             self._events[ledger.seed].add(self.step, ledger.close_period() | dict(shared))
 
-    def add_evaluation(self, ledger: Ledger, actor: Any, returns: Returns) -> None:
-        mean, spread = float(returns.mean()), float(returns.std())
-        ledger.note_evaluation(Evaluation(self.step, mean), named(actor))
-        self._evals.append([(ledger.seed, self.step, round(self.wall_seconds, 3), mean, spread, len(returns))])
-        self._events[ledger.seed].add(self.step, {"eval_return": mean})
+    def add_evaluation(self, ledger: Ledger, actor: Any, returns: Returns, variants: Mapping[str, Returns]) -> None:
+        def row(own: Returns) -> tuple[float, ...]:
+            return ledger.seed, self.step, round(self.wall_seconds, 3), float(own.mean()), float(own.std()), len(own)
+
+        means = {name: float(own.mean()) for name, own in variants.items()}
+        ledger.note_evaluation(Evaluation(self.step, float(returns.mean())), named(actor), means)
+        self._evals.append([row(returns)])
+        if self._variants is not None:
+            self._variants.append((*row(own), name) for name, own in variants.items())
+        self._events[ledger.seed].add(self.step, ledger.evaluation_metrics())
 
     def add_pictures(self, seed: int, moments: Iterable[Mapping[str, np.ndarray]]) -> None:
         """Each episode has its own tag, under which the step is the episode's own."""
@@ -128,7 +141,7 @@ class Records:
         self._folder.write_text(self._folder.summary, json.dumps(self._summary(status), indent=2) + "\n")
 
     def close(self) -> None:
-        for table in (self._episodes, self._evals):
+        for table in filter(None, (self._episodes, self._evals, self._variants)):
             with contextlib.suppress(OSError):  # a full disk has been reported already
                 table.close()
 
@@ -143,6 +156,7 @@ class Records:
             "training_seconds": self.training_seconds,
             "episodes_bytes": self._episodes.sync(),
             "evals_bytes": self._evals.sync(),
+            "variants_bytes": self._variants.sync() if self._variants else 0,
             "spaces": dataclasses.asdict(self._plan.source.spaces),
         }
         save_checkpoint(self._folder, self.step, Archive(arrays, header))
@@ -155,6 +169,7 @@ class Records:
             "env": self._plan.config.env.id,
             "status": status,
             "steps": self.step,
+            "environment_steps": self.played_steps,
             "wall_seconds": self.wall_seconds,
             "training_seconds": self.training_seconds,
             "seeds": [
@@ -163,6 +178,7 @@ class Records:
                     "eval_return": returns.get(ledger.seed),
                     "best_eval_return": ledger.best and ledger.best.mean_return,
                     "best_step": ledger.best and ledger.best.step,
+                    "variants": ledger.variants if ledger.seed in returns else {},
                 }
                 for ledger in self.ledgers
             ],

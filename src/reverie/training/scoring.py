@@ -12,10 +12,16 @@ from reverie.training.evaluation import HostedEvaluator, Returns
 from reverie.training.folder import RunFolder
 from reverie.training.player import build_player
 from reverie.training.policy_file import read_policy
+from reverie.training.variants import open_variant
 
 
 def score_run(
-    run: str | os.PathLike[str], episodes: int | str | None, seed: int | None, which: str, env: str | None
+    run: str | os.PathLike[str],
+    episodes: int | str | None,
+    seed: int | None,
+    which: str,
+    env: str | None,
+    variant: str | None = None,
 ) -> dict[int, Returns]:
     """Each seed's returns in Gymnasium's own environment."""
     preset, config = RunFolder(run).read_config()
@@ -30,5 +36,6 @@ def score_run(
         if any(policy.spaces != plan.source.spaces for policy in policies.values()):
             raise InputError(f"The environment's spaces differ from those that {run} was trained on. Use the same one.")
         player = build_player(plan.config, plan.source.spaces)
-        evaluate, shapes = HostedEvaluator(plan.config, player, plan.source), player.actor_shapes()
+        source = plan.source if variant is None else open_variant(plan.config, plan.source, variant)
+        evaluate, shapes = HostedEvaluator(plan.config, player, source), player.actor_shapes()
         return {own: evaluate(filled(shapes, policy.arrays), own) for own, policy in policies.items()}

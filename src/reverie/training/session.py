@@ -9,13 +9,14 @@ from typing import Any
 import jax
 
 from reverie.config.layers import replace
+from reverie.envs.source import EnvSource
 from reverie.errors import InputError, Interrupted, ReverieError, describe, warn
 from reverie.training import runtime
 from reverie.training.archive import Archive
 from reverie.training.arrays import filled, named, plain_name
 from reverie.training.checkpoints import load_checkpoint
 from reverie.training.compiled import CompiledLoop
-from reverie.training.evaluation import HostedEvaluator, NativeEvaluator, step_limit
+from reverie.training.evaluation import Evaluator, Evaluators, HostedEvaluator, NativeEvaluator, step_limit
 from reverie.training.filming import Camera, require_video
 from reverie.training.folder import RunFolder
 from reverie.training.hosted import HostedLoop
@@ -28,7 +29,8 @@ from reverie.training.policy_file import read_policy
 from reverie.training.progress import Callback, Run
 from reverie.training.records import Records, ended_run, seed_arrays, spaces_of
 from reverie.training.settings import to_toml
-from reverie.training.trainer import Evaluator, Trainer
+from reverie.training.trainer import Trainer
+from reverie.training.variants import open_variant
 
 MOST_FILMED_STEPS = 1000
 
@@ -100,11 +102,7 @@ class _Session:
             raise InputError(
                 f"Could not trace the agent ({describe(error)}). Check agent.kind and net.torso."
             ) from error
-        self.evaluators: tuple[Evaluator, Evaluator] | None = None
-        if config.eval.episodes:
-            hosted = HostedEvaluator(config, self.player, source, lambda: self.signals.received)
-            compiled = native and NativeEvaluator(config, self.player, native, step_limit(config, source))
-            self.evaluators = (compiled or hosted, hosted if source.has_twin else compiled or hosted)
+        self.evaluators = self._evaluators() if config.eval.episodes else None
         self.camera: Camera | None = None
         if config.log.images_every:
             require_video("log.images_every")
@@ -129,6 +127,21 @@ class _Session:
                 return Run(folder.path, records.step, records.wall_seconds, records.eval_returns, status)
         except Interrupted as interruption:
             raise Interrupted(f"{interruption} Continue with: reverie resume {shlex.quote(str(folder.path))}") from None
+
+    def _evaluators(self) -> Evaluators:
+        config, source = self.plan.config, self.plan.source
+
+        def hosted(own: EnvSource) -> Evaluator:
+            return HostedEvaluator(config, self.player, own, lambda: self.signals.received)
+
+        def fastest(own: EnvSource) -> Evaluator:
+            if config.env.native and own.native:
+                return NativeEvaluator(config, self.player, own.native, step_limit(config, own))
+            return hosted(own)
+
+        periodic, variants = fastest(source), {name: open_variant(config, source, name) for name in config.variants}
+        final = hosted(source) if source.has_twin and config.env.native else periodic
+        return Evaluators(periodic, final, {name: fastest(own) for name, own in variants.items()})
 
     def _begin(self, folder: RunFolder, actors: Sequence[Any] | None) -> Records:
         is_new = not folder.config.exists()

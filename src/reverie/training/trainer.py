@@ -2,21 +2,18 @@
 
 import itertools
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from reverie.errors import Interrupted, RunError, warn
 from reverie.training.config import RETURN_WINDOW, RunConfig
-from reverie.training.evaluation import Abandoned, Returns
+from reverie.training.evaluation import Abandoned, Evaluators
 from reverie.training.filming import Camera
 from reverie.training.loop import Loop, Stretch
 from reverie.training.pacing import Pace, Signals
 from reverie.training.progress import Callback, Ending, Progress
 from reverie.training.records import Records
-
-Evaluator = Callable[[Any, int], Returns]
 
 CLIPPED_SHARE = 0.05
 
@@ -29,7 +26,7 @@ class Trainer:
         config: RunConfig,
         loop: Loop,
         records: Records,
-        evaluators: tuple[Evaluator, Evaluator] | None,  # periodic and final
+        evaluators: Evaluators | None,
         camera: Camera | None,
         signals: Signals,
         callbacks: Sequence[Callback],
@@ -121,7 +118,8 @@ class Trainer:
     def _log(self) -> None:
         records, (step, seconds) = self._records, self._logged
         self._logged = (records.step, records.training_seconds)
-        records.add_metrics({"steps_per_second": (records.step - step) / (records.training_seconds - seconds)})
+        shared = {"steps_per_second": (records.step - step) / (records.training_seconds - seconds)}
+        records.add_metrics(shared | ({"environment_steps": records.played_steps} if self._loop.collectors > 1 else {}))
         for ledger in records.ledgers:
             if (share := ledger.metrics.get("clipped_targets", 0)) > CLIPPED_SHARE:
                 advice = "Set agent.support"
@@ -151,11 +149,13 @@ class Trainer:
     def _evaluate(self, final: bool) -> None:
         if self._evaluators is None:
             return
-        records, done = self._records, self._records.eval_returns
+        records, done, evaluators = self._records, self._records.eval_returns, self._evaluators
         for ledger, actor in zip(records.ledgers, self._loop.actors(), strict=True):
             if ledger.seed not in done:
                 try:
-                    records.add_evaluation(ledger, actor, self._evaluators[final](actor, ledger.seed))
+                    returns = (evaluators.final if final else evaluators.periodic)(actor, ledger.seed)
+                    variants = {name: play(actor, ledger.seed) for name, play in evaluators.variants.items()}
+                    records.add_evaluation(ledger, actor, returns, variants)
                 except RunError:
                     records.save("failed")  # training itself is sound
                     raise

@@ -70,10 +70,10 @@ class MuesliAgent(Agent):
         return self.sampler.store.empty(spaces.blank(), np.zeros(spaces.actions.count, np.float32))
 
     def actor(self, state: State) -> Actor:
-        return state.actor._replace(rewards=state.actor.rewards._replace(running_sum=None))
+        return state.actor._replace(rewards=state.actor.rewards.portable())
 
     def with_actor(self, state: State, actor: Actor) -> State:
-        rewards = actor.rewards._replace(running_sum=state.actor.rewards.running_sum)
+        rewards = state.actor.rewards.adopting(actor.rewards)
         return state._replace(actor=actor._replace(rewards=rewards), online=actor.model)
 
     def act(

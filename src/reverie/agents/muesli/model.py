@@ -1,9 +1,7 @@
 """Muesli's networks: a representation, dynamics in the latent space, and heads. They act on any batch axes."""
 
 import abc
-import itertools
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -12,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.agents.protocol import Blueprint
-from reverie.nets.dense import Dense, activate
+from reverie.nets.dense import Dense, Layers, activate
 from reverie.nets.torsos import build_torso
 from reverie.spaces.data import Observation
 
@@ -31,20 +29,6 @@ def min_max(x: Vectors) -> Vectors:
     """Each vector, stretched to run from 0 to 1."""
     low = x.min(axis=-1, keepdims=True)
     return (x - low) / jnp.maximum(x.max(axis=-1, keepdims=True) - low, LEAST_RANGE)
-
-
-class Layers(eqx.Module):
-    """Dense layers with ReLU between them."""
-
-    layers: tuple[Dense, ...]
-
-    def __init__(self, widths: tuple[int, ...], init: str, keys: Iterator[PRNGKeyArray]) -> None:
-        self.layers = tuple(Dense.create(*pair, init, next(keys)) for pair in itertools.pairwise(widths))
-
-    def __call__(self, x: Vectors) -> Vectors:
-        for layer in self.layers[:-1]:
-            x = jax.nn.relu(layer(x))
-        return self.layers[-1](x)
 
 
 class Model(eqx.Module):

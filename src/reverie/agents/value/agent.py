@@ -30,6 +30,7 @@ from reverie.agents.value.targets import Lesson, TargetMemory, Targets, each_hea
 from reverie.maths.ensembles import deviation
 from reverie.maths.piecewise import Piecewise
 from reverie.maths.policies import epsilon_greedy, greedy
+from reverie.maths.returns import n_step_return
 from reverie.nets.scaler import ObservationMoments, Scaler
 from reverie.replay.episodes import EpisodeStream
 from reverie.replay.sampler import Batch, Sampler
@@ -91,18 +92,21 @@ class ValueAgent(Agent):
         return State(actor, online, self.optimiser.init(network), self.targets.start())
 
     def init_replay(self) -> Any:
+        return self.empty(self.sampler)
+
+    def empty(self, sampler: Sampler | EpisodeStream) -> Any:
         ensemble = self.blueprint.ensemble
         masks = np.zeros(ensemble.heads, bool) if ensemble.mask_probability < 1 else None
-        return self.sampler.empty(self.blueprint.spaces.blank(), masks)
+        return sampler.empty(self.blueprint.spaces.blank(), masks)
 
     def init_carry(self, batch: int) -> Heads:
         return self.rules.start(batch)
 
     def actor(self, state: State) -> Actor:
-        return state.actor._replace(rewards=state.actor.rewards._replace(running_sum=None))
+        return state.actor._replace(rewards=state.actor.rewards.portable())
 
     def with_actor(self, state: State, actor: Actor) -> State:
-        rewards = actor.rewards._replace(running_sum=state.actor.rewards.running_sum)
+        rewards = state.actor.rewards.adopting(actor.rewards)
         return state._replace(actor=actor._replace(rewards=rewards), target=actor.online)
 
     def act(
@@ -136,27 +140,53 @@ class ValueAgent(Agent):
         return jnp.where(step < self.blueprint.warmup, 1.0, self.epsilon.at(step - self.blueprint.warmup))
 
     def observe(self, state: State, replay: Any, block: Transition, key: PRNGKeyArray) -> tuple[State, Any]:
-        actor, ensemble = state.actor, self.blueprint.ensemble
+        actor = state.actor
         rewards = self.reward_scaler.update(actor.rewards, block, self.targets.gamma)
         online = actor.online._replace(support=self._support(rewards))
         actor = Actor(online, self.scaler.update(actor.observations, block.observation), rewards, actor.prior)
         # A fixed support is in the environment's units, so it follows the reward scale in both networks.
         target = state.target._replace(support=online.support) if self.blueprint.agent.support else state.target
-        if ensemble.mask_probability < 1:
-            shape = (*block.action.shape, ensemble.heads)
-            block = block._replace(extras=jax.random.bernoulli(key, ensemble.mask_probability, shape))
-        return state._replace(actor=actor, target=target), self.sampler.add(replay, block)
+        replay = self.sampler.add(replay, self.with_masks(block, key))
+        if self.has_first_errors and isinstance(self.sampler, Sampler):
+            batch = self.scaled(actor, self.sampler.newest(replay))
+            replay = self.sampler.reprioritise(replay, batch, self.first_errors(actor, batch.window))
+        return state._replace(actor=actor, target=target), replay
+
+    def with_masks(self, block: Transition, key: PRNGKeyArray) -> Transition:
+        """Its extras say which heads learn from each transition, unless all do."""
+        ensemble = self.blueprint.ensemble
+        if ensemble.mask_probability == 1:
+            return block._replace(extras=None)
+        shape = (*block.action.shape, ensemble.heads)
+        return block._replace(extras=jax.random.bernoulli(key, ensemble.mask_probability, shape))
+
+    @property
+    def has_first_errors(self) -> bool:
+        return self.blueprint.replay.prioritized and self.blueprint.replay.first_priority == "actor"
+
+    def first_errors(self, actor: Actor, window: Window) -> Float[Array, " batch"]:
+        """|δ| by the online network alone (Ape-X, arXiv 1803.00933). The rewards are scaled."""
+        now, following = (
+            actor.online.values(self.distribution, self.inputs(actor, own), None).mean(axis=1)
+            for own in (window.observation, window.next_observation)
+        )
+        reward, discount = jax.vmap(n_step_return, (0, 0, 0, None))(
+            window.rewards, window.length, window.terminated, self.targets.gamma
+        )
+        target = reward + discount * following.max(axis=1, where=window.next_observation.mask, initial=-jnp.inf)
+        target = target if actor.online.support is None else jnp.clip(target, *actor.online.support)
+        return jnp.abs(target - jnp.take_along_axis(now, window.action[:, None], axis=1)[:, 0])
 
     def learn(self, state: State, replay: Any, key: PRNGKeyArray, step: Int[Array, ""]) -> tuple[State, Any, Metrics]:
         sample_key, learning_key = jax.random.split(key)
         size = self.blueprint.batch_size
         if isinstance(self.sampler, Sampler):
             batch = self.sampler.sample(replay, sample_key, size, step)
-            state, priorities, metrics = self.update(state, batch, None, learning_key, step)
+            state, priorities, metrics = self.update(state, self.scaled(state.actor, batch), None, learning_key, step)
             replay = self.sampler.reprioritise(replay, batch, priorities)
         else:
             (batch, is_end, is_ready), replay = self.sampler.take(replay, sample_key, size)
-            updated, _, metrics = self.update(state, batch, is_end, learning_key, step)
+            updated, _, metrics = self.update(state, self.scaled(state.actor, batch), is_end, learning_key, step)
             state = jax.tree.map(lambda new, old: old if new is old else select(is_ready, new, old), updated, state)
             metrics["skipped_updates"] = 1.0 - is_ready
         return state._replace(target=self.follow(state.target, state.actor.online, step)), replay, metrics
@@ -164,7 +194,7 @@ class ValueAgent(Agent):
     def update(
         self, state: State, batch: Batch, is_end: Bool[Array, " batch"] | None, key: PRNGKeyArray, step: Int[Array, ""]
     ) -> tuple[State, Float[Array, " batch"], dict[str, Array]]:
-        """One gradient step. Also returns each example's new priority, and what to log."""
+        """One gradient step on a `scaled` batch. Also returns each example's new priority, and what to log."""
         target_key, noise_key, fraction_key = jax.random.split(key, 3)
         actor, online, lesson = state.actor, state.actor.online, self.lesson(state.actor, batch.window, is_end)
         fractions = self.distribution.fractions(fraction_key, len(batch.weight), self.blueprint.agent.quantiles)
@@ -199,8 +229,12 @@ class ValueAgent(Agent):
             return Inputs(scaled)
         return Inputs(scaled, self.blueprint.ensemble.prior_scale * prior.outputs(prior.features(scaled), None))
 
+    def scaled(self, actor: Actor, batch: Batch) -> Batch:
+        """With the rewards that are learned from, in place of the raw ones."""
+        rewards = self.reward_scaler(self.reward_scaler.unit(actor.rewards), batch.window.rewards)
+        return batch._replace(window=batch.window._replace(rewards=rewards))
+
     def lesson(self, actor: Actor, window: Window, is_end: Bool[Array, " batch"] | None = None) -> Lesson:
-        window = window._replace(rewards=self.reward_scaler(self.reward_scaler.unit(actor.rewards), window.rewards))
         return Lesson(
             window, self.inputs(actor, window.observation), self.inputs(actor, window.next_observation), is_end
         )

@@ -14,6 +14,12 @@ def check_options(blueprint: Blueprint) -> None:
                 f"ensemble.{key} = {getattr(ensemble, key)} measures how heads disagree, and there is only one. "
                 "Raise ensemble.heads."
             )
+    replay = blueprint.replay
+    if replay.prioritized and replay.first_priority == "actor" and agent.distribution not in ("scalar", "two-hot"):
+        raise InputError(
+            f"replay.first_priority = actor is a TD error, and {agent.distribution} is prioritized by its loss. "
+            "Use seen."
+        )
     conflicts = (
         (agent.distribution != "scalar", "mixes one number into a value", "agent.distribution scalar"),
         (agent.n_step > 1, "carries rewards back along the whole episode itself", "agent.n_step 1"),

@@ -12,6 +12,7 @@ from reverie.agents.config import AgentConfig
 from reverie.errors import InputError
 from reverie.maths import categorical
 from reverie.maths.losses import huber, midpoints, quantile_loss
+from reverie.maths.two_hot import Codec
 
 Support = Float[Array, "2"] | None  # the lowest and highest atom of a histogram
 Fractions = Float[Array, "#batch atoms"] | None
@@ -129,6 +130,32 @@ class Histogram(Distribution):
         return support[0] + (support[1] - support[0]) * (jnp.arange(self.atoms, dtype=jnp.float32) / (self.atoms - 1))
 
 
+class TwoHot(Histogram):
+    """The expected return alone, learned as a classification (arXiv 2106.02097)."""
+
+    @property
+    def codec(self) -> Codec:
+        return Codec(self.atoms, self.config.squash)
+
+    def mean(self, outputs: Float[Array, "*batch atoms"], support: Support) -> Float[Array, "*batch"]:
+        assert support is not None
+        return self.codec.decode(outputs, support)
+
+    def target(self, backup: Backup, outputs: Float[Array, "actions atoms"], source: Support, onto: Support) -> Target:
+        assert onto is not None
+        value = Distribution.target(self, backup, self.mean(outputs, source)[:, None], None, None).mean
+        clipped = jnp.clip(value, onto[0], onto[1])
+        is_outside = jnp.abs(value - clipped) > 1e-3 * (onto[1] - onto[0])
+        # A support that follows the data widens to the unclipped value.
+        return Target(self.codec.encode(value, onto), clipped if self.config.support else value, 1.0 * is_outside)
+
+    def loss(self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None) -> Float[Array, ""]:
+        return categorical.cross_entropy(target.atoms, outputs) - categorical.entropy(target.atoms)
+
+    def priority(self, loss: Float[Array, ""], error: Float[Array, ""], target: Target) -> Float[Array, ""]:
+        return jnp.abs(error)
+
+
 def distribution_for(config: AgentConfig) -> Distribution:
     if config.distribution == "scalar" and config.loss == "huber" and config.kappa == 0:
         raise InputError("agent.kappa = 0 makes the Huber loss zero everywhere. Give a positive kappa.")
@@ -138,6 +165,7 @@ def distribution_for(config: AgentConfig) -> Distribution:
         )
     kinds: dict[str, type[Distribution]] = {
         "scalar": Scalar,
+        "two-hot": TwoHot,
         "c51": Histogram,
         "qr": Quantiles,
         "iqn": Implicit,

@@ -1,0 +1,122 @@
+"""Muesli on LunarLander-v3, from vectors and from rendered frames; and the updates of muesli-large."""
+
+import json
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from games import curve, read_table
+from measuring import Row, markdown, parser_for, read_rows, scratch, store_row, verdict
+
+import reverie
+from reverie.config.layers import Layer
+from reverie.envs.pixels import shrunk
+from reverie.training.plan import make_plan
+
+ENV = "LunarLander-v3"
+GOAL, BASELINE_EPISODES, PROFILED_STEPS = 200, 100, 1000
+STUDIES = {
+    "vectors": ("muesli", {"eval.episodes": 20}),
+    "pixels": ("muesli", {"env.pixels": True, "eval.episodes": 50, "eval.period": 10**9}),
+    "large": ("muesli-large", {"train.steps": 400, "replay.capacity": 1000, "eval.episodes": 0, "log.every": 100}),
+}
+
+
+def train(study: str, seed: int, folder: Path) -> Row:
+    preset, settings = STUDIES[study]
+    began, log = time.process_time(), []
+    run = reverie.train(preset, ENV, seed=seed, out=folder / "run", overrides=settings, callbacks=[log.append])
+    evals = read_table(run.folder / "evals.csv")
+    return {
+        "study": study,
+        "env": ENV,
+        "preset": preset,
+        "seed": seed,
+        "steps": run.steps,
+        "score": run.eval_returns.get(seed),
+        "error": evals[-1]["std_return"] / evals[-1]["episodes"] ** 0.5 if evals else None,
+        "losses": [round(now.metrics["loss"], 3) for now in log[-3:] if "loss" in now.metrics],
+        "last_steps_per_second": log[-1].metrics["steps_per_second"],
+        "wall_seconds": round(run.wall_seconds, 1),
+        "cpu_seconds": round(time.process_time() - began, 1),
+        "curve": json.dumps(list(curve(read_table(run.folder / "episodes.csv"), run.steps))),
+    }
+
+
+def baselines() -> Row:
+    """The mean return, and its standard error, of each policy that never looks."""
+    env, random = gymnasium.make(ENV), np.random.default_rng(0)
+
+    def play(choose: Callable[[], int], seed: int) -> float:
+        env.reset(seed=seed)
+        total, has_ended = 0.0, False
+        while not has_ended:
+            _, reward, terminated, truncated, _ = env.step(choose())
+            total, has_ended = total + float(reward), terminated or truncated
+        return total
+
+    policies = {f"always {action}": lambda own=action: own for action in range(4)}
+    policies["random"] = lambda: int(random.integers(4))
+    returns = {name: [play(choose, seed) for seed in range(BASELINE_EPISODES)] for name, choose in policies.items()}
+    return {name: [statistics.fmean(own), statistics.stdev(own) / len(own) ** 0.5] for name, own in returns.items()}
+
+
+def profile() -> Row:
+    """CPU milliseconds of each part of a rendered step."""
+    plan = make_plan("muesli", ENV, [Layer("benchmark", {"env.pixels": True})])
+    plan.source.close()
+    env, seconds = gymnasium.make(ENV, render_mode="rgb_array"), np.zeros(3)
+    env.reset(seed=0)
+    env.action_space.seed(0)
+    for _ in range(PROFILED_STEPS):
+        clock = [time.process_time()]
+        if any(env.step(env.action_space.sample())[2:4]):
+            env.reset()
+        clock.append(time.process_time())
+        picture = env.render()
+        clock.append(time.process_time())
+        shrunk(picture, plan.config.env)
+        seconds += np.diff([*clock, time.process_time()])
+    return dict(zip(("physics", "drawing", "shrinking"), (1e3 * seconds / PROFILED_STEPS).tolist(), strict=True))
+
+
+def lines(rows: list[Row]) -> Iterator[Row]:
+    for row in (row for row in rows if row.get("score") is not None):
+        yield {
+            "from": row["study"],
+            "seed": row["seed"],
+            "steps": f"{row['steps']:,}",
+            "mean return": f"{row['score']:.0f} ± {row['error']:.0f}",
+            f"≥ {GOAL}": verdict(row["score"] >= GOAL) if row["study"] == "vectors" else "",
+            "CPU min": f"{row['cpu_seconds'] / 60:.1f}",
+            "wall min": f"{row['wall_seconds'] / 60:.1f}",
+        }
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    others = {"baselines": baselines, "profile": profile}
+    parser.add_argument("--studies", nargs="+", default=[*STUDIES, *others], choices=[*STUDIES, *others])
+    parser.add_argument("--seed", type=int, default=100, help="the first seed")
+    parser.add_argument("--seeds", type=int, help="how many; by default 5 from vectors, and else 1")
+    options = parser.parse_args()
+    file = options.results / "lander.json"
+    for study in () if options.show else options.studies:
+        if study in others:
+            store_row(file, study, others[study]())
+            continue
+        for seed in range(options.seed, options.seed + (options.seeds or (5 if study == "vectors" else 1))):
+            with scratch() as folder:
+                store_row(file, f"{study} {seed}", train(study, seed, folder))
+    rows = read_rows(file)
+    print(markdown(lines(list(rows.values()))))
+    for name, row in rows.items():
+        if row.get("score") is None:
+            print(name, {key: value for key, value in row.items() if key not in ("machine", "curve")})
+
+
+if __name__ == "__main__":
+    main()

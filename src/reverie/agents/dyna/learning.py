@@ -1,0 +1,207 @@
+"""What Dyna and the planners share: a value agent and a model, each with an optimiser and a period of its own."""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from reverie.agents.dyna.checks import check_options
+from reverie.agents.dyna.forecasts import Forecast, Rewards, outcome_diagnostics, outcome_losses
+from reverie.agents.optimiser import Optimiser
+from reverie.agents.protocol import COUNT, Agent, Blueprint
+from reverie.agents.value import agent as value_agent
+from reverie.config.fields import Schedule
+from reverie.maths.two_hot import Codec
+from reverie.nets.attention import Objects
+from reverie.nets.sets import ObjectEncoder, SetTorso
+from reverie.replay.sampler import Batch, Replay, Sampler
+from reverie.replay.views import Window
+from reverie.spaces.data import Observation, Transition
+
+Carry = TypeVar("Carry")
+Numbers = dict[str, Array]
+
+
+class Actor(NamedTuple):
+    value: value_agent.Actor
+    model: Any  # None where the environment itself is the model
+    reward_range: Float[Array, "2"]  # of the raw rewards seen, zero included
+
+
+class State(NamedTuple):
+    value: value_agent.State
+    model: Any
+    reward_range: Float[Array, "2"]
+    optimiser: Any
+    searches: Float[Array, " figures"] | None = None  # a planner's, over the last cycle
+
+
+class ModelBased(Agent):
+    blueprint: Blueprint = eqx.field(static=True)
+    value: value_agent.ValueAgent
+    sampler: Sampler
+    optimiser: Optimiser
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        check_options(blueprint)
+        config, own = blueprint.dyna, blueprint.optimiser
+        rate = Schedule(tuple((step, config.rate_scale * level) for step, level in own.learning_rate.knots))
+        self.blueprint, self.value, self.sampler = blueprint, value_agent.ValueAgent(blueprint), blueprint.sampler()
+        self.optimiser = Optimiser(dataclasses.replace(own, learning_rate=rate, max_value=config.max_value))
+
+    @abc.abstractmethod
+    def new_model(self, objects: ObjectEncoder | None, key: PRNGKeyArray) -> Any: ...
+
+    @abc.abstractmethod
+    def forecast(self, actor: Actor, step: Window, key: PRNGKeyArray) -> tuple[Forecast, Numbers, Numbers]:
+        """For real steps: the forecast, each example's losses on the next state, and diagnostics."""
+
+    def init(self, key: PRNGKeyArray) -> State:
+        value_key, model_key = jax.random.split(key)
+        value = self.value.init(value_key)
+        model = self.new_model(objects_of(value.actor), model_key)
+        optimiser = None if model is None else self.optimiser.init((model, objects_of(value.actor)))
+        return State(value, model, jnp.zeros(2, jnp.float32), optimiser)
+
+    def actor(self, state: State) -> Actor:
+        return Actor(self.value.actor(state.value), state.model, state.reward_range)
+
+    def with_actor(self, state: State, actor: Actor) -> State:
+        value = self.value.with_actor(state.value, actor.value)
+        return state._replace(value=value, model=actor.model, reward_range=actor.reward_range)
+
+    def values(self, actor: Actor, carry: Any, observation: Observation) -> Float[Array, "batch actions"]:
+        return self.value.values(actor.value, carry, observation)
+
+    def observe_real(self, state: State, replay: Replay, block: Transition, key: PRNGKeyArray) -> tuple[State, Replay]:
+        value, replay = self.value.observe(state.value, replay, block, key)
+        low, high = state.reward_range
+        seen = jnp.stack([jnp.minimum(low, block.reward.min()), jnp.maximum(high, block.reward.max())])
+        return state._replace(value=value, reward_range=seen), replay
+
+    def rewards(self, actor: Actor) -> Rewards:
+        config, unit = self.blueprint.dyna, self.unit(actor)
+        codec = Codec(config.reward_atoms, config.reward_squash)
+        if config.reward_support:
+            return Rewards(codec, jnp.array(config.reward_support, jnp.float32) / unit)
+        low, high = self.value.reward_scaler(unit, actor.reward_range)
+        return Rewards(codec, jnp.stack([low, jnp.where(high > low, high, 1)]))
+
+    def unit(self, actor: Actor) -> Float[Array, ""]:
+        return self.value.reward_scaler.unit(actor.value.rewards)
+
+    def scaled(self, actor: Actor, batch: Batch) -> Batch:
+        """True rewards as they are learned: scaled, and within the model's range if that is fixed."""
+        batch = self.value.scaled(actor.value, batch)
+        if not self.blueprint.dyna.reward_support:
+            return batch
+        window = batch.window
+        is_step = jnp.arange(window.rewards.shape[1]) < window.length[:, None]
+        rewards = jnp.where(is_step, jnp.clip(window.rewards, *self.rewards(actor).ends), 0)
+        return batch._replace(window=window._replace(rewards=rewards))
+
+    def first_steps(self, actor: Actor, replay: Replay, batch: Batch) -> Batch:
+        """What the model learns from: the first step of each of the batch's windows."""
+        return self.scaled(actor, batch._replace(window=self.sampler.windows(replay, batch.slot, 1)))
+
+    def update(
+        self, state: State, batch: Batch, steps: Batch, key: PRNGKeyArray, step: Int[Array, ""]
+    ) -> tuple[State, Float[Array, " batch"], Numbers]:
+        """Values learn from `batch`, and the model from `steps`. Both gradients come from the same weights."""
+        config, (value_key, model_key), objects = (
+            self.blueprint.dyna,
+            jax.random.split(key),
+            objects_of(state.value.actor),
+        )
+
+        def learn_values() -> tuple[Any, Numbers]:
+            value, errors, metrics = self.value.update(state.value, batch, None, value_key, step)
+            return (value, errors), metrics
+
+        def learn_model() -> tuple[Any, Numbers]:
+            weights = (state.model, objects)
+            gradients, metrics = jax.grad(self.model_loss, has_aux=True)(weights, self.actor(state), steps, model_key)
+            weights, optimiser, norm = self.optimiser.step(weights, gradients, state.optimiser, step)
+            return (weights, optimiser), metrics | {"model_gradient_norm": norm}
+
+        (value, errors), metrics = self._now_and_then(
+            config.value_every, step, learn_values, (state.value, batch.weight)
+        )
+        if state.model is not None:
+            idle = ((state.model, objects), state.optimiser)
+            ((model, moved), optimiser), more = self._now_and_then(config.model_every, step, learn_model, idle)
+            both = jax.tree.map(lambda own, new, old: own + (new - old), objects_of(value.actor), moved, objects)
+            value = value._replace(actor=with_objects(value.actor, both))
+            state, metrics = state._replace(model=model, optimiser=optimiser), metrics | more
+            if config.value_every == config.model_every == 1:
+                metrics["total_loss"] = metrics["loss"] + metrics["model_loss"]
+        if config.diagnostics and objects is not None:
+            metrics |= feature_diagnostics(
+                objects(self.value.inputs(value.actor, steps.window.observation).observation)
+            )
+        value = value._replace(target=self.value.follow(value.target, value.actor.online, step))
+        return state._replace(value=value), errors, metrics
+
+    def model_loss(
+        self, weights: tuple[Any, ObjectEncoder | None], actor: Actor, steps: Batch, key: PRNGKeyArray
+    ) -> tuple[Float[Array, ""], Numbers]:
+        actor, window = Actor(with_objects(actor.value, weights[1]), weights[0], actor.reward_range), steps.window
+        forecast, losses, diagnostics = self.forecast(actor, window, key)
+        losses |= outcome_losses(forecast.outcome, window, self.rewards(actor))
+        metrics = {name: (steps.weight * loss).mean() for name, loss in losses.items()}
+        metrics["model_loss"] = jnp.stack(list(metrics.values())).sum()
+        if self.blueprint.dyna.diagnostics:
+            metrics |= diagnostics | outcome_diagnostics(
+                forecast.outcome, window, self.rewards(actor), self.unit(actor)
+            )
+        return metrics["model_loss"], metrics
+
+    def if_values_learn(self, step: Int[Array, ""], change: Callable[[Carry], Carry], carry: Carry) -> Carry:
+        every = self.blueprint.dyna.value_every
+        return change(carry) if every == 1 else _once_if(self._is_due(every, step), change, carry)
+
+    def _is_due(self, every: int, step: Int[Array, ""]) -> Array:
+        return (step // self.blueprint.every % max(every, 1) == 0) & (every > 0)
+
+    def _now_and_then(
+        self, every: int, step: Int[Array, ""], work: Callable[[], tuple[Carry, Numbers]], idle: Carry
+    ) -> tuple[Carry, Numbers]:
+        """Does `work` in one update of `every`. Its metrics count only then."""
+        if every <= 1:
+            return work() if every else (idle, {})
+
+        def counted(_: object = None) -> tuple[Carry, Numbers]:
+            result, metrics = work()
+            return result, {name + COUNT: jnp.float32(1) for name in metrics if not name.endswith(COUNT)} | metrics
+
+        nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(counted)[1])
+        return _once_if(self._is_due(every, step), counted, (idle, nothing))
+
+
+def objects_of(actor: value_agent.Actor) -> ObjectEncoder | None:
+    network = actor.online.network
+    return network.torso.objects if isinstance(network.torso, SetTorso) and network.torsos == 1 else None
+
+
+def with_objects(actor: value_agent.Actor, objects: ObjectEncoder | None) -> value_agent.Actor:
+    return actor if objects is None else eqx.tree_at(objects_of, actor, objects)
+
+
+def feature_diagnostics(features: Objects) -> Numbers:
+    count = features.shape[1]
+    directions = features / jnp.maximum(jnp.linalg.norm(features, axis=-1, keepdims=True), 1e-12)
+    of_all_pairs = (directions.mean(axis=1) ** 2).sum(axis=-1).mean()  # each object with itself, too
+    return {
+        "feature_norm": jnp.abs(features).sum(axis=-1).mean(),
+        "feature_similarity": (count * of_all_pairs - 1) / max(count - 1, 1),
+    }
+
+
+def _once_if(is_due: Array, change: Callable[[Carry], Carry], carry: Carry) -> Carry:
+    # Unlike `cond`, a loop of zero or one turns copies nothing.
+    return jax.lax.fori_loop(0, is_due.astype(jnp.int32), lambda _, own: change(own), carry)  # type: ignore[no-any-return]

@@ -1,0 +1,16 @@
+"""The agents that `agent.kind` names. Reading this list loads none of them."""
+
+from typing import NamedTuple
+
+
+class Kind(NamedTuple):
+    reference: str
+    sections: tuple[str, ...]  # the settings that not every agent reads
+
+
+KINDS = {
+    "value": Kind("reverie.agents.value.agent:ValueAgent", ()),
+    "dyna": Kind("reverie.agents.dyna.agent:DynaAgent", ("dyna",)),
+    "planner": Kind("reverie.agents.dyna.planner:PlanningAgent", ("dyna", "planner")),
+    "muesli": Kind("reverie.agents.muesli.agent:MuesliAgent", ("muesli",)),
+}
