@@ -24,7 +24,7 @@ $(VENV)/installed: pyproject.toml | $(BIN)/pip
 	@touch $@
 
 $(VENV)/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --disable-pip-version-check --editable ".[dev,atari,box2d,minatar,minigrid,video]"
+	$(BIN)/python -m pip install --disable-pip-version-check --editable ".[dev,atari,box2d,cluster,minatar,minigrid,onnx,report,tune,video]"
 	@touch $(VENV)/installed $@
 
 $(BIN)/pip:

@@ -1,6 +1,7 @@
 """What can go wrong, sorted by whose move it is."""
 
 import difflib
+import importlib.util
 import warnings
 from collections.abc import Iterable
 
@@ -38,6 +39,11 @@ def nearest(given: str, known: Iterable[str]) -> str:
 
 def missing_extra(subject: str, extra: str) -> InputError:
     return InputError(f'{subject} needs the {extra} extra. In your clone of reverie, run: pip install ".[{extra}]"')
+
+
+def require(subject: str, extra: str, *modules: str) -> None:
+    if not all(map(importlib.util.find_spec, modules)):
+        raise missing_extra(subject, extra)
 
 
 def describe(error: BaseException) -> str:

@@ -2,12 +2,16 @@
 
 import hashlib
 import importlib
+import os
 import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from reverie.errors import InputError, describe, nearest
+
+# Names a folder whose tree stands in for the root, for code that was sent to another machine.
+MIRROR = "REVERIE_CODE_MIRROR"
 
 
 def names_file(reference: str) -> bool:
@@ -35,18 +39,27 @@ def load(reference: str) -> Any:
 
 def import_source(source: str, search_path: str = "") -> ModuleType:
     """The module that the first half of a reference names."""
-    return _import_file(Path(source).expanduser()) if source.endswith(".py") else import_module(source, search_path)
+    return (
+        _import_file(_mirrored(Path(source).expanduser()))
+        if source.endswith(".py")
+        else import_module(source, search_path)
+    )
 
 
 def import_module(name: str, search_path: str = "") -> ModuleType:
     # Unlike `python -m`, a console script does not look in the working directory.
-    _also_search(Path(search_path or "."))
+    _also_search(_mirrored(Path(search_path or ".")))
     try:
         return importlib.import_module(name)
     except Exception as error:
         raise InputError(
             f"Could not import '{name}' ({describe(error)}). Install it, or add its folder to PYTHONPATH."
         ) from error
+
+
+def _mirrored(path: Path) -> Path:
+    root = os.environ.get(MIRROR)
+    return Path(root) / path.relative_to(path.anchor) if root and path.is_absolute() else path
 
 
 def _also_search(folder: Path) -> None:

@@ -21,3 +21,13 @@ def test_decoding_undoes_it_to_five_digits_within_the_support():
 
 def test_even_logits_lose_the_same_on_any_target():
     np.testing.assert_allclose(two_hot.cross_entropy(np.float32([-4, 77]), np.zeros(61)), 4.110874, atol=1e-5)
+
+
+def test_a_codec_of_four_atoms_on_the_unit_range():
+    ends, plain, squashed = np.float32([0, 1]), two_hot.Codec(4, False), two_hot.Codec(4, True)
+    assert plain.encode(np.float32([0.7, 1, 3]), ends) == pytest.approx(
+        np.array([[0, 0, 0.9, 0.1], [0, 0, 0, 1], [0, 0, 0, 1]]), abs=1e-5
+    )
+    assert two_hot.squash(np.float32(1), 0.01) == pytest.approx(0.424214, abs=1e-5)
+    assert squashed.encode(np.float32(0.7), ends) == pytest.approx([0, 0, 0.801764, 0.198236], abs=1e-5)
+    assert squashed.decode(np.zeros(4, np.float32), ends) == pytest.approx(0.458118, abs=1e-5)

@@ -69,7 +69,7 @@ def train(
     from reverie.cli.display import print_run, progress_display
     from reverie.training.api import train_with
 
-    layers = _layers(
+    layers = layers_of(
         config,
         settings,
         steps=steps,
@@ -176,6 +176,7 @@ def watch(
     seed: int | None = None,
     which: Literal["last", "best"] = "last",
     env: str | None = None,
+    replace: bool = False,
 ) -> None:
     """Film one episode of a run's policy, with the step, the score and the action values.
 
@@ -193,10 +194,12 @@ def watch(
         The last policy, or the best evaluated.
     env
         The environment, if it has moved or the run could not record it.
+    replace
+        Overwrite the file if it exists.
     """
     from reverie.training.watching import watch
 
-    film = watch(folder, out, str(steps), seed, which, env)
+    film = watch(folder, out, str(steps), seed, which, env, replace)
     ending = "" if film.is_whole else " The episode was not over; a larger --steps films more."
     print(f"Wrote {out}: {film.steps:,} steps, score {film.score:.6g}.{ending}")
 
@@ -239,7 +242,7 @@ def show_config(
     from reverie.training.plan import make_plan
     from reverie.training.settings import to_toml
 
-    layers = _layers(
+    layers = layers_of(
         config,
         settings,
         steps=steps,
@@ -254,7 +257,7 @@ def show_config(
     print(to_toml(plan.preset, plan.config), end="")
 
 
-def _layers(config: Path | None, settings: Mapping[str, Any], **train_flags: str | None) -> list[Any]:
+def layers_of(config: Path | None, settings: Mapping[str, Any], **train_flags: str | None) -> list[Any]:
     from reverie.config.layers import Layer
     from reverie.training.settings import file_layer
 

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from cyclopts import CycloptsError, MissingArgumentError, UnknownOptionError
 
+from reverie.cli import studies  # noqa: F401  # it adds its commands to the app
 from reverie.cli.commands import app
 from reverie.cli.flags import split_settings
 from reverie.errors import InputError, Interrupted, ReverieError, ReverieWarning, describe
@@ -52,7 +53,9 @@ def _dispatch(tokens: Sequence[str]) -> None:
     if "settings" in ignored:
         command(*bound.args, **bound.kwargs, settings=settings)
     elif settings and not {"--help", "-h"} & set(others):
-        raise InputError(f"--{next(iter(settings))} is a setting, which only `train` and `config` take. Leave it out.")
+        raise InputError(
+            f"--{next(iter(settings))} is a setting, which only `train`, `tune` and `config` take. Leave it out."
+        )
     else:
         command(*bound.args, **bound.kwargs)
 
@@ -60,7 +63,7 @@ def _dispatch(tokens: Sequence[str]) -> None:
 def _explain(error: CycloptsError, has_settings: bool) -> str:
     if isinstance(error, MissingArgumentError) and has_settings:
         return f"{error} PRESET and ENV go before any --section.key flag."
-    if isinstance(error, UnknownOptionError) and error.command_chain in (("train",), ("config",)):
+    if isinstance(error, UnknownOptionError) and error.command_chain in (("train",), ("tune",), ("config",)):
         from reverie.config.layers import settings_of
         from reverie.training.config import RunConfig
 

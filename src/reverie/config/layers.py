@@ -6,7 +6,7 @@ A config is a frozen dataclass whose fields are sections, each a frozen dataclas
 import dataclasses
 import itertools
 import typing
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -79,10 +79,39 @@ def as_tables(config: Any) -> dict[str, dict[str, Any]]:
     return tables
 
 
+def flat(config: Any) -> dict[str, Any]:
+    """Every setting in its TOML form, by dotted key."""
+    return {key: values.write(value) for key, value in _entries(config)}
+
+
+def differences(before: Any, after: Any) -> dict[str, tuple[Any, Any]]:
+    old, new = flat(before), flat(after)
+    return {key: (old[key], new[key]) for key in old if old[key] != new[key]}
+
+
+def value_of(config: Any, key: str) -> Any:
+    section, name = key.split(".")
+    return getattr(getattr(config, section), name)
+
+
+def dotted(table: Mapping[str, Any], is_value: Callable[[Any], bool] = lambda _: False) -> dict[str, Any]:
+    """`table` by dotted keys, down to the single entries of a setting that is itself a table. Values are not read."""
+    entries: dict[str, Any] = {}
+
+    def visit(key: str, value: Any) -> None:
+        if isinstance(value, Mapping) and key.count(".") < 2 and not (key and is_value(value)):
+            for name, inner in value.items():
+                visit(f"{key}.{name}".lstrip("."), inner)
+        else:
+            section, name, *entry = (*key.split(".", 2), "")
+            entries[".".join(filter(None, (f"{section}.{name}".replace("-", "_").lower().rstrip("."), *entry)))] = value
+
+    visit("", table)
+    return entries
+
+
 def _entries(config: Any) -> Iterator[tuple[str, Any]]:
-    for key in settings_of(config):
-        section, name = key.split(".")
-        yield key, getattr(getattr(config, section), name)
+    return ((key, value_of(config, key)) for key in settings_of(config))
 
 
 def _read_layer(layer: Layer, known: Mapping[str, dataclasses.Field[Any]]) -> dict[str, Any]:

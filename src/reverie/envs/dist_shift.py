@@ -109,7 +109,7 @@ class DistShift(NativeEnv):
             following, reward, terminated = self.step(posed, action, key)
             return number(following), reward, jnp.where(terminated, 0, gamma)
 
-        poses, actions = np.indices(shape).reshape(4, -1).T, np.arange(len(self.action_names))
+        poses, actions = jnp.indices(shape).reshape(4, -1).T, jnp.arange(len(self.action_names))
         successor, reward, discount = jax.vmap(jax.vmap(outcome, (None, 0)), (0, None))(poses, actions)
 
         def sweep(pair: tuple[Array, Array]) -> tuple[Array, Array]:

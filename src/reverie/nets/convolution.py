@@ -5,6 +5,9 @@ channels. A small map then becomes one matrix product, and a large one gets grad
 ordinary convolutions.
 """
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import equinox as eqx
@@ -17,6 +20,7 @@ from reverie.nets.dense import Dense
 from reverie.nets.products import of_tall, plus_bias
 
 MAX_PATCH_NUMBERS = 8192  # of one example; beyond this, copying out the patches costs more than it saves
+_IS_PLAIN = contextvars.ContextVar("is_plain", default=False)
 
 Maps = Float[Array, "batch height width channels"]
 Kernel = Float[Array, "rows columns channels filters"]
@@ -58,7 +62,7 @@ class Convolution(eqx.Module):
         (outputs, size, stride, padded), weight = self.filters, self.dense.matrix
         if padded:
             x = jnp.pad(x, ((0, 0), *map(self.filters.padding, x.shape[1:3]), (0, 0)))
-        if not is_for_cpu():
+        if _IS_PLAIN.get() or not is_for_cpu():
             return _convolve(x, weight.reshape(size, size, -1, outputs), stride)
         span, folded = size // stride, space_to_depth(x, stride)
         kernel = weight.reshape(span, stride, span, -1, outputs).swapaxes(1, 2).reshape(span, span, -1, outputs)
@@ -75,6 +79,16 @@ def space_to_depth(x: Maps, block: int) -> Maps:
     batch, height, width = len(x), x.shape[1] // block, x.shape[2] // block
     blocks = x[:, : height * block, : width * block].reshape(batch, height, block, width, -1)
     return blocks.swapaxes(2, 3).reshape(batch, height, width, -1)
+
+
+@contextlib.contextmanager
+def plain_convolutions() -> Iterator[None]:
+    """For tracing a program that something else than XLA will run."""
+    token = _IS_PLAIN.set(True)
+    try:
+        yield
+    finally:
+        _IS_PLAIN.reset(token)
 
 
 def is_for_cpu() -> bool:

@@ -63,6 +63,7 @@ class CheckpointConfig:
 
 @dataclass(frozen=True)
 class LogConfig:
+    label: str = setting("", "The run's name in a report. Empty means the preset's.")
     every: int = setting(2_000, "Steps between logged metrics and calls to callbacks.", low=1)
     info_keys: tuple[str, ...] = setting((), "Numbers in `info` to log, each with its last value in the episode.")
     images_every: int | None = setting(

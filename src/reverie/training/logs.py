@@ -19,6 +19,11 @@ from reverie.errors import warn
 from reverie.training.folder import writing
 
 
+def as_text(name: str) -> str:
+    """For a CSV file. A spreadsheet would run a name that starts like a formula."""
+    return f"'{name}" if name.startswith(tuple("\t\r")) or name.lstrip().startswith(tuple("=+-@")) else name
+
+
 class Table:
     """A CSV file that goes back to `length` bytes, so that a resume neither doubles nor loses a row."""
 
@@ -31,8 +36,7 @@ class Table:
             self._file.truncate(length)
             self._file.seek(length)
         if length == 0:
-            # A spreadsheet would run a name that starts like a formula.
-            self.append([[f"'{name}" if name.startswith(tuple("=+-@\t\r")) else name for name in columns]])
+            self.append([list(map(as_text, columns))])
 
     def append(self, rows: Iterable[Sequence[object]]) -> None:
         text = io.StringIO()

@@ -76,7 +76,7 @@ def _settled(config: RunConfig, source: "EnvSource") -> RunConfig:
         "net.torso": plugins.anchored(config.net.torso),
         "train.steps": steps,
         "train.init_from": train.init_from and str(Path(train.init_from).expanduser().resolve()),
-        "train.threads": min(train.threads or _cores(), train.seeds),
+        "train.threads": min(train.threads or usable_cores(), train.seeds),
     }
     if spec := atari_spec(source.config.id):
         settled["atari.sticky"], settled["atari.noops"] = atari.settled(config.atari, spec)
@@ -112,5 +112,5 @@ def _refuse_unused(config: RunConfig, env_id: str) -> None:
             )
 
 
-def _cores() -> int:
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reverie.config.layers import Layer, stack
+from reverie.destinations import check_destination
 from reverie.errors import InputError
 from reverie.training.api import reopen
 from reverie.training.arrays import filled
@@ -26,17 +27,23 @@ class Film(NamedTuple):
 
 
 def watch(
-    run: str | os.PathLike[str], out: Path, steps: int | str, seed: int | None, which: str, env: str | None
+    run: str | os.PathLike[str],
+    out: Path,
+    steps: int | str,
+    seed: int | None,
+    which: str,
+    env: str | None,
+    replace: bool = False,
 ) -> Film:
     """Writes up to `steps` steps of the first evaluation episode to `out`."""
     require_video("reverie watch")
-    from reverie.video.files import check_destination, write_video
+    from reverie.video.files import write_video
     from reverie.video.overlay import annotated
 
     limit = stack(RunConfig, [Layer("--steps", {"train.steps": steps})]).train.steps
     preset, config = RunFolder(run).read_config()
     policy, out, film = read_policy(run, seed, which), out.expanduser(), Film(0, 0.0, False)
-    check_destination(out)
+    check_destination(out, (".mp4", ".gif"), replace)
     plan = reopen(preset, config, env)
     plan.source.close()  # before the next copy is made, for simulators that allow only one
     if policy.spaces != plan.source.spaces:

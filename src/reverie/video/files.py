@@ -9,21 +9,9 @@ from pathlib import Path
 import imageio_ffmpeg
 from PIL import Image
 
-from reverie.errors import InputError, RunError
+from reverie.errors import RunError
 
 SHORTEST_GIF_FRAME = 20  # milliseconds; browsers slow anything shorter down
-
-
-def check_destination(path: Path) -> None:
-    if path.suffix.lower() not in (".mp4", ".gif"):
-        raise InputError(f"{path} is no kind of video that reverie writes. End its name in .mp4 or .gif.")
-    if path.exists():
-        raise InputError(f"{path} exists already. Remove it, or choose another --out.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise InputError(f"Cannot write to {path.parent}: {error.strerror}. Choose another --out.") from None
 
 
 def write_video(path: Path, pictures: Iterator[Image.Image], per_second: float) -> None:
@@ -31,6 +19,7 @@ def write_video(path: Path, pictures: Iterator[Image.Image], per_second: float) 
     first = next(pictures)
     rest = (picture if picture.size == first.size else picture.resize(first.size) for picture in pictures)
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
             partial = Path(folder).absolute() / f"video{path.suffix.lower()}"
             (_write_gif if partial.suffix == ".gif" else _write_mp4)(partial, first, rest, per_second)

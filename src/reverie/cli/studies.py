@@ -1,0 +1,209 @@
+"""The commands that work on many runs, and the one that ships a policy."""
+
+import re
+import shlex
+import statistics
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter, validators
+
+from reverie.cli.commands import Number, Settings, app, layers_of
+from reverie.errors import InputError, RunError, require
+
+Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]
+
+
+@app.command(sort_key=10)
+def sweep(
+    file: Path,
+    /,
+    *,
+    out: Path | None = None,
+    workers: Count | None = None,
+    ray: str | None = None,
+    dry_run: bool = False,
+) -> None:
+    """Train every combination that a TOML file lists. Run again, it continues.
+
+    Parameters
+    ----------
+    file
+        Lists presets, envs and seeds, with optional [settings], [grid] and [cases.NAME] tables.
+    out
+        The folder of all runs. By default, runs/ and the file's name.
+    workers
+        Runs at once on this machine. By default, one for each core.
+    ray
+        Run on the Ray cluster at this address: HOST:PORT, ray://HOST:PORT or auto.
+    dry_run
+        Check the file, and list its runs.
+    """
+    from reverie.experiments import sweep
+
+    if ray is not None and workers is not None:
+        raise InputError("--workers is for this machine, and a cluster gives each run one of its cores. Leave it out.")
+    folder = (out or Path("runs") / file.stem).expanduser()
+    results = sweep.sweep(file, folder, workers, ray, _say, dry_run)
+    failures = {path: result.error for path, result in results.items() if result.status == "failed"}
+    for path, error in failures.items():
+        print(f"Failed: {path}: {error}", file=sys.stderr)
+    if failures:
+        raise RunError(f"{len(failures)} of {len(results)} runs failed. The same command tries them again.")
+    if not dry_run:
+        print(f"Compare them with: reverie report {shlex.quote(str(folder))} --out report.html")
+
+
+@app.command(sort_key=11)
+def tune(
+    preset: str,
+    env: str,
+    /,
+    *,
+    trials: Count = 30,
+    steps: Number = None,
+    seed: Number = None,
+    seeds: Number = None,
+    confirm: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=1000))] = 5,
+    space: Path | None = None,
+    out: Path | None = None,
+    workers: Count | None = None,
+    storage: str | None = None,
+    study: str = "reverie",
+    config: Path | None = None,
+    settings: Settings,
+) -> None:
+    """Search for better settings, check them on fresh seeds, and write them to best.toml. Run again, it continues.
+
+    A setting that is given as a flag, such as --agent.gamma 0.99, is not searched.
+
+    Parameters
+    ----------
+    preset
+        The algorithm; see `reverie presets`.
+    env
+        A Gymnasium id, module:id, or path/to/file.py:factory.
+    trials
+        Trials in the whole study.
+    steps
+        Steps of each trial.
+    seed
+        The first seed that trials train on. By default, 1000.
+    seeds
+        Seeds in each trial.
+    confirm
+        Fresh seeds on which the winner meets the untuned settings.
+    space
+        A TOML file of what to search, in place of the agent's default.
+    out
+        The study's folder. By default, one under runs/ that is named for PRESET and ENV.
+    workers
+        Trials at once. By default, one for each core.
+    storage
+        An Optuna storage URL. By default, study.db in the folder.
+    study
+        The study's name in that storage.
+    config
+        A TOML file of settings to start from.
+    """
+    require("reverie tune", "tune", "optuna")
+    from reverie.experiments import tuning
+
+    folder = out or Path("runs") / re.sub(r"[^\w.-]+", "_", f"tune-{preset}-{env.rpartition(':')[2]}")
+    request = tuning.Request(folder, trials, confirm, workers, space, storage, study)
+    layers = layers_of(config, settings, steps=steps, seed=seed, seeds=seeds)
+    winner = tuning.tune(preset, env, layers, [key.lower() for key in settings], request, _say)
+    print(f"Trial {winner.number} is the best, with {winner.score:.5g}:")
+    for key, value in winner.settings.items():
+        print(f"  {key} = {value}")
+    means = {}
+    for name, results in winner.confirmed.items() if confirm else ():
+        scores = [result.score for result in results if result.score is not None]
+        means[name] = statistics.fmean(scores) if len(scores) == confirm else float("nan")
+        each = ", ".join(f"failed: {own.error}" if own.score is None else f"{own.score:.4g}" for own in results)
+        print(f"On {confirm} fresh seed(s), {name}: mean {means[name]:.5g} ({each})")
+    if means and not means["tuned"] > means["untuned"]:
+        print("The winner is not ahead on fresh seeds. More --trials or --seeds may find one that is.")
+    print(f"Train with it: {shlex.join(['reverie', 'train', preset, env, '--config', str(folder / winner.file.name)])}")
+
+
+@app.command(sort_key=12)
+def report(
+    *folders: Path,
+    out: Path,
+    figures: Path | None = None,
+    csv: Path | None = None,
+    baseline: str | None = None,
+    curves: Literal["training", "evaluation"] = "training",
+    title: str = "",
+    replace: bool = False,
+) -> None:
+    """Compare runs in one HTML file that works offline.
+
+    Parameters
+    ----------
+    folders
+        Run folders, or folders that hold some at any depth.
+    out
+        A new file that ends in .html.
+    figures
+        Also write each figure to this folder, as SVG and PDF.
+    csv
+        Also write the table of scores to this file.
+    baseline
+        The method that the others are measured against. By default, the best.
+    curves
+        Which returns the learning curves show.
+    title
+        The page's heading.
+    replace
+        Overwrite files that exist.
+    """
+    require("reverie report", "report", "matplotlib", "jinja2")
+    from reverie.experiments.report.page import write_report
+
+    figures, csv = (path and path.expanduser() for path in (figures, csv))
+    count = write_report(folders, out.expanduser(), figures, csv, baseline, curves, title, replace)
+    print(f"Wrote {out}, from {count:,} run(s).")
+
+
+@app.command(sort_key=13)
+def export(
+    folder: Path,
+    /,
+    *,
+    out: Path,
+    seed: int | None = None,
+    which: Literal["last", "best"] = "last",
+    env: str | None = None,
+    replace: bool = False,
+) -> None:
+    """Write a run's greedy policy as an ONNX file, preprocessing included.
+
+    Parameters
+    ----------
+    folder
+        The run folder.
+    out
+        A new file that ends in .onnx.
+    seed
+        Whose policy. By default, the first seed's.
+    which
+        The last policy, or the best evaluated.
+    env
+        The environment, if it has moved and the policy learned from its rendered frames.
+    replace
+        Overwrite the file if it exists.
+    """
+    require("reverie export", "onnx", "jax2onnx", "onnxruntime")
+    from reverie.export.onnx_file import export
+
+    ports = export(folder, out.expanduser(), seed, which, env, replace)
+    print(f"Wrote {out}. Its inputs:")
+    for port in ports:
+        print(f"  {port.name}: {port.dtype} [{', '.join(map(str, ('batch', *port.shape)))}]")
+
+
+def _say(line: str) -> None:
+    print(line, flush=True)

@@ -1,0 +1,131 @@
+"""Runs jobs on a Ray cluster. Run folders and the user's code travel with each task, so no disk is shared."""
+
+import collections
+import logging
+import os
+import socket
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from reverie import plugins
+from reverie.errors import InputError, describe, require
+from reverie.experiments.jobs import Job, Result, train_folder
+from reverie.experiments.workers import share_machine
+from reverie.training.config import RunConfig
+from reverie.training.folder import RunFolder
+
+CHECKPOINTS_PER_LEG = 10  # a run comes home this often, which bounds what the loss of a node costs
+RETRIES = 5
+CONNECT_SECONDS = 10.0
+
+Files = dict[str, bytes]
+
+
+def check_address(address: str) -> None:
+    """Ray itself would retry a wrong address for minutes."""
+    require("--ray", "cluster", "ray")
+    if address == "auto":
+        return
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    if not (host and port.isdigit() and int(port) < 2**16):
+        raise InputError(f"--ray {address} is no address. Give HOST:PORT, ray://HOST:PORT, or auto.")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
+    except OSError as error:
+        raise InputError(f"No Ray cluster answers at {address} ({error}). Start one with `ray start --head`.") from None
+
+
+def connect(address: str) -> None:
+    import ray
+
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except Exception as error:
+        raise InputError(f"Could not join the Ray cluster at {address} ({describe(error)}).") from error
+
+
+def on_cluster(jobs: Sequence[Job]) -> Iterator[tuple[Job, Result]]:
+    """Yields each job as it ends. Call `connect` first."""
+    import ray
+
+    remote, waiting, running = ray.remote(_train_leg), collections.deque(jobs), dict[Any, Job]()
+    try:
+        while waiting or running:
+            # More than there are cores, so that a cluster that can grow sees the demand.
+            while waiting and len(running) < 2 * max(1, ray.cluster_resources().get("CPU", 1)):
+                job = waiting.popleft()
+                task = remote.options(num_cpus=1, num_gpus=int(job.config.train.device == "gpu"), max_retries=RETRIES)
+                seconds = CHECKPOINTS_PER_LEG * job.config.checkpoint.seconds
+                running[task.remote(_files_in(job.folder), _code_of(job.config), seconds)] = job
+            for ready in ray.wait(list(running), timeout=1)[0]:
+                job = running.pop(ready)
+                try:
+                    result, files = ray.get(ready)
+                    _replace_files(RunFolder(job.folder), files)
+                except (ray.exceptions.RayError, InputError) as error:
+                    result = Result("failed", error=describe(error).strip().splitlines()[-1])
+                if result.status == "paused":
+                    waiting.appendleft(job)
+                else:
+                    yield job, result
+    finally:
+        ray.shutdown()
+
+
+def _train_leg(files: Files, code: Files, seconds: float) -> tuple[Result, Files]:
+    share_machine()
+    began = time.monotonic()
+
+    def pause_when_due(progress: Any) -> None:
+        if time.monotonic() - began > seconds and progress.step < progress.total_steps:
+            raise KeyboardInterrupt
+
+    with tempfile.TemporaryDirectory(prefix="reverie-") as scratch:
+        folder, mirror = Path(scratch) / "run", Path(scratch) / "code"
+        os.environ[plugins.MIRROR] = str(mirror)
+        for root, own in ((folder, files), (mirror, code)):
+            for name, content in own.items():
+                (root / name).parent.mkdir(parents=True, exist_ok=True)
+                (root / name).write_bytes(content)
+        return train_folder(folder, [pause_when_due]), _files_in(folder)
+
+
+def _code_of(config: RunConfig) -> Files:
+    """The Python files beside each file that the run names, and the packages there."""
+    references = (config.env.id, config.agent.kind, config.net.torso)
+    folders = {Path(own.rpartition(":")[0]).parent for own in references if plugins.names_file(own)}
+    files: list[Path] = []
+    for folder in folders | ({Path(config.env.search_path)} if config.env.search_path else set()):
+        files += folder.glob("*.py")
+        files += (file for marker in folder.glob("*/__init__.py") for file in marker.parent.rglob("*.py"))
+    return {file.relative_to(file.anchor).as_posix(): file.read_bytes() for file in files}
+
+
+def _files_in(folder: Path) -> Files:
+    return {name: (folder / name).read_bytes() for name in _names_in(folder)}
+
+
+def _names_in(folder: Path) -> list[str]:
+    names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    return [name for name in names if not name.startswith(".")]
+
+
+def _replace_files(folder: RunFolder, files: Files) -> None:
+    """In the order in which a run writes them, so that a kill in between leaves a folder that resumes."""
+
+    def rank(name: str) -> tuple[bool, ...]:
+        return name == "summary.json", name.startswith("policies/"), name.startswith("checkpoints/step-")
+
+    with folder.locked():
+        for name in sorted(files, key=rank):
+            path = folder.path / name
+            if not path.resolve().is_relative_to(folder.path.resolve()):
+                raise InputError(f"The cluster sent a file {name!r}, which lies outside the run's folder.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            folder.write(path, lambda partial, content=files[name]: partial.write_bytes(content))  # type: ignore[misc]
+        for name in set(_names_in(folder.path)) - set(files):
+            if name.startswith("checkpoints/"):
+                (folder.path / name).unlink()

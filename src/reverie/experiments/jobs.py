@@ -1,0 +1,96 @@
+"""A job is one run folder. Once its config is written, resuming it is all that any worker has to do."""
+
+import contextlib
+import json
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from reverie.config.layers import Layer, differences, replace
+from reverie.errors import InputError, ReverieError, ReverieWarning, describe
+from reverie.training.api import resume_with
+from reverie.training.config import RunConfig
+from reverie.training.folder import RunFolder
+from reverie.training.plan import make_plan
+from reverie.training.progress import Callback
+from reverie.training.settings import to_toml
+
+ENDED = ("finished", "solved")
+
+
+class Job(NamedTuple):
+    folder: Path
+    preset: str
+    config: RunConfig
+
+    def check_folder(self) -> None:
+        """Whatever is there must be this same run, at most shorter."""
+        folder = RunFolder(self.folder)
+        if not folder.config.exists():
+            return folder.require_unused()
+        stored = folder.read_config()[1]
+        changed = differences(stored, self.config)
+        if stored.train.steps < self.config.train.steps:
+            del changed["train.steps"]
+        for key, (old, new) in changed.items():
+            raise InputError(
+                f"{self.folder} holds a run with {key} = {old!r}, and it is now {new!r}. "
+                "Change that back, or choose another --out."
+            )
+
+    def prepare(self) -> None:
+        folder, text = RunFolder(self.folder), to_toml(self.preset, self.config)
+        if not folder.config.exists() or folder.read_config()[1] != self.config:
+            with folder.locked():
+                folder.write_text(folder.config, text)
+
+    def ending(self) -> "Result | None":
+        """None unless the run is over."""
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            summary = json.loads(RunFolder(self.folder).summary.read_bytes())
+            has_ended = summary["status"] == "solved" or summary["steps"] == self.config.train.steps
+            if has_ended and summary["status"] in ENDED:
+                return Result("done", summary["seeds"][0]["eval_return"])
+        return None
+
+
+class Result(NamedTuple):
+    status: Literal["done", "failed", "paused"]
+    score: float | None = None
+    error: str = ""
+    warnings: tuple[str, ...] = ()
+
+
+def checked_config(preset: str, env: str, layers: Sequence[Layer]) -> tuple[str, RunConfig]:
+    """The preset's name and the settings, after the checks that a run makes before it compiles."""
+    plan = make_plan(preset, env, layers)
+    with contextlib.closing(plan.source):
+        from reverie.training.player import build_player  # JAX is slow to import
+        from reverie.training.variants import open_variant
+
+        build_player(plan.config, plan.source.spaces)
+        for name in plan.config.variants if plan.config.eval.episodes else ():
+            open_variant(plan.config, plan.source, name)
+    if plan.config.train.init_from:
+        RunFolder(plan.config.train.init_from).read_config()
+    return plan.preset, plan.config
+
+
+def for_seed(config: RunConfig, seed: int) -> RunConfig:
+    return replace(config, {"train.seed": seed, "train.seeds": 1, "train.threads": 1})
+
+
+def train_folder(folder: Path, callbacks: Sequence[Callback] = ()) -> Result:
+    """Trains a prepared folder to its end. A failure is a result."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ReverieWarning)
+        try:
+            scores = resume_with(folder, None, None, callbacks).eval_returns
+            result = Result("done", next(iter(scores.values()), None))
+        except KeyboardInterrupt:
+            result = Result("paused")
+        except (Exception, SystemExit) as error:
+            result = Result("failed", error=str(error) if isinstance(error, ReverieError) else describe(error))
+    said = (str(own.message) for own in caught if own.category is ReverieWarning)
+    return result._replace(warnings=tuple(dict.fromkeys(said)))

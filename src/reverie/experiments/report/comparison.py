@@ -1,0 +1,142 @@
+"""All the numbers of a report."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from reverie.envs.atari_scores import human_normalised
+from reverie.errors import InputError, nearest
+from reverie.experiments.report import statistics
+from reverie.experiments.report.groups import Groups
+from reverie.experiments.report.runs import SeedRun
+from reverie.experiments.report.statistics import Estimate
+
+FEW_SEEDS = 10  # below this, Agarwal et al. find that intervals cover the truth less often than they claim
+POINTS = 100
+LISTED = 5
+
+Scores = dict[str, list[np.ndarray]]  # for each method, the seeds of each task that all methods share
+
+
+class Cell(NamedTuple):
+    """One method on one task."""
+
+    method: str
+    task: str
+    seeds: int
+    steps: float
+    seconds: float
+    mean: Estimate
+    iqm: Estimate
+    median: float
+    human: float | None
+
+
+class Comparison(NamedTuple):
+    groups: Groups  # best first
+    cells: list[Cell]
+    scale: str  # what the scores across tasks are
+    shared_tasks: list[str]
+    scores: Scores
+    aggregates: dict[str, dict[str, Estimate]]  # by statistic, then by method
+    baseline: str
+    improvements: dict[str, Estimate]
+
+    @property
+    def tasks(self) -> list[str]:
+        return sorted({task for tasks in self.groups.values() for task in tasks})
+
+
+def compare(groups: Groups, baseline: str | None, notes: list[str]) -> Comparison:
+    ended = {
+        method: own
+        for method, tasks in groups.items()
+        if (own := {task: seeds for task, runs in tasks.items() if (seeds := _ended(runs))})
+    }
+    if baseline is not None and baseline not in ended:
+        raise InputError(
+            f"--baseline '{baseline}' has no finished run.{nearest(baseline, ended)} Choose from: {_listed(ended)}."
+        )
+    shared = sorted(set.intersection(*map(set, ended.values()))) if ended else []  # type: ignore[arg-type]
+    scale, scores = _on_one_scale(ended, shared)
+    kinds = {"Interquartile mean": statistics.interquartile_mean, "Mean": statistics.mean}
+    kinds |= {"Median": statistics.median} if len(shared) > 2 else {}
+    aggregates = {name: {own: statistics.estimate(kind, scores[own]) for own in scores} for name, kind in kinds.items()}
+    order = sorted(scores, key=lambda own: [-float(kind[own].value) for kind in aggregates.values()])
+    groups = {method: groups[method] for method in (*order, *groups)}
+    baseline = baseline or next(iter(order), "")
+    improvements = {
+        own: statistics.probability_of_improvement(scores[own], scores[baseline]) for own in order if own != baseline
+    }
+    cells = [_cell(method, task, runs) for method in groups for task, runs in ended.get(method, {}).items()]
+    cells.sort(key=lambda cell: (cell.task, -float(cell.iqm.value)))
+    notes += _cautions(groups, cells, shared)
+    return Comparison(
+        groups, cells, scale, shared, {own: scores[own] for own in order}, aggregates, baseline, improvements
+    )
+
+
+def curve(runs: list[SeedRun], axis: int) -> tuple[np.ndarray, Estimate] | None:
+    """Against steps (axis 0) or seconds (1). A run that has ended keeps its last value."""
+    ended = _ended(runs)
+    curves = [run.curve for run in ended or runs if len(run.curve)]
+    if not curves:
+        return None
+    first, last = max(own[0, axis] for own in curves), (max if ended else min)(own[-1, axis] for own in curves)
+    grid = np.linspace(min(first, last), last, POINTS)
+    return grid, statistics.mean_curve(np.array([np.interp(grid, own[:, axis], own[:, 2]) for own in curves]))
+
+
+def _ended(runs: list[SeedRun]) -> list[SeedRun]:
+    return [run for run in runs if run.score is not None]
+
+
+def _scores(runs: list[SeedRun]) -> np.ndarray:
+    return np.array([run.score for run in runs], float)
+
+
+def _on_one_scale(ended: Groups, tasks: list[str]) -> tuple[str, Scores]:
+    if not tasks:
+        return "", {}
+    raw = {method: [_scores(own[task]) for task in tasks] for method, own in ended.items()}
+    ids = [next(iter(ended.values()))[task][0].settings["env.id"] for task in tasks]
+    if all(human_normalised(env, 0) is not None for env in ids):
+        human = np.vectorize(human_normalised)
+        return "human-normalised score", {method: list(map(human, ids, own)) for method, own in raw.items()}
+    if len(tasks) == 1:
+        return "return", raw
+    pooled = [np.concatenate(own) for own in zip(*raw.values(), strict=True)]
+    return "normalised score", {
+        method: [(seeds - every.min()) / (np.ptp(every) or 1) for seeds, every in zip(own, pooled, strict=True)]
+        for method, own in raw.items()
+    }
+
+
+def _cell(method: str, task: str, runs: list[SeedRun]) -> Cell:
+    scores = _scores(runs)
+    mean, iqm = (statistics.estimate(kind, [scores]) for kind in (statistics.mean, statistics.interquartile_mean))
+    steps, seconds = np.median([(run.steps, run.seconds) for run in runs], axis=0)
+    human = human_normalised(runs[0].settings["env.id"], float(mean.value))
+    return Cell(method, task, len(runs), steps, seconds, mean, iqm, float(np.median(scores)), human)
+
+
+def _cautions(groups: Groups, cells: list[Cell], shared: list[str]) -> list[str]:
+    runs, notes = [run for tasks in groups.values() for own in tasks.values() for run in own], []
+    if few := [f"{cell.method} on {cell.task} ({cell.seeds})" for cell in cells if cell.seeds < FEW_SEEDS]:
+        notes.append(f"Too few seeds: {_listed(few)}. With fewer than {FEW_SEEDS}, the intervals are too narrow.")
+    if open_runs := {str(run.folder): None for run in runs if run.score is None}:
+        notes.append(f"No final score yet, so left out of the statistics: {_listed(open_runs)}.")
+    if unevaluated := {str(run.folder): None for run in _ended(runs) if not run.is_evaluated}:
+        notes.append(f"Not evaluated, so scored by their last training episodes: {_listed(unevaluated)}.")
+    if partial := sorted({cell.task for cell in cells} - set(shared)):
+        notes.append(f"Not every method has these tasks, so the aggregates leave them out: {_listed(partial)}.")
+    counts = {(cell.method, cell.seeds) for cell in cells if cell.task in shared}
+    if len(counts) > len({method for method, _ in counts}):
+        notes.append("Tasks have different numbers of seeds. Those with more weigh more in the interquartile mean.")
+    return notes
+
+
+def _listed(names: Iterable[str]) -> str:
+    listed = list(names)
+    return "; ".join(listed[:LISTED]) + (f"; and {len(listed) - LISTED} more" if len(listed) > LISTED else "")

@@ -1,0 +1,70 @@
+"""Sorts runs into methods and tasks. Only runs that differ in nothing but their seed are pooled."""
+
+import collections
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
+from typing import Any
+
+from reverie import plugins
+from reverie.experiments.report.runs import SeedRun
+from reverie.experiments.sweep_file import shown
+
+OF_THE_TASK = ("env.id", "env.kwargs", "env.max_steps")
+INCIDENTAL = ("train.seed", "train.threads", "train.device", "env.search_path", "log.", "checkpoint.", "eval.")
+
+Groups = dict[str, dict[str, list[SeedRun]]]  # by method, then by task
+
+
+def grouped(runs: Sequence[SeedRun], notes: list[str]) -> Groups:
+    tasks = _task_names(runs)
+    alike: dict[tuple[str, str], list[SeedRun]] = collections.defaultdict(list)
+    for run, task in zip(runs, tasks, strict=True):
+        alike[run.name, task].append(run)
+    # A preset may be tuned differently for each task, so only a difference within one task splits a method.
+    splitting: dict[str, dict[str, None]] = collections.defaultdict(dict)
+    for (name, _), own in alike.items():
+        splitting[name] |= dict.fromkeys(differing(own))
+    groups: Groups = {}
+    for (name, task), own in sorted(alike.items()):
+        for run in sorted(own, key=lambda run: run.score is None):
+            method = " ".join([name, *(f"{key}={shown(run.settings[key])}" for key in splitting[name])])
+            seeds = groups.setdefault(method, {}).setdefault(task, [])
+            if twin := next((other for other in seeds if other.seed == run.seed), None):
+                notes.append(f"Skipped seed {run.seed} of {run.folder}: it repeats that of {twin.folder}.")
+            else:
+                seeds.append(run)
+    return groups
+
+
+def differing(runs: Sequence[SeedRun]) -> list[str]:
+    """The settings that matter to learning, and are not the same in all of `runs`."""
+    first = runs[0].settings
+    keys = (key for key in first if not key.startswith(INCIDENTAL) and key not in OF_THE_TASK)
+    return [key for key in keys if any(run.settings[key] != first[key] for run in runs)]
+
+
+def _task_names(runs: Sequence[SeedRun]) -> list[str]:
+    """Each environment's id, with whatever arguments tell it from another of that id."""
+    ids = {run.settings["env.id"] for run in runs}
+    short = collections.Counter(map(_short, ids))
+    arguments = [run.settings["env.kwargs"] | {"max_steps": run.settings["env.max_steps"]} for run in runs]
+    varied = {
+        env: _varied(own for own, run in zip(arguments, runs, strict=True) if run.settings["env.id"] == env)
+        for env in ids
+    }
+    names = []
+    for run, own in zip(runs, arguments, strict=True):
+        env = run.settings["env.id"]
+        words = (f"{key}={shown(own[key])}" for key in varied[env] if key in own)
+        names.append(" ".join([_short(env) if short[_short(env)] == 1 else env, *words]))
+    return names
+
+
+def _short(env: str) -> str:
+    return PurePath(env).name if plugins.names_file(env) else env or "(an environment with no id)"
+
+
+def _varied(tables: Iterable[dict[str, Any]]) -> list[str]:
+    listed = list(tables)
+    keys = sorted({key for table in listed for key in table})
+    return [key for key in keys if any(table.get(key) != listed[0].get(key) for table in listed)]

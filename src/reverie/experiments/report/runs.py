@@ -1,0 +1,106 @@
+"""Finds run folders, and reads what a report needs of each seed."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from reverie.config.layers import flat
+from reverie.errors import InputError, describe
+from reverie.training.config import RETURN_WINDOW
+from reverie.training.folder import RunFolder
+
+SLICES = 50  # of a run, in each of which training returns are averaged
+
+Curve = Float[np.ndarray, "points 3"]  # step, seconds, return
+
+
+class SeedRun(NamedTuple):
+    folder: Path
+    name: str  # its label, or else its preset
+    settings: dict[str, Any]
+    seed: int
+    score: float | None  # None until the run has ended
+    is_evaluated: bool
+    steps: int
+    seconds: float
+    curve: Curve
+
+
+def read_runs(folders: Sequence[Path], curves: str, notes: list[str]) -> list[SeedRun]:
+    """What cannot be read is named in `notes`."""
+    found: dict[Path, Path] = {}
+    for given in folders:
+        inside = list(_run_folders(given.expanduser(), notes))
+        found |= {folder.resolve(): folder for folder in inside}
+        if not inside:
+            notes.append(f"Skipped {given}: {'it holds no run' if given.is_dir() else 'it is not a folder'}.")
+    runs: list[SeedRun] = []
+    for folder in found.values():
+        try:
+            runs += list(_seeds(folder, curves))
+        except InputError as error:
+            notes.append(f"Skipped {folder}: {error}")
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            notes.append(f"Skipped {folder}: its files are damaged ({describe(error)}).")
+    return runs
+
+
+def _run_folders(folder: Path, notes: list[str]) -> Iterator[Path]:
+    try:
+        if (folder / "config.toml").exists():
+            yield folder
+            return
+        children = sorted(path for path in folder.iterdir() if path.is_dir() and not path.name.startswith("."))
+    except OSError:
+        return
+    # A link may lead back up, so only one straight to a run is followed.
+    children = [child for child in children if not child.is_symlink() or (child / "config.toml").exists()]
+    inside = {child: list(_run_folders(child, notes)) for child in children}
+    if any(inside.values()):
+        notes += [f"Skipped {child}: it holds no run." for child, runs in inside.items() if not runs]
+    for runs in inside.values():
+        yield from runs
+
+
+def _seeds(path: Path, curves: str) -> Iterator[SeedRun]:
+    folder = RunFolder(path)
+    preset, config = folder.read_config()
+    if not folder.summary.exists():
+        raise InputError("it has not started.")
+    summary, settings = json.loads(folder.summary.read_bytes()), flat(config)
+    steps, seconds = int(summary["steps"]), float(summary["wall_seconds"])
+    has_ended = summary["status"] in ("solved", "stopped") or (summary["status"], steps) == (
+        "finished",
+        config.train.steps,
+    )
+    episodes, evals = _columns(folder.episodes, 3), _columns(folder.evals, 4)
+    for entry in summary["seeds"]:
+        own, evaluated = (table[(table[:, 0] == entry["seed"]) & (table[:, 1] <= steps)] for table in (episodes, evals))
+        score = entry["eval_return"]
+        if score is None and len(own):
+            score = own[-RETURN_WINDOW:, 2].mean()
+        # Between evaluations, time is taken to pass evenly.
+        clock = np.vstack([(0, 0), evaluated[evaluated[:, 1] < steps, 1:3], (steps, seconds)])
+        curve = evaluated[:, 1:4] if curves == "evaluation" else _sliced(own[:, 1], own[:, 2], steps, clock)
+        final = float(score) if has_ended and score is not None else None
+        is_evaluated = entry["eval_return"] is not None
+        yield SeedRun(
+            path, config.log.label or preset, settings, entry["seed"], final, is_evaluated, steps, seconds, curve
+        )
+
+
+def _columns(path: Path, count: int) -> Float[np.ndarray, "rows count"]:
+    lines = path.read_text(encoding="utf-8").split("\n")[1:-1]  # a running run may have written half a line
+    return np.loadtxt(lines, delimiter=",", usecols=range(count), ndmin=2) if lines else np.zeros((0, count))
+
+
+def _sliced(ends: np.ndarray, returns: np.ndarray, steps: int, clock: np.ndarray) -> Curve:
+    slices = np.ceil(ends * SLICES / max(steps, 1)).astype(int)
+    counts = np.bincount(slices)
+    filled = np.flatnonzero(counts)
+    at = filled * steps / SLICES
+    return np.stack([at, np.interp(at, *clock.T), np.bincount(slices, returns)[filled] / counts[filled]], axis=1)

@@ -1,0 +1,68 @@
+"""Runs jobs to their ends, here or on a cluster, and leaves alone those that have ended."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from reverie.errors import Interrupted, warn
+from reverie.experiments import cluster
+from reverie.experiments.jobs import Job, Result, train_folder
+from reverie.experiments.sweep_file import read_sweep
+from reverie.experiments.workers import Died, in_workers, share_machine
+from reverie.training.folder import RunFolder
+from reverie.training.plan import usable_cores
+
+Say = Callable[[str], object]
+
+
+def sweep(
+    file: Path, out: Path, workers: int | None, address: str | None, say: Say, is_dry: bool = False
+) -> dict[Path, Result]:
+    share_machine()
+    if address is not None:
+        cluster.check_address(address)
+    jobs = read_sweep(file, out)
+    for job in jobs:
+        job.check_folder()
+    if is_dry:
+        for job in jobs:
+            say(f"{job.folder}{'  (done)' if job.ending() else ''}")
+        return {}
+    if address is not None:
+        cluster.connect(address)
+    with RunFolder(out).locked():
+        return run_jobs(jobs, workers, say, on_cluster=address is not None)
+
+
+def run_jobs(jobs: Sequence[Job], workers: int | None, say: Say, on_cluster: bool = False) -> dict[Path, Result]:
+    results = {job.folder: ending for job in jobs if (ending := job.ending())}
+    waiting, said = [job for job in jobs if job.folder not in results], set[str]()
+    say(f"{len(jobs):,} runs" + (f", of which {len(results):,} are done." if results else "."))
+    for job in waiting:
+        job.prepare()
+    # Seed by seed, so that workers compile different programs, and a stopped sweep has some of each.
+    waiting.sort(key=lambda job: job.config.train.seed)
+    ends: Any = cluster.on_cluster(waiting) if on_cluster else _locally(waiting, workers or usable_cores())
+    try:
+        with contextlib.closing(ends):
+            for job, result in ends:
+                results[job.folder] = result
+                outcome = result.status if result.score is None else f"{result.score:.5g}"
+                say(f"[{len(results)}/{len(jobs)}] {job.folder}: {outcome}")
+                for message in (own for own in result.warnings if own not in said):
+                    said.add(message)
+                    warn(f"{job.folder}: {message}")
+    except KeyboardInterrupt:
+        done = sum(result.status == "done" for result in results.values())
+        raise Interrupted(f"Interrupted with {done} of {len(jobs)} runs done. The same command continues.") from None
+    return results
+
+
+def _locally(jobs: Sequence[Job], workers: int) -> Iterator[tuple[Job, Result]]:
+    by_folder = {job.folder: job for job in jobs}
+    with contextlib.closing(in_workers(train_folder, by_folder, workers)) as ends:  # type: ignore[type-var]
+        for folder, result in ends:
+            if isinstance(result, Died) or result.status == "paused":
+                result = Result("failed", error=result.reason if isinstance(result, Died) else "A signal stopped it.")
+            yield by_folder[folder], result

@@ -1,0 +1,129 @@
+"""Reads a sweep file into jobs: presets × environments × cases × grid × seeds."""
+
+import hashlib
+import itertools
+import json
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from reverie import plugins
+from reverie.config.files import read_toml
+from reverie.config.layers import Layer, dotted, replace, stack
+from reverie.errors import InputError, nearest
+from reverie.experiments.jobs import Job, checked_config, for_seed
+from reverie.presets import load_preset
+from reverie.training.config import RunConfig
+from reverie.training.settings import file_layer
+
+KEYS = ("presets", "envs", "seeds", "steps", "config", "settings", "grid", "cases")
+OF_THE_SWEEP = ("train.seed", "train.seeds", "train.threads", "env.id")
+MAX_RUNS = 100_000
+LONGEST_NAME = 80
+
+
+def read_sweep(file: Path, out: Path) -> list[Job]:
+    """Every combination is checked. Nothing is written."""
+    document = read_toml(file)
+    for key in document.keys() - set(KEYS):
+        advice = nearest(key, KEYS) or " A setting goes under [settings]."
+        raise InputError(f"{file}: there is no key '{key}'.{advice} A sweep has {', '.join(KEYS)}.")
+    presets = [load_preset(name).name for name in _names(file, document, "presets", "dqn")]
+    envs, seeds = _names(file, document, "envs", "CartPole-v1"), _seeds(file, document.get("seeds", 1))
+    shared = [file_layer(file.parent / _text(file, document, "config"))] if "config" in document else []
+    shared += [_layer(file, "steps", {"train.steps": document["steps"]})] if "steps" in document else []
+    shared.append(_layer(file, "[settings]", _table(file, document, "settings")))
+    variations = list(_variations(file, document))
+    if (count := len(presets) * len(envs) * len(variations) * len(seeds)) > MAX_RUNS:
+        raise InputError(f"{file} makes {count:,} runs, and the limit is {MAX_RUNS:,}. Shorten its lists.")
+    for _, layers in variations:  # mistyped settings first, which take no time to find
+        stack(RunConfig, [*shared, *layers])
+
+    jobs: dict[Path, Job] = {}
+    for env, preset, (words, layers) in itertools.product(envs, presets, variations):
+        label = " ".join([preset, *words])
+        try:
+            _, config = checked_config(preset, _beside(file, env), [*shared, *layers])
+        except InputError as error:
+            raise InputError(f"{file}: {label} on {env}: {error}") from error.__cause__
+        for seed in seeds:
+            folder = out / _folder_name(env) / _folder_name(label) / f"seed-{seed}"
+            if folder in jobs:
+                raise InputError(f"{file} names {label} on {env} twice. Keep one.")
+            jobs[folder] = Job(folder, preset, replace(for_seed(config, seed), {"log.label": label}))
+    return list(jobs.values())
+
+
+def _variations(file: Path, document: Mapping[str, Any]) -> Iterator[tuple[list[str], list[Layer]]]:
+    """Each case at each point of the grid: the words of its name, and its settings."""
+    grid, cases = dotted(_table(file, document, "grid")), _table(file, document, "cases")
+    for key, choices in grid.items():
+        if not (isinstance(choices, list) and choices):
+            raise InputError(f"{file}: [grid] {key} = {choices!r} is no list of values. Write it like [1, 3].")
+    for name in cases or [""]:
+        own = _layer(file, f"[cases.{name}]", _table(file, cases, name))
+        for key in grid.keys() & own.entries.keys():
+            raise InputError(f"{file}: {key} is set in both [grid] and [cases.{name}]. Keep one.")
+        for values in itertools.product(*grid.values()):
+            point = dict(zip(grid, values, strict=True))
+            words = [f"{key}={shown(value)}" for key, value in point.items()]
+            yield [name, *words] if name else words, [own, _layer(file, "[grid]", point)]
+
+
+def shown(value: Any) -> str:
+    return (
+        value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str, ensure_ascii=False)
+    )
+
+
+def _layer(file: Path, place: str, table: Mapping[str, Any]) -> Layer:
+    entries = dotted(table)
+    for key in entries.keys() & set(OF_THE_SWEEP):
+        raise InputError(f"{file}: {place} sets {key}, which the sweep chooses. Use `seeds` or `envs` at the top.")
+    for key in entries.keys() & {"agent.kind", "net.torso"}:
+        entries[key] = _beside(file, entries[key])
+    return Layer(f"{file}, {place}", entries)
+
+
+def _beside(file: Path, reference: Any) -> Any:
+    """A Python file is looked for from the sweep file's folder."""
+    if not (isinstance(reference, str) and plugins.names_file(reference)):
+        return reference
+    path, _, name = reference.rpartition(":")
+    return f"{file.parent / Path(path).expanduser()}:{name}"
+
+
+def _names(file: Path, document: Mapping[str, Any], key: str, example: str) -> list[str]:
+    given = document.get(key)
+    names = [given] if isinstance(given, str) else given
+    if not (isinstance(names, list) and names and all(isinstance(name, str) for name in names)):
+        raise InputError(f'{file} needs a list of {key}, above its first [table], such as {key} = ["{example}"].')
+    return names
+
+
+def _seeds(file: Path, given: Any) -> list[int]:
+    seeds = list(range(min(given, MAX_RUNS + 1))) if type(given) is int else given
+    is_list = isinstance(seeds, list) and seeds and all(type(seed) is int and 0 <= seed < 2**31 for seed in seeds)
+    if not is_list or len(set(seeds)) < len(seeds):
+        raise InputError(f"{file}: seeds = {given!r:.60} cannot be used. Give a count, or a list of different seeds.")
+    return seeds  # type: ignore[no-any-return]
+
+
+def _text(file: Path, document: Mapping[str, Any], key: str) -> str:
+    if not isinstance(document[key], str):
+        raise InputError(f"{file}: {key} = {document[key]!r:.60} is no path. Put one in quotes.")
+    return document[key]  # type: ignore[no-any-return]
+
+
+def _table(file: Path, document: Mapping[str, Any], key: str) -> dict[str, Any]:
+    if not isinstance(table := document.get(key, {}), dict):
+        raise InputError(f"{file}: {key} = {table!r:.60} is no table. Give it a [heading], with settings below.")
+    return table
+
+
+def _folder_name(name: str) -> str:
+    """Different names get different folders, whatever their characters."""
+    plain = re.sub(r"[^A-Za-z0-9_.=+-]+", "_", name).lstrip(".")[:LONGEST_NAME]
+    is_faithful = plain == re.sub("[ /:]", "_", name)
+    return plain if is_faithful else f"{plain}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"

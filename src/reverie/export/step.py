@@ -1,0 +1,106 @@
+"""A policy's whole step for one observation, as a pure function of float arrays."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+from jax.interpreters.partial_eval import dce_jaxpr
+from jaxtyping import Array
+
+from reverie.agents.protocol import Mode
+from reverie.export.pictures import shrunk
+from reverie.nets.convolution import plain_convolutions
+from reverie.training.arrays import filled
+from reverie.training.player import build_player
+from reverie.training.policy_file import SavedPolicy
+
+
+class Port(NamedTuple):
+    """An input of the file, without its batch axis."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class Step(NamedTuple):
+    inputs: list[Port]
+    outputs: list[str]
+    function: Callable[..., Sequence[Array]]  # takes the inputs as float32
+
+
+def policy_step(saved: SavedPolicy, picture_shape: tuple[int, ...] | None) -> Step:
+    """`picture_shape` is what the environment renders, if the policy learned from that."""
+    spaces, player = saved.spaces, build_player(saved.config, saved.spaces)
+    actor = jax.tree.map(jnp.asarray, filled(player.actor_shapes(), saved.arrays))
+    ports = [Port("observation", picture_shape, "uint8")] if picture_shape else list(map(_port, spaces.parts))
+    seen = len(ports)
+    ports += [Port("action_mask", (spaces.actions.count,), "bool")] if spaces.actions.masked else []
+    # What one step leaves for the next: the age, the last action, the stack and the agent's carry.
+    first, structure = jax.tree.flatten((np.zeros(1, np.int32), np.zeros(1, np.int32), player.start(1)))
+
+    def step(inputs: Sequence[Array], kept: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+        (age, last_action, memory), arrays = jax.tree.unflatten(structure, kept), [own[None] for own in inputs[:seen]]
+        if picture_shape:
+            arrays = [shrunk(inputs[0], saved.config.env)[None], last_action][: len(spaces.parts)]
+        # Images stay floats: every network makes them so, and few runtimes compute on bytes.
+        arrays = [
+            own.astype(jnp.int32) if part.role == "codes" else own
+            for own, part in zip(arrays, spaces.parts, strict=True)
+        ]
+        mask = inputs[seen][None] > 0.5 if spaces.actions.masked else None
+        frames = spaces.assemble(arrays, mask, age, (1,), jnp)
+        decision, following = player.act(actor, memory, frames, jax.random.key(0), jnp.int32(0), Mode.GREEDY)
+        outputs = [spaces.actions.decode(decision.action[0], jnp), player.values(actor, memory, frames)[0]]
+        return outputs, jax.tree.leaves((age + 1, decision.action, following))
+
+    examples = [np.zeros(port.shape, np.float32) for port in ports]
+    first = [np.asarray(leaf, np.float32 if leaf.dtype == np.uint8 else leaf.dtype) for leaf in first]
+    with plain_convolutions():
+        traced = jax.make_jaxpr(step)(examples, first)
+    needed = _needed_memory(traced, len(ports))
+    pruned, _ = dce_jaxpr(traced.jaxpr, [True, True, *needed], instantiate=True)
+    run = core.jaxpr_as_fun(_without_dead_constants(pruned, traced.consts))
+    sizes = [math.prod(leaf.shape) * is_needed for leaf, is_needed in zip(first, needed, strict=True)]
+
+    def function(*inputs: Array) -> list[Array]:
+        kept: list[Any] = list(first)
+        for index, end in enumerate(itertools.accumulate(sizes)):
+            if needed[index]:  # zeros mean an episode's start, where the first values take their place
+                stored = inputs[-1][end - sizes[index] : end].reshape(first[index].shape).astype(first[index].dtype)
+                kept[index] = jnp.where(inputs[-1][0] == 0, first[index], stored)
+        action, values, *following = run(*inputs[: len(ports)], *kept)
+        memory = [jnp.concatenate([leaf.ravel().astype(jnp.float32) for leaf in following])] if following else []
+        return [action, values, *memory]
+
+    if not any(needed):
+        return Step(ports, ["action", "values"], function)
+    return Step([*ports, Port("memory", (sum(sizes),), "float32")], ["action", "values", "next_memory"], function)
+
+
+def _port(part: Any) -> Port:
+    return Port(
+        ".".join(map(str, ("observation", *part.path))), part.shape, "int64" if part.role == "codes" else part.dtype
+    )
+
+
+def _needed_memory(traced: Any, inputs: int) -> list[bool]:
+    """Which arrays of the memory an action or a value can ever depend on. If any, then the age, which is first."""
+    needed = [False] * (len(traced.jaxpr.invars) - inputs)
+    while True:
+        used = dce_jaxpr(traced.jaxpr, [True, True, *needed])[1][inputs:]
+        wider = [any(used), *(old or new for old, new in zip(needed[1:], used[1:], strict=True))]
+        if wider == needed:
+            return needed
+        needed = wider
+
+
+def _without_dead_constants(jaxpr: Any, constants: Sequence[Any]) -> Any:
+    read = {id(own) for own in itertools.chain(jaxpr.outvars, *(equation.invars for equation in jaxpr.eqns))}
+    pairs = [pair for pair in zip(jaxpr.constvars, constants, strict=True) if id(pair[0]) in read]
+    return core.ClosedJaxpr(jaxpr.replace(constvars=[own for own, _ in pairs]), [value for _, value in pairs])

@@ -1,0 +1,189 @@
+import dataclasses
+
+import equinox as eqx
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from run_folders import assert_same_run, interrupt, rows, summary, train_tiny
+from tiny_agents import block_of, run_once, tiny_agent
+
+import reverie
+from reverie.agents.config import DynaConfig
+from reverie.agents.dyna.agent import DynaAgent
+from reverie.agents.dyna.learning import objects_of
+from reverie.cli.main import run as run_command
+from reverie.config.layers import Layer
+from reverie.presets import preset_names
+from reverie.training.cycle import metric_names
+from reverie.training.plan import make_plan
+from reverie.training.player import build_player
+
+KEY = jax.random.key(0)
+TINY_SETS = {
+    "env.kwargs": {"size": 3},
+    "net.set_layers": 0,
+    "net.set_depth": 1,
+    "net.set_width": 8,
+    "dyna.depth": 1,
+    "dyna.bottleneck": 2,
+    "eval.variants": {"ood-25": False, "ood-45": False, "ood-55": False},
+}
+
+
+class Corridor(gymnasium.Env):
+    """A board of three cells. Action 1 moves on and pays 1 at the end; 0 stays; 2 would pay more, and is forbidden."""
+
+    observation_space, action_space = gymnasium.spaces.MultiDiscrete([[2, 2, 2]]), gymnasium.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        self.cell = 0
+        return self.step(0)[0], {"action_mask": [1, 1, 0]}
+
+    def step(self, action):
+        assert action != 2
+        self.cell += action
+        board = (np.arange(3) == self.cell).astype(np.int64)[None]
+        return board, float(self.cell == 3), self.cell == 3, False, {"action_mask": [1, 1, 0]}
+
+
+def tiny_dyna(dyna=None, **settings):
+    return DynaAgent(dataclasses.replace(tiny_agent(**settings).blueprint, dyna=DynaConfig(width=4, **dyna or {})))
+
+
+def agent_of(preset, env, settings):
+    plan = make_plan(preset, env, [Layer("test", settings)])
+    plan.source.close()
+    return build_player(plan.config, plan.source.spaces).agent
+
+
+def test_only_true_rewards_become_their_sign():
+    settings = {"rewards": "sign", "loop": {"block_rows": 4}}
+    block = block_of(np.zeros((4, 2), int), np.array([[0.25, 0.5]]), terminated=False)
+
+    def rewards(agent):
+        state, replay = agent.observe(agent.init(KEY), agent.init_replay(), block, KEY)
+        actor, real = agent.actor(state), agent.sampler.sample(replay.real, KEY, 1, jnp.int32(0))
+        imagined = agent.as_imagined(actor, agent.walks.sample(replay.walked, KEY, 1, jnp.int32(0)), replay.imagined)
+        return real.window.rewards[0, 0], agent.scaled(actor, real).window.rewards[0, 0], imagined.window.rewards[0, 0]
+
+    learned, exact = tiny_dyna({"reward_support": (0, 1)}, **settings), tiny_dyna({"model": "exact"}, **settings)
+    (raw, real, imagined), (_, _, walked) = run_once(lambda: (rewards(learned), rewards(exact)))
+    assert (raw, real, walked) == (0.25, 1, 1) and 0.3 < imagined < 0.7  # an untrained model guesses the middle
+
+
+def test_the_model_keeps_its_own_period_and_heeds_importance_weights():
+    agent = tiny_dyna({"model_every": 2}, loop={"block_rows": 4})
+    block = block_of(np.zeros((4, 2), int), 1, terminated=False)
+
+    def run():
+        state, replay = agent.observe(agent.init(KEY), agent.init_replay(), block, KEY)
+        after, _, metrics = jax.lax.map(lambda step: agent.learn(state, replay, KEY, step), jnp.array([1, 2]))
+        steps = agent.sampler.sample(replay.real, KEY, 2, jnp.int32(0))
+        losses = jax.lax.map(
+            lambda weight: agent.model_loss(
+                (state.model, None), agent.actor(state), steps._replace(weight=weight), KEY
+            )[0],
+            jnp.array([[1, 1], [0.25, 0.25]]),
+        )
+        return (after.model.frame.layers[-1].bias != state.model.frame.layers[-1].bias).any(axis=1), metrics, losses
+
+    has_moved, metrics, losses = run_once(run)
+    assert has_moved.tolist() == [False, True] and metrics["model_loss:count"].tolist() == [0, 1]
+    assert losses[1] == pytest.approx(losses[0] / 4)
+
+
+def test_the_model_trains_the_shared_positions_and_the_target_keeps_its_own():
+    settings = TINY_SETS | {"dyna.value_every": 0, "env.num_envs": 1, "train.burst": 1, "replay.capacity": 16}
+    agent = agent_of("dyna", "DistShift-v0", settings | {"train.batch_size": 2, "dyna.capacity": 16})
+    frames = agent.blueprint.spaces.blank((8, 2))
+    block = block_of(np.zeros((8, 2), int), 0, terminated=False)._replace(observation=frames, next_observation=frames)
+
+    def run():
+        before, replay = agent.observe(agent.init(KEY), agent.init_replay(), block, KEY)
+        after = agent.learn(before, replay, KEY, jnp.int32(8))[0].value
+        return objects_of(before.value.actor), objects_of(after.actor), after.target.network.torso.objects
+
+    before, online, target = run_once(run)
+    assert (online.positions != before.positions).any() and (target.positions == before.positions).all()
+    assert eqx.tree_equal(online.extractor, before.extractor)
+
+
+@pytest.mark.parametrize(
+    ("preset", "env", "settings", "metric"),
+    [
+        *(
+            (name, "DistShift-v0", {"replay.capacity": 1000}, "feature_similarity")
+            for name in preset_names()
+            if name.endswith("-large") and name.startswith(("dyna", "up"))
+        ),
+        ("cp", "DistShift-v0", {"planner.noise": True, "env.frame_stack": 2, "net.noisy": True}, "changed_picked"),
+        ("dyna", "DistShift-v0", {"dyna.bottleneck": "none", "agent.n_step": 3}, "changed_accuracy"),
+        ("dyna", "MinAtar/Breakout-v1", {"ensemble.heads": 2, "ensemble.mask_probability": 0.5}, "changed_accuracy"),
+        ("dyna", "Blackjack-v1", {"agent.distribution": "iqn", "env.frame_stack": 2}, "changed_accuracy"),
+    ],
+)
+def test_other_forms_trace_and_report_their_diagnostics(preset, env, settings, metric):
+    assert metric in metric_names(agent_of(preset, env, settings))
+
+
+@pytest.mark.parametrize(
+    ("preset", "env", "settings", "message"),
+    [
+        ("dyna", "CartPole-v1", {"dyna.model": "convolution"}, "one grid"),
+        ("dyna", "CartPole-v1", {"agent.backward": True}, "single steps"),
+        ("dyna", "CartPole-v1", {"dyna.reward_support": [1, 0]}, "not a range"),
+        ("dyna", "CartPole-v1", {"planner.budget": 3}, r"\[planner\] settings do nothing"),
+        ("dyna", "CartPole-v1", {"env.pixels": True}, "latent model"),
+        ("dqn", "CartPole-v1", {"dyna.width": 3}, r"\[dyna\] settings do nothing"),
+        ("cp", "CartPole-v1", {}, "reads one grid"),
+        ("cp", "CartPole-v1", {"net.torso": "auto"}, "set torso"),
+    ],
+)
+def test_what_has_no_meaning_is_refused(preset, env, settings, message):
+    with pytest.raises(reverie.InputError, match=message):
+        agent_of(preset, env, settings)
+
+
+def test_dyna_learns_a_corridor_and_its_model_in_the_hosted_loop_and_resumes_exactly(tmp_path):
+    settings = {
+        "agent.gamma": 0.5,
+        "optimiser.learning_rate": 1e-2,
+        "env.max_steps": 8,
+        "dyna.width": 8,
+        "dyna.depth": 1,
+    }
+    settings |= {"replay.prioritized": True, "replay.first_priority": "actor", "train.every": 2}
+    log, arguments = [], (settings, "dyna", Corridor, 1200)
+    whole = train_tiny(tmp_path / "whole", *arguments, callbacks=[log.append])
+    interrupt(lambda callbacks: train_tiny(tmp_path / "parts", *arguments, callbacks=callbacks), 500)
+    assert_same_run(reverie.resume(tmp_path / "parts", env=Corridor), whole)
+    values = reverie.load(whole).values(np.eye(3, dtype=int)[:, None])[:, :2]
+    assert values == pytest.approx(np.array([[0.125, 0.25], [0.25, 0.5], [0.5, 1]]), abs=0.05)
+    for name in ("changed_accuracy", "terminal_accuracy", "non_terminal_accuracy"):
+        assert log[-1].metrics[name] == 1
+    assert summary(whole)["environment_steps"] == log[-1].metrics["environment_steps"] == 2400
+    assert 1192 < sum(int(row["length"]) for row in rows(whole, "episodes.csv")) <= 1200
+
+
+def test_dyna_star_resumes_exactly_in_the_compiled_loop_and_reports_its_true_steps(tmp_path, capsys):
+    arguments = ({"env.num_envs": 2}, "dyna-star", "CartPole-v1")
+    whole = train_tiny(tmp_path / "whole", *arguments)
+    interrupt(lambda callbacks: train_tiny(tmp_path / "parts", *arguments, callbacks=callbacks), 200)
+    assert run_command(["resume", str(tmp_path / "parts")]) == 0
+    assert "another 400 true steps" in capsys.readouterr().out
+    assert_same_run(tmp_path / "parts", whole)
+    assert 300 < sum(int(row["length"]) for row in rows(whole, "episodes.csv")) <= 400
+
+
+def test_a_planner_finds_the_goal_by_search_when_its_values_know_nothing(tmp_path):
+    settings = {key: value for key, value in TINY_SETS.items() if key.startswith(("net", "dyna"))}
+    settings |= {"dyna.value_every": 0, "agent.epsilon": 1, "agent.gamma": 0.9, "optimiser.learning_rate": 5e-3}
+    settings |= {"planner.budget": 8, "planner.predict_action": False, "env.max_steps": 8, "train.every": 1}
+    log, arguments = [], (settings | {"dyna.bottleneck": "none"}, "up", Corridor, 1500)
+    interrupt(lambda callbacks: train_tiny(tmp_path, *arguments, callbacks=callbacks), 500)
+    policy = reverie.load(reverie.resume(tmp_path, env=Corridor, callbacks=[log.append]))
+    assert policy(np.eye(3, dtype=int)[:, None], [[1, 1, 0]] * 3).tolist() == [1, 1, 1]
+    assert "loss" not in log[-1].metrics and log[-1].metrics["search_deepest"] > 1
+    assert run_command(["export", str(tmp_path), "--out", str(tmp_path / "policy.onnx")]) == 2
