@@ -1,6 +1,7 @@
 """Each example runs by the command in its docstring, with fewer steps and a smaller network."""
 
 import ast
+import importlib
 import json
 import runpy
 import shlex
@@ -130,3 +131,18 @@ def test_callbacks(tmp_path, monkeypatch, capsys):
     assert run.steps < 100_000
     assert np.mean([row["return"] for row in episodes(run)[-20:]]) >= 100
     assert f"step {run.steps:,}/100,000" in capsys.readouterr().out
+
+
+def test_tracking(tmp_path, monkeypatch):
+    _, script, tracker, _ = command_of("tracking.py")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    monkeypatch.setattr(sys, "argv", [script, tracker, str(tmp_path / "run")])
+    runpy.run_path(str(ROOT / script), run_name="__main__")
+    client = importlib.import_module("mlflow").MlflowClient()
+    [tracked] = client.search_runs(["0"])
+    assert [point.step for point in client.get_metric_history(tracked.info.run_id, "loss")] == [
+        *range(2000, 20_001, 2000)
+    ]
+    assert [tracked.data.metrics["eval_return"]] == eval_returns(tmp_path / "run")

@@ -3,8 +3,9 @@
 import contextlib
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax2onnx
@@ -15,7 +16,7 @@ from onnx import helper
 
 import reverie
 from reverie.destinations import check_destination, write_whole
-from reverie.errors import InputError, RunError, describe
+from reverie.errors import InputError, describe
 from reverie.export.step import Port, Step, policy_step
 from reverie.training import runtime
 from reverie.training.api import reopen
@@ -24,6 +25,7 @@ from reverie.training.policy_file import SavedPolicy, read_policy
 OPSET = 21
 CHECKED = 16  # random observations
 BATCH = "batch"
+FATAL_ONLY = 4
 
 
 def export(
@@ -37,20 +39,43 @@ def export(
     runtime.configure()
     step = policy_step(saved, _picture_shape(saved, env) if saved.config.env.pixels else None)
     try:
-        with _quiet():
-            shapes = [jax.ShapeDtypeStruct((BATCH, *port.shape), np.float32) for port in step.inputs]
-            model = jax2onnx.to_onnx(jax.vmap(step.function), shapes, model_name="policy", opset=OPSET)
-        _name_ports(model, step)
-        content = model.SerializeToString()
-        session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    except Exception as error:
-        raise InputError(
-            f"This policy cannot be converted to ONNX ({describe(error):.300}). "
-            "If it has a torso or an agent of your own, use plainer operations there."
-        ) from error
-    _check(session, step, saved)
+        content = _checked(_for_batches(step), step, saved)
+    except Exception:  # the converter cannot do every operation on a batch of unknown size
+        try:
+            content = _checked(_row_by_row(step), step, saved)
+        except Exception as error:
+            raise InputError(
+                f"This policy cannot be converted to ONNX ({describe(error).splitlines()[0]:.300}). "
+                "If it has a torso or an agent of your own, use plainer operations there."
+            ) from error
     write_whole(out, content)
     return step.inputs
+
+
+def _converted(function: Callable[..., Any], step: Step, batch: tuple[str, ...]) -> onnx.ModelProto:
+    shapes = [jax.ShapeDtypeStruct((*batch, *port.shape), np.float32) for port in step.inputs]
+    with _quiet():
+        return jax2onnx.to_onnx(function, shapes, model_name="policy", opset=OPSET)  # type: ignore[no-any-return]
+
+
+def _for_batches(step: Step) -> onnx.ModelProto:
+    return _converted(jax.vmap(step.function), step, (BATCH,))
+
+
+def _row_by_row(step: Step) -> onnx.ModelProto:
+    """A loop over the batch, which is slower for large ones."""
+
+    def as_rows(inner: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
+        kind = inner.type.tensor_type
+        shape = (BATCH, *(own.dim_value for own in kind.shape.dim))
+        return helper.make_tensor_value_info(f"rows_of_{inner.name}", kind.elem_type, shape)
+
+    model = _converted(step.function, step, ())
+    ends = [list(map(as_rows, own)) for own in (model.graph.input, model.graph.output)]
+    inputs, outputs = ([end.name for end in own] for own in ends)
+    loop = helper.make_node("Scan", inputs, outputs, body=model.graph, num_scan_inputs=len(inputs))
+    model.graph.CopyFrom(helper.make_graph([loop], "policy", ends[0], ends[1]))
+    return model
 
 
 def _picture_shape(saved: SavedPolicy, env: str | None) -> tuple[int, ...]:
@@ -80,8 +105,12 @@ def _name_ports(model: onnx.ModelProto, step: Step) -> None:
     model.producer_name, model.producer_version = "reverie", reverie.__version__
 
 
-def _check(session: onnxruntime.InferenceSession, step: Step, saved: SavedPolicy) -> None:
-    """Two steps, so that the memory is read too."""
+def _checked(model: onnx.ModelProto, step: Step, saved: SavedPolicy) -> bytes:
+    """The finished file. It must agree with JAX for two steps, so that the memory is read too."""
+    _name_ports(model, step)
+    content, options = model.SerializeToString(), onnxruntime.SessionOptions()
+    options.log_severity_level = FATAL_ONLY
+    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
     random, parts, function = np.random.default_rng(0), saved.spaces.parts, jax.jit(jax.vmap(step.function))
     memory = np.zeros((CHECKED, *step.inputs[-1].shape), np.float32)
 
@@ -104,8 +133,9 @@ def _check(session: onnxruntime.InferenceSession, step: Step, saved: SavedPolicy
         is_close = np.allclose(values, expected[1], rtol=1e-2, atol=1e-3 * float(np.abs(expected[1]).max()))
         # Two actions may tie within rounding.
         if not (is_close and np.mean(action == np.asarray(expected[0])) >= 0.75):
-            raise RunError("The converted policy does not act like the trained one, so nothing was written.")
+            raise ValueError("the result does not act like the trained policy")
         memory = following[0] if following else memory
+    return content  # type: ignore[no-any-return]
 
 
 @contextlib.contextmanager

@@ -74,6 +74,22 @@ class Convolution(eqx.Module):
         return product.reshape(-1, height, width, outputs)
 
 
+def max_pooled(x: Maps) -> Maps:
+    """Over 3×3 pixels, to half the size."""
+    margins = ((0, 0), (1, 1), (1, 1), (0, 0))
+    if not _IS_PLAIN.get():
+        return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), margins)  # type: ignore[no-any-return]
+    # The converter to ONNX misreads a window whose channels come last. A repeated edge changes no maximum.
+    for axis in (1, 2):
+        last = x.shape[axis] - 1
+        wide = jnp.concatenate(
+            [jax.lax.slice_in_dim(x, *ends, axis=axis) for ends in ((0, 1), (0, None), (last, None))], axis
+        )
+        before, own, after = (jax.lax.slice_in_dim(wide, at, at + last + 1, 2, axis) for at in range(3))
+        x = jnp.maximum(jnp.maximum(before, own), after)
+    return x
+
+
 def space_to_depth(x: Maps, block: int) -> Maps:
     """Folds each block of pixels into channels, dropping the rows and columns that fill no block."""
     batch, height, width = len(x), x.shape[1] // block, x.shape[2] // block

@@ -8,10 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.errors import InputError
-from reverie.nets.convolution import Convolution, Filters
+from reverie.nets.convolution import Convolution, Filters, max_pooled
 from reverie.nets.dense import Layers
 from reverie.nets.grids import Grid, Planes
-from reverie.nets.images import max_pooled
 from reverie.spaces.data import Observation
 
 MLP_WIDTH = 64

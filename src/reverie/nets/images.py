@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.errors import InputError
 from reverie.nets.config import NetConfig
-from reverie.nets.convolution import Convolution, Filters, Maps, space_to_depth
+from reverie.nets.convolution import Convolution, Filters, Maps, max_pooled, space_to_depth
 
 STACKS = {
     "nature": (Filters(32, 8, 4), Filters(64, 4, 2), Filters(64, 3, 1)),
@@ -35,12 +35,6 @@ RESIDUALS = {
 }
 NAMES = ("auto", *STACKS, *RESIDUALS)
 MAX_SIDE = 128  # `auto` averages larger images down first
-
-
-def max_pooled(x: Maps) -> Maps:
-    """Over 3×3 pixels, to half the size."""
-    margins = ((0, 0), (1, 1), (1, 1), (0, 0))
-    return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), margins)  # type: ignore[no-any-return]
 
 
 class ImpalaStage(eqx.Module):

@@ -16,9 +16,11 @@ from reverie.agents.dyna.learning import objects_of
 from reverie.cli.main import run as run_command
 from reverie.config.layers import Layer
 from reverie.presets import preset_names
+from reverie.training.arrays import filled
 from reverie.training.cycle import metric_names
 from reverie.training.plan import make_plan
 from reverie.training.player import build_player
+from reverie.training.policy_file import read_policy
 
 KEY = jax.random.key(0)
 TINY_SETS = {
@@ -177,13 +179,23 @@ def test_dyna_star_resumes_exactly_in_the_compiled_loop_and_reports_its_true_ste
     assert 300 < sum(int(row["length"]) for row in rows(whole, "episodes.csv")) <= 400
 
 
-def test_a_planner_finds_the_goal_by_search_when_its_values_know_nothing(tmp_path):
+def test_a_planner_learns_a_model_in_which_it_finds_the_whole_way_and_resumes_exactly(tmp_path):
     settings = {key: value for key, value in TINY_SETS.items() if key.startswith(("net", "dyna"))}
-    settings |= {"dyna.value_every": 0, "agent.epsilon": 1, "agent.gamma": 0.9, "optimiser.learning_rate": 5e-3}
-    settings |= {"planner.budget": 8, "planner.predict_action": False, "env.max_steps": 8, "train.every": 1}
-    log, arguments = [], (settings | {"dyna.bottleneck": "none"}, "up", Corridor, 1500)
-    interrupt(lambda callbacks: train_tiny(tmp_path, *arguments, callbacks=callbacks), 500)
-    policy = reverie.load(reverie.resume(tmp_path, env=Corridor, callbacks=[log.append]))
-    assert policy(np.eye(3, dtype=int)[:, None], [[1, 1, 0]] * 3).tolist() == [1, 1, 1]
-    assert "loss" not in log[-1].metrics and log[-1].metrics["search_deepest"] > 1
-    assert run_command(["export", str(tmp_path), "--out", str(tmp_path / "policy.onnx")]) == 2
+    settings |= {"agent.gamma": 0.7, "optimiser.learning_rate": "0:1e-2, 1500:1e-3", "env.max_steps": 8}
+    settings |= {"planner.predict_action": False, "train.every": 1, "dyna.bottleneck": "none"}
+    arguments = (settings, "up", Corridor, 1500)
+    whole = train_tiny(tmp_path / "whole", *arguments)
+    interrupt(lambda callbacks: train_tiny(tmp_path / "parts", *arguments, callbacks=callbacks), 500)
+    assert_same_run(reverie.resume(tmp_path / "parts", env=Corridor), whole)
+
+    saved = read_policy(whole)
+    player, start = (
+        build_player(saved.config, saved.spaces),
+        saved.spaces.encode([[[1, 0, 0]]], np.array([[1, 1, 0]]) > 0, np.zeros(1), (1,)),
+    )
+    actor = filled(player.actor_shapes(), saved.arrays)
+    plan, _ = run_once(
+        lambda own: player.agent.plan(own, player.stacking.start(start), KEY, reverie.Mode.GREEDY), actor
+    )
+    assert plan.path[0].tolist() == [1, 1, 1, -1, -1, -1] and plan.score[0] == pytest.approx(0.49, abs=0.03)
+    assert run_command(["export", str(whole.folder), "--out", str(tmp_path / "policy.onnx")]) == 2

@@ -18,7 +18,7 @@ from reverie.agents.protocol import Agent, Blueprint, Decision, Metrics, Mode, t
 from reverie.agents.rewards import RewardScaler, RewardStatistics
 from reverie.maths import two_hot
 from reverie.maths.improvement import kl_divergence, log_policy, policy_gradient_loss
-from reverie.maths.policies import epsilon_greedy
+from reverie.maths.policies import epsilon_greedy, greedy
 from reverie.nets.scaler import ObservationMoments, Scaler
 from reverie.replay.episodes import EpisodeReplay, EpisodeStream
 from reverie.replay.sequences import SequenceSampler
@@ -83,7 +83,9 @@ class MuesliAgent(Agent):
         logits = log_policy(actor.model.logits(latent, "policy", is_root=True), observation.mask)
         if mode is Mode.TRAIN:
             return Decision(jax.random.categorical(key, logits), extras=jnp.exp(logits))
-        epsilon = jnp.float32(self.blueprint.agent.eval_epsilon if mode is Mode.EVALUATE else 0)
+        if mode is Mode.GREEDY:
+            return Decision(jax.vmap(greedy)(logits, observation.mask))
+        epsilon = jnp.float32(self.blueprint.agent.eval_epsilon)
         uniforms = jax.random.uniform(key, (len(logits), 2), jnp.float32)
         return Decision(jax.vmap(epsilon_greedy, (0, 0, None, 0))(logits, observation.mask, epsilon, uniforms))
 

@@ -1,0 +1,149 @@
+import shutil
+import sys
+
+import pytest
+from made_up_runs import write_run
+from playwright.sync_api import sync_playwright
+from run_folders import contents, rows, train_tiny
+
+from reverie.cli.main import run as run_command
+from reverie.experiments.report.comparison import curve
+from reverie.experiments.report.runs import read_runs
+
+MARKUP = '<img src="http://localhost:1/x" onerror="document.title=1"></text></svg><script>document.title=2</script>'
+FORMULA = "=1+$x_2$"
+
+
+def report(tmp_path, *arguments):
+    flags = ["--out", tmp_path / "report.html", "--csv", tmp_path / "scores.csv"]
+    assert run_command(["report", *map(str, (*arguments, *flags))]) == 0
+    return {(row["task"], row["method"]): row for row in rows(tmp_path, "scores.csv")}
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+def test_a_browser_draws_the_page_with_no_error_and_no_request(tmp_path):
+    for number, label in enumerate((MARKUP, FORMULA, "_plain")):
+        for env in ("CartPole-v1", "<b>Mine</b>"):
+            for seed in range(3):
+                folder = tmp_path / "runs" / f"{number}-{env[1]}-{seed}"
+                write_run(folder, 10 * number + seed, seed, env=env, log={"label": label}, net={"torso": label})
+    table = report(tmp_path, tmp_path / "runs", "--figures", tmp_path / "figures", "--title", MARKUP)
+    assert table["CartPole-v1", f"'{FORMULA}"]["mean"] == "11.0"
+    assert table["all (normalised score)", "_plain"]["mean"] == str(21 / 22)
+    assert (tmp_path / "figures" / "profiles.pdf").read_bytes().startswith(b"%PDF")
+    assert len(list((tmp_path / "figures").glob("*.svg"))) == 5
+
+    complaints, requests, address = [], [], (tmp_path / "report.html").as_uri()
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.on("console", lambda message: complaints.append(message.text))
+        page.on("pageerror", complaints.append)
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(address)
+        assert page.title() == MARKUP and page.locator("img, script, b").count() == 0
+        for unit in ("steps", "seconds"):
+            boxes = [line.bounding_box() for line in page.locator(f"[id^=curve-{unit}] path").all()]
+            assert len(boxes) == 6 and all(box["width"] > 200 and box["height"] > 3 for box in boxes)
+        legend = page.locator("#curves-steps text").all_text_contents()
+        assert FORMULA in legend and "_plain" in legend
+        assert MARKUP in page.locator("#scores").inner_text() and "net.torso" in page.locator(".settings").inner_text()
+        assert "Too few seeds" in page.locator("#notes").inner_text()
+    assert complaints == [] and requests == [address]
+
+
+def test_only_runs_that_differ_in_their_seed_alone_are_pooled(tmp_path, capsys):
+    runs = tmp_path / "runs"
+    for seed in range(10):
+        for gamma in (0.9, 0.99):
+            write_run(runs / f"{gamma}-{seed}", seed**2 * gamma, seed, agent={"gamma": gamma}, log={"every": seed + 1})
+    table = report(tmp_path, runs, runs / "0.9-0")
+    assert list(table) == [("CartPole-v1", "dqn agent.gamma=0.99"), ("CartPole-v1", "dqn agent.gamma=0.9")]
+    row = table["CartPole-v1", "dqn agent.gamma=0.9"]
+    assert (row["seeds"], float(row["iqm"])) == ("10", pytest.approx(0.9 * (4 + 9 + 16 + 25 + 36 + 49) / 6))
+    assert capsys.readouterr().err == ""
+
+
+def test_what_is_no_finished_run_is_named_and_left_out(tmp_path, capsys):
+    runs = tmp_path / "runs"
+    for name, seed, status in (
+        ("good", 0, "finished"),
+        ("twin", 0, "finished"),
+        ("open", 1, "running"),
+        ("torn", 2, "finished"),
+    ):
+        write_run(runs / name, 5 + seed, seed, status=status)
+    with (runs / "open" / "episodes.csv").open("a") as file:
+        file.write("1,10")
+    (runs / "torn" / "summary.json").write_text("{")
+    (runs / "photos").mkdir()
+    table = report(tmp_path, runs, tmp_path / "absent")
+    assert [(row["seeds"], row["mean"]) for row in table.values()] == [("1", "5.0")]
+    said = capsys.readouterr().err
+    for words in (
+        "photos: it holds no run",
+        "absent: it is not a folder",
+        "torn: its files",
+        "twin: it repeats",
+        "score yet",
+    ):
+        assert words in said
+
+
+def test_atari_scores_are_human_normalised_and_arguments_tell_tasks_apart(tmp_path):
+    write_run(tmp_path / "runs/a", 14.6, env="ALE/Pong-v5", kwargs={"mode": 0})
+    write_run(tmp_path / "runs/b", -20.7, env="ALE/Pong-v5", kwargs={"mode": 1})
+    table = report(tmp_path, tmp_path / "runs")
+    assert [float(table[f"ALE/Pong-v5 mode={mode}", "dqn"]["human_normalised"]) for mode in (0, 1)] == [1, 0]
+    assert table["all (human-normalised score)", "dqn"]["mean"] == "0.5"
+
+
+def test_curves_are_means_over_seeds_and_time_follows_the_evaluations(tmp_path):
+    write_run(tmp_path / "a", 100, 0)
+    write_run(tmp_path / "b", 300, 1)
+    runs = read_runs([tmp_path], "training", [])
+    assert runs[0].curve[[0, 4, 6]].tolist() == [[100, 3, 10], [500, 15, 50], [700, 17, 70]]
+    steps, (mean, low, high) = curve(runs, 0)
+    assert mean == pytest.approx(steps / 5) and (low[-1], high[-1]) == pytest.approx((100, 300))
+    assert read_runs([tmp_path / "a"], "evaluation", [])[0].curve.tolist() == [[500, 15, 50], [1000, 20, 100]]
+
+
+def test_a_real_run_without_evaluation_is_scored_by_its_last_episodes(tmp_path, capsys):
+    run = train_tiny(tmp_path / "run", seeds=2)
+    last = [[float(row["return"]) for row in rows(run, "episodes.csv") if row["seed"] == seed][-20:] for seed in "01"]
+    [row] = report(tmp_path, run.folder).values()
+    assert float(row["mean"]) == pytest.approx(sum(sum(own) / len(own) for own in last) / 2)
+    assert "Not evaluated" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "--out", "mine.html"], "exists already"),
+        (["run", "--out", "new.pdf"], "End its name in .html"),
+        (["run", "--out", "new.html", "--figures", "mine.html"], "Cannot write"),
+        (["run", "--out", "new.html", "--baseline", "dqm"], "Did you mean 'dqn'"),
+        (["absent", "--out", "new.html"], "nothing to report"),
+    ],
+)
+def test_bad_input_writes_nothing(tmp_path, monkeypatch, capsys, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    write_run("run", 1)
+    (tmp_path / "mine.html").write_text("mine")
+    before = contents(tmp_path)
+    assert run_command(["report", *arguments]) == 2
+    assert message in capsys.readouterr().err and contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("module", "extra", "command"),
+    [
+        ("matplotlib", "report", "report runs --out a.html"),
+        ("optuna", "tune", "tune dqn CartPole-v1"),
+        ("ray", "cluster", "sweep a.toml --ray auto"),
+        ("jax2onnx", "onnx", "export runs --out a.onnx"),
+    ],
+)
+def test_a_missing_extra_gets_its_command(monkeypatch, capsys, module, extra, command):
+    monkeypatch.setitem(sys.modules, module, None)
+    assert run_command(command.split()) == 2
+    assert f'pip install ".[{extra}]"' in capsys.readouterr().err

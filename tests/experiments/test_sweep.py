@@ -1,0 +1,155 @@
+import contextlib
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from run_folders import assert_same_run, contents, saved_step, summary
+from sweeps import wait_for, write_sweep
+
+from reverie.cli.main import run as run_command
+from reverie.experiments.sweep_file import read_sweep
+
+
+def start(*arguments):
+    return subprocess.Popen(
+        [sys.executable, "-m", "reverie", "sweep", *map(str, arguments)], stderr=subprocess.PIPE, text=True
+    )
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    """A sweep of three seeds that nothing disturbed."""
+    folder = tmp_path_factory.mktemp("local")
+    assert start(write_sweep(folder, seeds=3), "--out", folder / "out", "--workers", 1).wait() == 0
+    return folder / "out" / "bandit.py_Bandit" / "dqn"
+
+
+def test_a_file_gives_every_combination_its_own_folder_and_label(tmp_path):
+    cases = {"plain": {}, "../far": {"agent": {"gamma": 0.5}, "env": {"kwargs": {"fate": "none"}}}}
+    file = write_sweep(
+        tmp_path, presets=["dqn", "C51"], seeds=[7, 9], cases=cases, grid={"net": {"hidden": [[4], [4, 4]]}}
+    )
+    jobs = read_sweep(Path(file), tmp_path / "out")
+    assert len({job.folder for job in jobs}) == 16
+    assert all(job.folder.resolve().parents[2] == tmp_path / "out" for job in jobs)
+    config = jobs[-1].config
+    assert (config.log.label, config.train.seed, config.agent.gamma) == ("c51 ../far net.hidden=[4,4]", 9, 0.5)
+    assert (config.net.hidden, config.env.kwargs, config.train.steps) == ((4, 4), {"fate": "none"}, 400)
+
+
+@pytest.mark.parametrize(
+    ("document", "message"),
+    [
+        ({"preset": "dqn"}, "Did you mean 'presets'"),
+        ({"presets": []}, "needs a list of presets"),
+        ({"presets": ["dqn", "rainbo"]}, "Did you mean 'rainbow'"),
+        ({"presets": ["dqn", "DQN"]}, "twice"),
+        ({"envs": ["bandit.py:Bandit", "CartPol-v1"]}, "no environment 'CartPol-v1'"),
+        ({"seeds": [1, 1]}, "different seeds"),
+        ({"seeds": 0}, "Give a count"),
+        ({"steps": "many"}, "not a number"),
+        ({"grid": {"agent.gamma": [0.9, 2]}}, "out of range"),
+        ({"grid": {"agent.gamma": 0.9}}, "no list of values"),
+        ({"grid": {"train.seed": [1]}}, "the sweep chooses"),
+        ({"grid": {"agent.n_step": [1]}, "cases": {"a": {"agent.n_step": 2}}}, "in both"),
+        ({"cases": {"a": {"agent.gama": 0.9}}}, "Did you mean 'agent.gamma'"),
+        ({"cases": {"a": {}, "b": {"agent.backward": True, "agent.n_step": 3}}}, "dqn b on bandit.py:Bandit: The back"),
+        ({"config": "absent.toml"}, "Cannot read"),
+    ],
+)
+def test_a_bad_file_is_refused_whole(tmp_path, capsys, document, message):
+    assert run_command(["sweep", write_sweep(tmp_path, **document), "--out", str(tmp_path / "out")]) == 2
+    assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_an_address_where_no_cluster_listens_is_refused(tmp_path, capsys):
+    flags = ["--out", str(tmp_path / "out"), "--ray", f"127.0.0.1:{free_port()}"]
+    assert run_command(["sweep", write_sweep(tmp_path), *flags]) == 2
+    assert "No Ray cluster answers" in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_failures_are_listed_at_the_end_and_stop_no_other_run(tmp_path, capsys):
+    file, out = write_sweep(tmp_path, grid={"env.kwargs.fate": ["crash", "error", "well"]}), tmp_path / "out"
+    assert run_command(["sweep", file, "--out", str(out), "--workers", "1"]) == 1
+    crash, error, total = capsys.readouterr().err.splitlines()[-3:]
+    assert "fate=crash" in crash and "SIGKILL" in crash and "the rig is on fire" in error and "2 of 3" in total
+    assert summary(next(out.glob("*/*well/seed-0")))["seeds"][0]["eval_return"] == 3
+
+
+def test_a_stopped_sweep_goes_on_to_the_same_results_and_then_has_nothing_to_do(tmp_path, local, capsys):
+    gate, out = tmp_path / "gate", tmp_path / "out"
+    gate.touch()
+    arguments = [write_sweep(tmp_path, {"env.kwargs.gate": str(gate)}, seeds=2), "--out", str(out), "--workers", "1"]
+    process, runs = start(*arguments), out / "bandit.py_Bandit" / "dqn"
+    wait_for(lambda: list(tmp_path.glob("waiting-*")), process)
+    process.terminate()
+    with pytest.raises(subprocess.TimeoutExpired):  # it waits for its worker to save
+        process.wait(1)
+    gate.unlink()
+    assert process.wait() == 130 and 0 < saved_step(runs / "seed-0") < 400
+    assert run_command(["sweep", *arguments]) == 0
+    for seed in ("seed-0", "seed-1"):
+        assert_same_run(runs / seed, local / seed)
+    before = contents(out)
+    assert run_command(["sweep", *arguments]) == 0 and "2 are done" in capsys.readouterr().out
+    write_sweep(tmp_path, {"env.kwargs.gate": str(gate), "agent.gamma": 0.5}, seeds=2)
+    assert (
+        run_command(["sweep", *arguments]) == 2 and "agent.gamma = 0.99, and it is now 0.5" in capsys.readouterr().err
+    )
+    assert contents(out) == before
+
+
+@contextlib.contextmanager
+def ray_node(*flags):
+    ray = shutil.which("ray", path=Path(sys.executable).parent)
+    small = ["--num-cpus=1", "--object-store-memory=100000000", "--node-ip-address=127.0.0.1", "--disable-usage-stats"]
+    node = subprocess.Popen([ray, "start", "--block", *small, *flags], stdout=subprocess.PIPE, text=True)
+    try:
+        assert any("--block" in line for line in node.stdout)
+        yield node
+    finally:
+        kill_tree(node)
+
+
+def kill_tree(node):
+    if node.poll() is None:
+        for process in [*psutil.Process(node.pid).children(recursive=True), node]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(signal.SIGKILL)
+        node.wait()
+
+
+def test_a_cluster_that_loses_a_node_ends_with_the_results_of_a_local_sweep(tmp_path, local):
+    gate, code, port = tmp_path / "gate", tmp_path / "code", free_port()
+    gate.touch()
+    # With no time between checkpoints, a run comes home after every `log.every` steps.
+    file = write_sweep(code, {"env.kwargs.gate": str(gate), "checkpoint.seconds": 0, "log.every": 200}, seeds=3)
+    os.environ |= {"PYTHONUNBUFFERED": "1", "RAY_health_check_period_ms": "1000", "RAY_memory_monitor_refresh_ms": "0"}
+    os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
+    head = ray_node("--head", f"--port={port}", "--include-dashboard=false", f"--ray-client-server-port={free_port()}")
+    with head, ray_node(f"--address=127.0.0.1:{port}") as second:
+        process = start(file, "--out", tmp_path / "out", "--ray", f"127.0.0.1:{port}")
+        try:
+            wait_for(lambda: len(list(tmp_path.glob("waiting-*"))) == 2, process)
+            busy = {int(path.name.partition("-")[2]) for path in tmp_path.glob("waiting-*")}
+            assert busy & {own.pid for own in psutil.Process(second.pid).children(recursive=True)}
+            shutil.rmtree(code)  # so the nodes can only have the code that was sent to them
+            kill_tree(second)
+            gate.unlink()
+            assert process.wait(400) == 0, process.stderr.read()
+        finally:
+            process.kill()
+    for seed in range(3):
+        assert_same_run(tmp_path / "out" / "bandit.py_Bandit" / "dqn" / f"seed-{seed}", local / f"seed-{seed}")

@@ -1,0 +1,169 @@
+import json
+import subprocess
+import sys
+
+import gymnasium
+import jax
+import numpy as np
+import onnxruntime
+import pytest
+from gymnasium import spaces
+from run_folders import TINY, train_tiny
+
+import reverie
+from reverie.cli.main import run as run_command
+from reverie.config.layers import Layer
+from reverie.envs.config import EnvConfig
+from reverie.envs.pixels import shrunk
+from reverie.export import pictures
+from reverie.training.arrays import named
+from reverie.training.folder import RunFolder
+from reverie.training.plan import make_plan
+from reverie.training.player import build_player
+from reverie.training.policy_file import SavedPolicy, save_policy
+
+WITHOUT_JAX = """
+import json, sys
+sys.modules["jax"] = sys.modules["reverie"] = None
+import numpy, onnxruntime
+print(json.dumps(onnxruntime.InferenceSession(sys.argv[1]).run(None, dict(numpy.load(sys.argv[2])))[0].tolist()))
+"""
+
+
+class Chase(gymnasium.Env):
+    """Move a paddle to a ball, which is shown as a Dict or as an image with its channels first."""
+
+    def __init__(self, as_image=False):
+        self.as_image, self.action_space = as_image, spaces.Discrete(3, start=-1)
+        parts = spaces.Dict(ball=spaces.Discrete(20, start=5), paddle=spaces.Box(0, 1900, (1,)))
+        self.observation_space = spaces.Box(0, 255, (3, 20, 20), np.uint8) if as_image else parts
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.ball, self.paddle = self.np_random.integers(20, size=2)
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        reward, self.paddle = action * np.sign(self.ball - self.paddle), np.clip(self.paddle + action, 0, 19)
+        image = self.np_random.integers(30, size=(3, 20, 20), dtype=np.uint8)
+        image[0, :, self.ball :] = image[1, :, self.paddle :] = 255
+        seen = image if self.as_image else {"ball": self.ball + 5, "paddle": np.float32([100 * self.paddle])}
+        return seen, float(reward), self.np_random.random() < 0.2, False, {}
+
+
+class Dials(gymnasium.Wrapper):
+    def __init__(self):
+        super().__init__(Chase())
+        self.action_space = spaces.MultiDiscrete([3, 2], start=[-1, 4])
+
+    def step(self, action):
+        return self.env.step(action[0])
+
+
+def exported(run, out):
+    assert run_command(["export", str(run), "--out", str(out)]) == 0
+    return out
+
+
+def played(env, count):
+    """Each observation of random play, with its info and whether it begins an episode."""
+    (observation, info), is_first = env.reset(seed=1), True
+    env.action_space.seed(1)
+    for _ in range(count):
+        yield observation, info, is_first
+        observation, _, terminated, truncated, info = env.step(env.action_space.sample())
+        if is_first := terminated or truncated:
+            observation, info = env.reset()
+
+
+def as_feed(observations):
+    if isinstance(observations[0], dict):
+        return {f"observation.{key}": np.array([own[key] for own in observations]) for key in observations[0]}
+    if isinstance(observations[0], tuple):
+        return {f"observation.{index}": np.array(own) for index, own in enumerate(zip(*observations, strict=True))}
+    array = np.array(observations)
+    return {"observation": array.astype(np.int64) if array.shape[1:] == (5, 5, 3) else array}
+
+
+@pytest.mark.parametrize(
+    ("preset", "make"),
+    [("rainbow", lambda: gymnasium.make("CartPole-v1")), ("iqn", Chase), ("dqn", lambda: Chase(as_image=True))],
+    ids=["vector", "dict", "image"],
+)
+@pytest.mark.filterwarnings("ignore::reverie.ReverieWarning")
+def test_onnx_runtime_without_jax_picks_the_same_actions_on_a_thousand_observations(tmp_path, preset, make):
+    run = train_tiny(tmp_path / "run", {"optimiser.learning_rate": 3e-3}, preset, make, steps=1200)
+    observations = [observation for observation, _, _ in played(make(), 1000)]
+    np.savez(tmp_path / "feed.npz", **as_feed(observations))
+    command = [sys.executable, "-c", WITHOUT_JAX, exported(run.folder, tmp_path / "policy.onnx"), tmp_path / "feed.npz"]
+    actions, policy = json.loads(subprocess.check_output(command)), reverie.load(run)
+    assert actions == [policy(observation) for observation in observations] and len(set(actions)) > 1
+
+
+def untrained(folder, preset, env, settings):
+    """A policy file with random weights, which spares compiling a training loop."""
+    plan, random = make_plan(preset, env, [Layer("test", TINY | settings)]), np.random.default_rng(0)
+    plan.source.close()
+
+    def drawn(path, shape):
+        is_weight = shape.dtype.kind == "f" and not {"observations", "rewards", "support"} & set(
+            jax.tree_util.keystr(path).split(".")
+        )
+        values = random.normal(size=shape.shape) / np.sqrt(max(shape.shape[-2:], default=1))
+        return (values if is_weight else 1 + np.arange(shape.size).reshape(shape.shape) % 2).astype(shape.dtype)
+
+    actor = jax.tree.map_with_path(drawn, build_player(plan.config, plan.source.spaces).actor_shapes())
+    save_policy(RunFolder(folder), 0, "last", preset, SavedPolicy(plan.config, plan.source.spaces, named(actor), 0))
+    return RunFolder(folder).policy(0, "last")
+
+
+@pytest.mark.parametrize(
+    ("preset", "env", "settings"),
+    [
+        ("muesli", "CartPole-v1", {"env.frame_stack": 3, "net.elapsed_steps": True}),
+        ("bootstrapped", "Blackjack-v1", {"env.frame_stack": 2, "ensemble.prior_scale": 1, "ensemble.heads": 3}),
+        ("bebu-ids", "Taxi-v4", {"ensemble.eval_rule": "ids", "net.embedding": 4}),
+        ("qr-dqn", Dials, {"net.hidden": [2**15, 4]}),
+        ("dyna", "DistShift-v0", {"net.set_layers": 1}),
+        ("muesli", "CartPole-v1", {"env.pixels": True, "env.action_plane": True}),
+    ],
+)
+def test_every_kind_of_policy_plays_its_episodes_alike(tmp_path, preset, env, settings):
+    file = untrained(tmp_path, preset, env, settings)
+    session, policy = onnxruntime.InferenceSession(exported(file, tmp_path / "policy.onnx")), reverie.load(file)
+    ports, renders = {port.name: port for port in session.get_inputs()}, settings.get("env.pixels")
+    assert ("memory" in ports) == bool(renders or "env.frame_stack" in settings)
+    kwargs = (
+        {"size": 5, "actions": "v2"} if env == "DistShift-v0" else {"render_mode": "rgb_array" if renders else None}
+    )
+    copy, state = gymnasium.make(env, **kwargs) if isinstance(env, str) else env(), {}
+    for observation, info, is_first in played(copy, 40):
+        if is_first:
+            policy.reset()
+            state = {"memory": np.zeros((1, ports["memory"].shape[1]), np.float32)} if "memory" in ports else {}
+        observation, mask = copy.render() if renders else observation, info.get("action_mask")
+        masks = {} if mask is None else {"action_mask": mask[None] > 0}
+        action, values, *memory = session.run(None, as_feed([observation]) | state | masks)
+        state = dict(zip(state, memory, strict=True))
+        assert values[0] == pytest.approx(policy.values(observation), rel=1e-3, abs=1e-4)
+        assert action[0].tolist() == np.asarray(policy(observation, mask)).tolist()
+
+
+@pytest.mark.parametrize(("grey", "size"), [(True, (36, 48)), (False, (7, 130)), (True, ())])
+def test_pictures_shrink_to_the_same_bytes_as_in_training(grey, size):
+    picture, config = (
+        np.random.default_rng(0).integers(256, size=(100, 120, 3), dtype=np.uint8),
+        EnvConfig(grey=grey, pixel_size=size),
+    )
+    assert (
+        jax.jit(lambda own: pictures.shrunk(own, config))(picture.astype(np.float32)) == shrunk(picture, config)
+    ).all()
+
+
+def test_a_file_is_replaced_only_on_request(tmp_path, capsys):
+    file, out = untrained(tmp_path, "dqn", "CartPole-v1", {}), tmp_path / "policy.onnx"
+    out.write_text("mine")
+    assert run_command(["export", str(file), "--out", str(out)]) == 2
+    assert "--replace" in capsys.readouterr().err and out.read_text() == "mine"
+    assert run_command(["export", str(file), "--out", str(out), "--replace"]) == 0
+    assert "observation: float32 [batch, 4]" in capsys.readouterr().out and out.stat().st_size > 100

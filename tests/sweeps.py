@@ -1,0 +1,58 @@
+"""A sweep file on an environment that can be made to fail, and ways to wait for what other processes do."""
+
+import time
+
+import tomli_w
+from run_folders import TINY
+
+ENV = '''
+import os, pathlib, signal, time
+import gymnasium
+from stakes import STAKES
+
+class Bandit(gymnasium.Env):
+    """Action 1 pays. In step 150 it suffers `fate`, or waits while the file `gate` exists."""
+
+    observation_space, action_space = gymnasium.spaces.Discrete(2), gymnasium.spaces.Discrete(2)
+
+    def __init__(self, fate="", gate=""):
+        self.fate, self.gate, self.steps = fate, pathlib.Path(gate), 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return int(self.np_random.integers(2)), {}
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 150 and self.fate == "error":
+            raise OSError("the rig is on fire")
+        if self.steps == 150 and self.fate == "crash":
+            os.kill(os.getpid(), signal.SIGKILL)
+        while self.steps == 150 and self.gate.is_file():
+            self.gate.with_name(f"waiting-{os.getpid()}").touch()
+            time.sleep(0.05)
+        return 0, STAKES * action, True, False, {}
+'''
+SETTINGS = TINY | {"eval.episodes": 2, "agent.epsilon": 0.5, "optimiser.learning_rate": 0.01}
+
+
+def write_env(folder):
+    folder.mkdir(exist_ok=True)
+    (folder / "bandit.py").write_text(ENV)
+    (folder / "stakes.py").write_text("STAKES = 3.0\n")
+    return f"{folder}/bandit.py:Bandit"
+
+
+def write_sweep(folder, settings=None, **document):
+    write_env(folder)
+    plain = {"presets": ["dqn"], "envs": ["bandit.py:Bandit"], "steps": 400, "settings": SETTINGS | (settings or {})}
+    (folder / "sweep.toml").write_text(tomli_w.dumps(plain | document))
+    return str(folder / "sweep.toml")
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 300
+    while not (found := condition()):
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
