@@ -1,6 +1,7 @@
 """Runs jobs on a Ray cluster. Run folders and the user's code travel with each task, so no disk is shared."""
 
 import collections
+import functools
 import logging
 import os
 import socket
@@ -53,13 +54,15 @@ def on_cluster(jobs: Sequence[Job]) -> Iterator[tuple[Job, Result]]:
 
     remote, waiting, running = ray.remote(_train_leg), collections.deque(jobs), dict[Any, Job]()
     try:
+        # Read once, so that every run gets the same code.
+        code = {own: ray.put(_code_in(own)) for own in {_code_folders(job.config) for job in jobs}}
         while waiting or running:
             # More than there are cores, so that a cluster that can grow sees the demand.
             while waiting and len(running) < 2 * max(1, ray.cluster_resources().get("CPU", 1)):
                 job = waiting.popleft()
                 task = remote.options(num_cpus=1, num_gpus=int(job.config.train.device == "gpu"), max_retries=RETRIES)
                 seconds = CHECKPOINTS_PER_LEG * job.config.checkpoint.seconds
-                running[task.remote(_files_in(job.folder), _code_of(job.config), seconds)] = job
+                running[task.remote(_files_in(job.folder), code[_code_folders(job.config)], seconds)] = job
             for ready in ray.wait(list(running), timeout=1)[0]:
                 job = running.pop(ready)
                 try:
@@ -84,7 +87,7 @@ def _train_leg(files: Files, code: Files, seconds: float) -> tuple[Result, Files
             raise KeyboardInterrupt
 
     with tempfile.TemporaryDirectory(prefix="reverie-") as scratch:
-        folder, mirror = Path(scratch) / "run", Path(scratch) / "code"
+        folder, mirror = Path(scratch) / "run", Path(_mirror().name)
         os.environ[plugins.MIRROR] = str(mirror)
         for root, own in ((folder, files), (mirror, code)):
             for name, content in own.items():
@@ -93,12 +96,22 @@ def _train_leg(files: Files, code: Files, seconds: float) -> tuple[Result, Files
         return train_folder(folder, [pause_when_due]), _files_in(folder)
 
 
-def _code_of(config: RunConfig) -> Files:
-    """The Python files beside each file that the run names, and the packages there."""
+@functools.cache
+def _mirror() -> tempfile.TemporaryDirectory[str]:
+    """One for a worker's whole life, because the modules that it has imported stay."""
+    return tempfile.TemporaryDirectory(prefix="reverie-code-")
+
+
+def _code_folders(config: RunConfig) -> frozenset[Path]:
     references = (config.env.id, config.agent.kind, config.net.torso)
-    folders = {Path(own.rpartition(":")[0]).parent for own in references if plugins.names_file(own)}
+    folders = [Path(own.rpartition(":")[0]).parent for own in references if plugins.names_file(own)]
+    return frozenset(folders + ([Path(config.env.search_path)] if config.env.search_path else []))
+
+
+def _code_in(folders: frozenset[Path]) -> Files:
+    """Their Python files and packages."""
     files: list[Path] = []
-    for folder in folders | ({Path(config.env.search_path)} if config.env.search_path else set()):
+    for folder in folders:
         files += folder.glob("*.py")
         files += (file for marker in folder.glob("*/__init__.py") for file in marker.parent.rglob("*.py"))
     return {file.relative_to(file.anchor).as_posix(): file.read_bytes() for file in files}

@@ -1,0 +1,86 @@
+"""Trains the five agents on small DistShift maps and tests them on transposed ones; and Dyna on CartPole."""
+
+import contextlib
+import json
+import statistics
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from dyna_probes import probe
+from games import curve, read_table
+from measuring import HERE, Row, markdown, note, parser_for, read_rows, scratch, store_row
+
+import reverie
+
+EPISODES = 500
+AGENTS = {name: (name, {}) for name in ("set-dqn", "dyna-star", "dyna", "cp", "up")}
+AGENTS["dyna-sign"] = ("dyna", {"agent.kind": f"{HERE / 'dyna_probes.py'}:SignOfImagined"})
+
+
+def dist_shift(agent: str, seed: int, folder: Path) -> Row:
+    (preset, settings), began = AGENTS[agent], time.process_time()
+    settings = settings | {"eval.episodes": EPISODES, "eval.period": 10**9}
+    run = reverie.train(preset, "DistShift-v0", seed=seed, out=folder, overrides=settings)
+    summary = json.loads((folder / "summary.json").read_text())
+    row = {
+        "agent": agent,
+        "seed": seed,
+        "steps": run.steps,
+        "environment_steps": summary["environment_steps"],
+        "success": {"training": run.eval_returns[seed]} | summary["seeds"][0]["variants"],
+        "wall_seconds": round(run.wall_seconds),
+        "cpu_seconds": round(time.process_time() - began),
+        "curve": json.dumps(list(curve(read_table(folder / "episodes.csv"), run.steps))),
+    }
+    return row | {"probes": probe(folder, seed) if agent in ("dyna", "cp", "up") else {}}
+
+
+def cartpole(preset: str, seeds: range, folder: Path) -> Row:
+    """The step at which each seed's last 20 training episodes first have a mean of 475."""
+    run = reverie.train(preset, "CartPole-v1", seed=seeds.start, seeds=len(seeds), out=folder)
+    episodes, solved = read_table(folder / "episodes.csv"), []
+    for seed in seeds:
+        own = [row for row in episodes if row["seed"] == seed]
+        windows = (own[end - 20 : end] for end in range(20, len(own) + 1))
+        solved.append(
+            next((last[-1]["step"] for last in windows if statistics.fmean(r["return"] for r in last) >= 475), None)
+        )
+    return {"preset": preset, "steps": run.steps, "solved_at": solved, "scores": list(run.eval_returns.values())}
+
+
+def success_lines(rows: list[Row]) -> Iterator[Row]:
+    for agent in AGENTS:
+        if own := [row for row in rows if row.get("agent") == agent]:
+            line: Row = {"agent": agent, "seeds": len(own)}
+            for maps in own[0]["success"]:
+                rates = [row["success"][maps] for row in own]
+                line[maps] = f"{statistics.fmean(rates):.2f}" + f" ({min(rates):.2f}–{max(rates):.2f})" * (len(own) > 1)
+            yield line | {"CPU min": f"{max(row['cpu_seconds'] for row in own) / 60:.1f}"}
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--agents", nargs="*", default=list(AGENTS), choices=AGENTS)
+    parser.add_argument("--cartpole", nargs="*", default=["dqn", "dyna"], metavar="PRESET")
+    parser.add_argument("--seed", type=int, default=100, help="the first seed")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--runs", type=Path, metavar="DIR", help="keep the run folders here")
+    options = parser.parse_args()
+    file, seeds = options.results / "dyna.json", range(options.seed, options.seed + options.seeds)
+    with contextlib.nullcontext() if options.show else scratch(options.runs) as folder:
+        for seed in seeds if folder else ():
+            for agent in options.agents:
+                store_row(file, f"{agent} {seed}", dist_shift(agent, seed, folder / f"{agent}-{seed}"))
+                note(f"{agent}, seed {seed}")
+        for preset in options.cartpole if folder else ():
+            store_row(file, f"CartPole {preset}", cartpole(preset, seeds, folder / f"cartpole-{preset}"))
+    rows = read_rows(file)
+    print(markdown(success_lines(list(rows.values()))))
+    for name, row in rows.items():
+        if figures := row.get("probes") or {key: row[key] for key in ("solved_at", "scores") if key in row}:
+            print(name, figures)
+
+
+if __name__ == "__main__":
+    main()
