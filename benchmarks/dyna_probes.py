@@ -25,7 +25,6 @@ from reverie.training.policy_file import read_policy
 from reverie.training.variants import open_variant
 
 MAPS, STEPS, RANDOM_SHARE = 500, 10, 0.3
-KEY = jax.random.key(0)
 
 Figures = dict[str, jax.Array]
 
@@ -70,18 +69,18 @@ def one_step(player: Player, actor: Actor, pool: NativePool, first: Copies) -> F
         figures |= outcome_diagnostics(forecast.outcome, window, agent.rewards(actor), 1)
         return select(true.terminated, first, envs), figures
 
-    return jax.lax.scan(step, first, jax.random.split(KEY, STEPS))[1]
+    return jax.lax.scan(step, first, jax.random.split(jax.random.key(0), STEPS))[1]
 
 
 def along_plans(player: Player, actor: Actor, pool: NativePool, envs: Copies) -> Figures:
     """Follows each first state's chosen path in both the model and the truth. Value errors are discounted."""
     agent, stacked = player.agent, player.stacking.start
-    plan, values = agent.plan(actor, stacked(pool.frames(envs)), KEY, Mode.GREEDY)
+    plan, values = agent.plan(actor, stacked(pool.frames(envs)), jax.random.key(0), Mode.GREEDY)
     oracle = jax.vmap(lambda state: pool.env.optimal_values(state, agent.value.targets.gamma))(envs.state)
 
     def step(carry: Any, depth: jax.Array) -> tuple[Any, Figures]:
         (envs, features, is_open), action = carry, jnp.maximum(plan.path[:, depth], 0)
-        child, (envs, true) = agent.child(actor, features, action, None), pool.step(envs, action, KEY)
+        child, (envs, true) = agent.child(actor, features, action, None), pool.step(envs, action, jax.random.key(0))
         counts, real = is_open & (depth < plan.depth), agent.features(actor, stacked(true.next_observation))
         value_error = jnp.abs(child.values - agent.values_of(actor, real)).mean(axis=1) * agent.value.targets.gamma ** (
             depth + 1
@@ -127,6 +126,8 @@ def draw_picks(folder: Path, out: Path, maps: int = 4) -> None:
     import matplotlib.pyplot as plt
 
     player, actor, _, pool = loaded(folder)
+    if not isinstance(player.agent, PlanningAgent) or actor.model.bottleneck is None:
+        sys.exit(f"{folder} has no planner with a bottleneck. Give a run of cp.")
     envs, names = first_copies(pool, np.uint32(0), maps), pool.env.action_names
     features = player.agent.features(actor, player.stacking.start(pool.frames(envs)))
     positions, (width, height) = actor.value.online.network.torso.objects.positions, pool.env.maps.shape

@@ -63,6 +63,14 @@ def test_only_runs_that_differ_in_their_seed_alone_are_pooled(tmp_path, capsys):
     assert capsys.readouterr().err == ""
 
 
+def test_a_label_is_never_pooled_with_other_settings_under_the_same_name(tmp_path):
+    (tmp_path / "config.toml").write_text("mine = 1")
+    write_run(tmp_path / "a", 1, 0, agent={"gamma": 0.9})
+    write_run(tmp_path / "b", 2, 1, agent={"gamma": 0.5})
+    write_run(tmp_path / "c", 100, 2, agent={"gamma": 0.9, "n_step": 5}, log={"label": "dqn agent.gamma=0.9"})
+    assert sorted(row["mean"] for row in report(tmp_path, tmp_path).values()) == ["1.0", "100.0", "2.0"]
+
+
 def test_what_is_no_finished_run_is_named_and_left_out(tmp_path, capsys):
     runs = tmp_path / "runs"
     for name, seed, status in (

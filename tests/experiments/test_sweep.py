@@ -14,6 +14,8 @@ from run_folders import assert_same_run, contents, saved_step, summary
 from sweeps import wait_for, write_sweep
 
 from reverie.cli.main import run as run_command
+from reverie.config.layers import replace
+from reverie.errors import InputError
 from reverie.experiments.sweep_file import read_sweep
 
 
@@ -66,12 +68,39 @@ def test_a_file_gives_every_combination_its_own_folder_and_label(tmp_path):
         ({"grid": {"agent.n_step": [1]}, "cases": {"a": {"agent.n_step": 2}}}, "in both"),
         ({"cases": {"a": {"agent.gama": 0.9}}}, "Did you mean 'agent.gamma'"),
         ({"cases": {"a": {}, "b": {"agent.backward": True, "agent.n_step": 3}}}, "dqn b on bandit.py:Bandit: The back"),
+        ({"grid": {"replay.capacity": [10**11]}}, "Lower replay.capacity"),
+        ({"cases": {"a": {"seeds": 3}}}, "Move it above"),
         ({"config": "absent.toml"}, "Cannot read"),
     ],
 )
 def test_a_bad_file_is_refused_whole(tmp_path, capsys, document, message):
     assert run_command(["sweep", write_sweep(tmp_path, **document), "--out", str(tmp_path / "out")]) == 2
     assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_an_argument_of_the_environment_names_a_folder_but_no_method(tmp_path):
+    jobs = read_sweep(Path(write_sweep(tmp_path, grid={"env.kwargs.fate": ["a", "b"]})), tmp_path)
+    assert [(job.folder.parent.name[-6:], job.config.log.label) for job in jobs] == [
+        ("fate=a", "dqn"),
+        ("fate=b", "dqn"),
+    ]
+
+
+def test_a_run_takes_new_settings_until_it_has_started_and_any_length_that_it_has_not_passed(tmp_path):
+    [job] = read_sweep(Path(write_sweep(tmp_path)), tmp_path / "out")
+    job.prepare()
+    changed, shorter = (
+        job._replace(config=replace(job.config, own)) for own in ({"agent.n_step": 2}, {"train.steps": 200})
+    )
+    changed.check_folder()
+    (job.folder / "checkpoints").mkdir()
+    (job.folder / "checkpoints" / "step-0000000200.safetensors").touch()
+    shorter.check_folder()
+    with pytest.raises(InputError, match="n_step = 1, and it is now 2"):
+        changed.check_folder()
+    (job.folder / "checkpoints" / "step-0000000300.safetensors").touch()
+    with pytest.raises(InputError, match="300 steps already"):
+        shorter.check_folder()
 
 
 def test_an_address_where_no_cluster_listens_is_refused(tmp_path, capsys):

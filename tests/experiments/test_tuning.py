@@ -41,9 +41,16 @@ def test_a_space_has_lists_ranges_and_factors():
         "agent.n-step": {"low": 2, "high": 4},
         "agent.gamma": {"times": [1.5, 2]},
     }
-    space = SearchSpace("mine", table, RunConfig())
-    drawn = space.suggest(optuna.trial.FixedTrial({"net.hidden": "[8,8]", "agent.n_step": 3, "agent.gamma": 1.7}))
-    assert space.layer(drawn).entries == {"net.hidden": [8, 8], "agent.n_step": 3, "agent.gamma": 1}
+    space = SearchSpace("mine", table | {"env.kwargs.size": {"low": 4, "high": 8}}, RunConfig())
+    drawn = space.suggest(
+        optuna.trial.FixedTrial({"net.hidden": "[8,8]", "agent.n_step": 3, "agent.gamma": 1.7, "env.kwargs.size": 5})
+    )
+    assert space.layer(drawn).entries == {
+        "net.hidden": [8, 8],
+        "agent.n_step": 3,
+        "agent.gamma": 1,
+        "env.kwargs.size": 5,
+    }
 
 
 @pytest.mark.parametrize(

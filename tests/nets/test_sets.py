@@ -75,6 +75,7 @@ def test_the_output_ignores_the_order_of_objects_that_keep_their_positions():
     [
         *((name, BOARD, 12) for name in ("bow", "linear", "mlp", "raw")),
         ("auto", image(10), 100),
+        ("auto", image(20), 9),
         ("auto", image(84), 49),
         ("atari-full", image(84), 1),
         ("atari-muzero", image(84), 100),

@@ -102,10 +102,12 @@ class DynaConfig:
     layers: int = setting(1, "Transformer layers that advance the objects of `set`.", low=1, high=32)
     depth: int = setting(2, "Dense layers in each of those; hidden layers of the other models.", low=1, high=16)
     width: int = setting(64, "Their width.", low=1, high=2**16)
-    projection_depth: int = setting(1, "Dense layers that make its queries, keys and values.", low=1, high=16)
+    projection_depth: int = setting(1, "Dense layers that make `set`'s queries, keys and values.", low=1, high=16)
     projection_width: int = setting(64, "The width between those.", low=1, high=2**16)
     bottleneck: int | None = setting(8, "k: `set` advances only this many slots. `none` advances all objects.", low=1)
-    attention: Literal["semihard", "soft"] = setting("semihard", "A slot reads its top k objects, or all of them.")
+    attention: Literal["semihard", "soft"] = setting(
+        "semihard", "A slot of `set` reads its top k objects, or all of them."
+    )
     reward_atoms: int = setting(21, "Atoms of the predicted reward.", low=2, high=10_000)
     reward_support: tuple[float, ...] = setting((), "The lowest and highest of those. Empty follows the data.")
     reward_squash: bool = setting(False, "Space them by a square-root transform.")
@@ -147,6 +149,9 @@ class MuesliConfig:
     recent_steps: int = setting(512, "How many of the newest steps count as recent.", low=1)
     sampling: Literal["steps", "episodes"] = setting("steps", "What replay draws uniformly.")
     clip: Literal["weight", "ratio"] = setting("weight", "With `ratio`, a clipped importance ratio gives no gradient.")
+    centre_advantages: bool = setting(
+        False, "Subtract the batch's mean advantage in the policy gradient, and the policy's mean q in CMPO."
+    )
     advantage_clip: float = setting(1.0, "c: where the CMPO policy clips advantages.", low=0, high=30)
     cmpo_weight: float = setting(1.0, "λ: the weight of the root's KL divergence.", low=0)
     kl_weighting: Literal["mean", "paper"] = setting(

@@ -1,5 +1,6 @@
 """The commands that work on many runs, and the one that ships a policy."""
 
+import contextlib
 import re
 import shlex
 import statistics
@@ -119,9 +120,10 @@ def tune(
         print(f"  {key} = {value}")
     means = {}
     for name, results in winner.confirmed.items() if confirm else ():
-        scores = [result.score for result in results if result.score is not None]
-        means[name] = statistics.fmean(scores) if len(scores) == confirm else float("nan")
-        each = ", ".join(f"failed: {own.error}" if own.score is None else f"{own.score:.4g}" for own in results)
+        for failure in (result for result in results if result.score is None):
+            raise RunError(f"A run of the {name} settings failed on a fresh seed: {failure.error}")
+        scores = [result.score or 0.0 for result in results]
+        means[name], each = statistics.fmean(scores), ", ".join(f"{score:.4g}" for score in scores)
         print(f"On {confirm} fresh seed(s), {name}: mean {means[name]:.5g} ({each})")
     if means and not means["tuned"] > means["untuned"]:
         print("The winner is not ahead on fresh seeds. More --trials or --seeds may find one that is.")
@@ -206,4 +208,5 @@ def export(
 
 
 def _say(line: str) -> None:
-    print(line, flush=True)
+    with contextlib.suppress(OSError):  # a closed pipe is no reason to stop
+        print(line, flush=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from reverie import plugins
-from reverie.errors import InputError, describe, require
+from reverie.errors import InputError, describe, require, warn
 from reverie.experiments.jobs import Job, Result, train_folder
 from reverie.experiments.workers import share_machine
 from reverie.training.config import RunConfig
@@ -53,6 +53,8 @@ def on_cluster(jobs: Sequence[Job]) -> Iterator[tuple[Job, Result]]:
     import ray
 
     remote, waiting, running = ray.remote(_train_leg), collections.deque(jobs), dict[Any, Job]()
+    if any(job.config.train.device == "gpu" for job in jobs) and not ray.cluster_resources().get("GPU"):
+        warn("The cluster has no GPU, so runs with train.device = gpu wait until one joins.")
     try:
         # Read once, so that every run gets the same code.
         code = {own: ray.put(_code_in(own)) for own in {_code_folders(job.config) for job in jobs}}
@@ -62,7 +64,7 @@ def on_cluster(jobs: Sequence[Job]) -> Iterator[tuple[Job, Result]]:
                 job = waiting.popleft()
                 task = remote.options(num_cpus=1, num_gpus=int(job.config.train.device == "gpu"), max_retries=RETRIES)
                 seconds = CHECKPOINTS_PER_LEG * job.config.checkpoint.seconds
-                running[task.remote(_files_in(job.folder), code[_code_folders(job.config)], seconds)] = job
+                running[task.remote(_files_in(job.prepare()), code[_code_folders(job.config)], seconds)] = job
             for ready in ray.wait(list(running), timeout=1)[0]:
                 job = running.pop(ready)
                 try:

@@ -14,6 +14,7 @@ from reverie.training.config import RunConfig
 from reverie.training.folder import RunFolder
 from reverie.training.plan import make_plan
 from reverie.training.progress import Callback
+from reverie.training.runtime import find_device
 from reverie.training.settings import to_toml
 
 ENDED = ("finished", "solved")
@@ -25,25 +26,29 @@ class Job(NamedTuple):
     config: RunConfig
 
     def check_folder(self) -> None:
-        """Whatever is there must be this same run, at most shorter."""
+        """Whatever has been trained there must be the beginning of this same run."""
         folder = RunFolder(self.folder)
         if not folder.config.exists():
             return folder.require_unused()
         stored = folder.read_config()[1]
-        changed = differences(stored, self.config)
-        if stored.train.steps < self.config.train.steps:
-            del changed["train.steps"]
-        for key, (old, new) in changed.items():
-            raise InputError(
-                f"{self.folder} holds a run with {key} = {old!r}, and it is now {new!r}. "
-                "Change that back, or choose another --out."
-            )
+        saved = [int(path.stem.removeprefix("step-")) for path in folder.checkpoints.glob("step-*[0-9].safetensors")]
+        if not (saved or folder.summary.exists()):
+            return None
+        if max(saved, default=0) > self.config.train.steps:
+            raise InputError(f"{self.folder} has taken {max(saved):,} steps already. Give at least that many.")
+        for key, (old, new) in differences(stored, self.config).items():
+            if key not in ("train.steps", "checkpoint.seconds"):
+                raise InputError(
+                    f"{self.folder} holds a run with {key} = {old!r}, and it is now {new!r}. "
+                    "Change that back, delete that folder, or choose another --out."
+                )
 
-    def prepare(self) -> None:
+    def prepare(self) -> Path:
         folder, text = RunFolder(self.folder), to_toml(self.preset, self.config)
         if not folder.config.exists() or folder.read_config()[1] != self.config:
             with folder.locked():
                 folder.write_text(folder.config, text)
+        return self.folder
 
     def ending(self) -> "Result | None":
         """None unless the run is over."""
@@ -62,14 +67,17 @@ class Result(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-def checked_config(preset: str, env: str, layers: Sequence[Layer]) -> tuple[str, RunConfig]:
+def checked_config(preset: str, env: str, layers: Sequence[Layer], is_local: bool = True) -> tuple[str, RunConfig]:
     """The preset's name and the settings, after the checks that a run makes before it compiles."""
     plan = make_plan(preset, env, layers)
     with contextlib.closing(plan.source):
-        from reverie.training.player import build_player  # JAX is slow to import
+        from reverie.training.memory import check_memory  # JAX is slow to import
+        from reverie.training.player import build_player
         from reverie.training.variants import open_variant
 
-        build_player(plan.config, plan.source.spaces)
+        agent = build_player(plan.config, plan.source.spaces).agent
+        if is_local:
+            check_memory(plan.config, agent, find_device(plan.config.train.device))
         for name in plan.config.variants if plan.config.eval.episodes else ():
             open_variant(plan.config, plan.source, name)
     if plan.config.train.init_from:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, get_args
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from reverie.config import values
-from reverie.config.fields import Schedule
+from reverie.config.fields import Bounds, Schedule
 from reverie.config.layers import Layer, dotted, settings_of, stack, value_of
 from reverie.errors import InputError
 from reverie.experiments.sweep_file import OF_THE_SWEEP, shown
@@ -73,7 +73,8 @@ class SearchSpace:
             return choices[drawn]
         if base is None:
             return drawn if isinstance(drawn, int) else _rounded(drawn)
-        bounds = settings_of(RunConfig)[key].metadata["bounds"]
+        field = settings_of(RunConfig).get(key)
+        bounds = Bounds() if field is None else field.metadata["bounds"]
 
         def scaled(number: float) -> float:
             product = round(number * drawn) if isinstance(number, int) else _rounded(number * drawn)
@@ -85,13 +86,14 @@ class SearchSpace:
         return scaled(base)
 
     def _dimension(self, key: str, entry: Any) -> Dimension:
+        table, _, name = key.rpartition(".")
         place, known = f"{self._source}: {key}", settings_of(RunConfig)
         if key in OF_THE_STUDY:
             raise InputError(f"{place} is the same for all trials. Leave it out, and give it as a flag.")
         if isinstance(entry, list) and entry:
             choices = {shown(choice): choice for choice in entry}
             return Dimension(CategoricalDistribution(list(choices)), choices)
-        if key not in known:
+        if key not in known and key.rpartition(".")[0] not in known:
             stack(RunConfig, [Layer(self._source, {key: entry})])  # its error offers the nearest name
         is_range = _is_range(entry) and (entry.keys() == {"times"} or entry.keys() - {"log"} == {"low", "high"})
         ends = entry.get("times", [entry.get("low"), entry.get("high")]) if is_range else None
@@ -105,7 +107,7 @@ class SearchSpace:
         if is_log and ends[0] <= 0:
             raise InputError(f"{place} is searched on a log scale, which cannot reach {ends[0]}. Start above 0.")
         if "times" in entry:
-            base = value_of(self._config, key)
+            base = value_of(self._config, key) if key in known else value_of(self._config, table).get(name)
             if type(base) not in (int, float, Schedule) or not base:
                 raise InputError(
                     f"{place} is now {values.write(base)!r}, which has no multiples. Give a list or a range."
@@ -113,7 +115,8 @@ class SearchSpace:
             return Dimension(FloatDistribution(ends[0], ends[1], log=True), base=base)
         for end in ends:
             stack(RunConfig, [Layer(self._source, {key: end})])
-        if int in (known[key].type, *get_args(known[key].type)):
+        kinds = (known[key].type, *get_args(known[key].type)) if key in known else (type(ends[0] + ends[1]),)
+        if int in kinds:
             return Dimension(IntDistribution(int(ends[0]), int(ends[1]), log=is_log))
         return Dimension(FloatDistribution(ends[0], ends[1], log=is_log))
 

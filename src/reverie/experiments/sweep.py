@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from reverie.errors import Interrupted, warn
+from reverie.errors import InputError, Interrupted, warn
 from reverie.experiments import cluster
 from reverie.experiments.jobs import Job, Result, train_folder
 from reverie.experiments.sweep_file import read_sweep
@@ -22,7 +22,9 @@ def sweep(
     share_machine()
     if address is not None:
         cluster.check_address(address)
-    jobs = read_sweep(file, out)
+    if RunFolder(out).config.exists():
+        raise InputError(f"{out} holds a run. Give --out a folder of its own.")
+    jobs = read_sweep(file, out, is_local=address is None)
     for job in jobs:
         job.check_folder()
     if is_dry:
@@ -39,8 +41,6 @@ def run_jobs(jobs: Sequence[Job], workers: int | None, say: Say, on_cluster: boo
     results = {job.folder: ending for job in jobs if (ending := job.ending())}
     waiting, said = [job for job in jobs if job.folder not in results], set[str]()
     say(f"{len(jobs):,} runs" + (f", of which {len(results):,} are done." if results else "."))
-    for job in waiting:
-        job.prepare()
     # Seed by seed, so that workers compile different programs, and a stopped sweep has some of each.
     waiting.sort(key=lambda job: job.config.train.seed)
     ends: Any = cluster.on_cluster(waiting) if on_cluster else _locally(waiting, workers or usable_cores())
@@ -61,7 +61,7 @@ def run_jobs(jobs: Sequence[Job], workers: int | None, say: Say, on_cluster: boo
 
 def _locally(jobs: Sequence[Job], workers: int) -> Iterator[tuple[Job, Result]]:
     by_folder = {job.folder: job for job in jobs}
-    with contextlib.closing(in_workers(train_folder, by_folder, workers)) as ends:  # type: ignore[type-var]
+    with contextlib.closing(in_workers(train_folder, (job.prepare() for job in jobs), workers)) as ends:  # type: ignore[type-var]
         for folder, result in ends:
             if isinstance(result, Died) or result.status == "paused":
                 result = Result("failed", error=result.reason if isinstance(result, Died) else "A signal stopped it.")

@@ -11,7 +11,7 @@ from typing import Any
 from reverie import plugins
 from reverie.config.files import read_toml
 from reverie.config.layers import Layer, dotted, replace, stack
-from reverie.errors import InputError, nearest
+from reverie.errors import InputError, nearest, warn
 from reverie.experiments.jobs import Job, checked_config, for_seed
 from reverie.presets import load_preset
 from reverie.training.config import RunConfig
@@ -19,11 +19,12 @@ from reverie.training.settings import file_layer
 
 KEYS = ("presets", "envs", "seeds", "steps", "config", "settings", "grid", "cases")
 OF_THE_SWEEP = ("train.seed", "train.seeds", "train.threads", "env.id")
+OF_THE_TASK = ("env.kwargs", "env.max_steps", "eval.max_steps")
 MAX_RUNS = 100_000
 LONGEST_NAME = 80
 
 
-def read_sweep(file: Path, out: Path) -> list[Job]:
+def read_sweep(file: Path, out: Path, is_local: bool = True) -> list[Job]:
     """Every combination is checked. Nothing is written."""
     document = read_toml(file)
     for key in document.keys() - set(KEYS):
@@ -42,15 +43,19 @@ def read_sweep(file: Path, out: Path) -> list[Job]:
 
     jobs: dict[Path, Job] = {}
     for env, preset, (words, layers) in itertools.product(envs, presets, variations):
-        label = " ".join([preset, *words])
+        name = " ".join([preset, *words])
+        # A report tells tasks apart itself, and can compare only methods that have the same name on each.
+        label = " ".join([preset, *(word for word in words if not word.startswith(OF_THE_TASK))])
         try:
-            _, config = checked_config(preset, _beside(file, env), [*shared, *layers])
+            _, config = checked_config(preset, _beside(file, env), [*shared, *layers], is_local)
         except InputError as error:
-            raise InputError(f"{file}: {label} on {env}: {error}") from error.__cause__
+            raise InputError(f"{file}: {name} on {env}: {error}") from error.__cause__
+        if config.train.steps < config.warmup:
+            warn(f"{name} on {env} ends within its warm-up of {config.warmup:,} steps, so it will learn nothing.")
         for seed in seeds:
-            folder = out / _folder_name(env) / _folder_name(label) / f"seed-{seed}"
+            folder = out / _folder_name(env) / _folder_name(name) / f"seed-{seed}"
             if folder in jobs:
-                raise InputError(f"{file} names {label} on {env} twice. Keep one.")
+                raise InputError(f"{file} would use the folder {folder.parent} twice. Drop or rename {name} on {env}.")
             jobs[folder] = Job(folder, preset, replace(for_seed(config, seed), {"log.label": label}))
     return list(jobs.values())
 
@@ -79,6 +84,10 @@ def shown(value: Any) -> str:
 
 def _layer(file: Path, place: str, table: Mapping[str, Any]) -> Layer:
     entries = dotted(table)
+    for key in entries.keys() & set(KEYS):
+        raise InputError(f"{file}: {key} stands in {place}. Move it above the first [table].")
+    if (source := entries.get("train.init_from")) and isinstance(source, str):
+        entries["train.init_from"] = str(file.parent / Path(source).expanduser())
     for key in entries.keys() & set(OF_THE_SWEEP):
         raise InputError(f"{file}: {place} sets {key}, which the sweep chooses. Use `seeds` or `envs` at the top.")
     for key in entries.keys() & {"agent.kind", "net.torso"}:

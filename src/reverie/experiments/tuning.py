@@ -95,8 +95,10 @@ def _claim(study: Study, record: optuna.Study) -> None:
     for key in (key for key in identity if (stored or {}).get(key, identity[key]) != identity[key]):
         raise InputError(
             f"The study began with {key} = {stored[key]}, and it is now {identity[key]}. "  # type: ignore[index]
-            "Change that back, or choose another --out or --study."
+            "Change that back, or choose another --out; with --storage, another --study too."
         )
+    if stored is None and (study.out / "trials").exists():
+        raise InputError(f"{study.out} holds the trials of another study. Choose another --out.")
     record.set_user_attr("reverie", identity)
 
 
@@ -111,6 +113,7 @@ def _search(study: Study, record: optuna.Study, request: Request, say: Say) -> N
         record.enqueue_trial(trial.params)
     ended = (TrialState.COMPLETE, TrialState.PRUNED)
     done = sum(trial.state in ended or "error" in trial.user_attrs for trial in record.trials)
+    done = done if record.get_trials(states=ended) else 0  # if all failed, the cause may have been repaired
     say(f"{request.trials} trials of {study.base.train.steps:,} steps" + (f"; {done} are done." if done else "."))
     turns, failures = itertools.islice(itertools.count(len(record.trials)), max(0, request.trials - done)), 0
     try:
@@ -132,10 +135,13 @@ def _search(study: Study, record: optuna.Study, request: Request, say: Say) -> N
 
 def _write_config(study: Study, tuned: RunConfig) -> Path:
     """All that differs from the preset. An earlier file of another content is kept under a number."""
-    plain = make_plan(study.preset, study.env, [Layer("tuning", {"env.kwargs": tuned.env.kwargs})])
+    # These two decide which of the preset's layers apply.
+    deciding = {key: flat(tuned)[key] for key in ("env.kwargs", "env.pixels")}
+    plain = make_plan(study.preset, study.env, [Layer("tuning", deciding)])
     plain.source.close()
     changed = {key: new for key, (_, new) in differences(plain.config, tuned).items() if key not in OF_THE_SWEEP}
-    tables: dict[str, dict[str, object]] = {"env": {"kwargs": flat(tuned)["env.kwargs"]}} if tuned.env.kwargs else {}
+    changed |= {key: value for key, value in deciding.items() if value or key == "env.pixels"}
+    tables: dict[str, dict[str, object]] = {}
     for key, value in changed.items():
         section, name = key.split(".")
         tables.setdefault(section, {})[name] = value

@@ -35,7 +35,10 @@ class NetConfig:
     init: Literal["uniform", "orthogonal", "he", "glorot"] = setting("uniform", "How plain layers start.")
     elapsed_steps: bool = setting(False, "Show the network how many steps the episode has lasted.")
     extractor: Literal["auto", "bow", "linear", "mlp", "raw", "atari", "atari-full", "atari-muzero", "procgen"] = (
-        setting("auto", "How `set` makes objects. `auto` is `bow` for categories, else `linear` or `atari` by size.")
+        setting(
+            "auto",
+            "How `set` makes objects. `auto` is `bow` for categories, else `linear`, `procgen` or `atari` by size.",
+        )
     )
     freeze_extractor: bool = setting(False, "The extractor keeps its first weights.")
     set_features: int = setting(24, "F: an object's features.", low=1, high=4096)

@@ -15,6 +15,8 @@ from reverie.spaces.data import Observation
 
 MLP_WIDTH = 64
 LARGEST_BOARD = 16  # the side up to which `auto` makes an object of every pixel
+SMALLEST_SCREEN = 36  # that `atari` fits
+PER_CELL = ("bow", "linear", "mlp", "raw")
 
 # A number stands for a residual block of that inner width.
 Recipe = tuple[Filters | int | str, ...]
@@ -29,6 +31,14 @@ def _recipe(name: str, features: int) -> Recipe:
         "atari-muzero": (Filters(64, 4, 2, True), 64, 64, Filters(128, 4, 2, True), 128, 128, "mean", last),
         "procgen": (*(Filters(64, 3, 1, True), "max", 128, 128) * 3, "relu", last),
     }[name]
+
+
+def extractor_name(name: str, grid: Grid) -> str:
+    if name != "auto":
+        return name
+    if grid.sizes or max(grid.shape[:2]) <= LARGEST_BOARD:
+        return "bow" if grid.sizes else "linear"
+    return "atari" if min(grid.shape[:2]) >= SMALLEST_SCREEN else "procgen"
 
 
 class Convolutions(eqx.Module):
@@ -47,7 +57,9 @@ class Convolutions(eqx.Module):
                     layers.append(Convolution.create(shape[2], filters, "glorot", next(keys)))
                     shape = filters.output_shape(shape)
             if min(shape) < 1:
-                raise InputError(f"net.extractor = {name} does not fit a grid of {rows}×{columns}. Use auto.")
+                raise InputError(
+                    f"net.extractor = {name} does not fit a grid of {rows}×{columns}. Use procgen or linear."
+                )
         self.layers = tuple(layers)
 
     def __call__(self, x: Planes) -> Planes:
@@ -71,8 +83,7 @@ class Extractor(eqx.Module):
 
     def __init__(self, name: str, grid: Grid, depth: int, features: int, keys: Iterator[PRNGKeyArray]) -> None:
         self.grid, self.features, channels = grid, features, depth * grid.shape[2]
-        if name == "auto":
-            name = "bow" if grid.sizes else "linear" if max(grid.shape[:2]) <= LARGEST_BOARD else "atari"
+        name = extractor_name(name, grid)
         if name == "bow":
             if not grid.sizes:
                 raise InputError("net.extractor = bow looks up categories, and this grid holds numbers. Use auto.")

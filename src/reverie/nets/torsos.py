@@ -29,6 +29,8 @@ EMBEDDING_WIDTH = 64
 def build_torso(spaces: Spaces, depth: int, config: NetConfig, key: PRNGKeyArray) -> tuple[Torso, int]:
     """The torso for stacks of `depth` frames, and its number of features."""
     torso: Torso
+    if config.extractor != "auto" and config.torso != "set":
+        raise InputError("net.extractor makes the objects of the set torso. Add --net.torso set.")
     if ":" in config.torso or config.torso.endswith(".py"):
         torso = UserTorso(plugins.load(config.torso)(spaces, depth, key))
     elif config.torso == "set":

@@ -47,6 +47,8 @@ def test_a_vector_changes_in_units_of_its_deviation():
     codec, present = FrameCodec(spaces, DynaConfig()), spaces.blank((1,))._replace(vector=np.float32([[5, 5]]))
     following = codec.frame(codec.read(jnp.array([[0.5, 0.5]]), present, moments), present, None)
     assert following.vector[0] == pytest.approx([5.5, 55], rel=1e-3) and following.age == 1
+    afresh = FrameCodec(spaces, DynaConfig(residual=False)).read(jnp.array([[0.5, 0.5]]), present, moments)
+    assert afresh.numbers[0] == pytest.approx([1.5, 150], rel=1e-3)  # from the mean
 
 
 def test_similarity_is_the_mean_over_distinct_pairs():

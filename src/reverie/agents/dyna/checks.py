@@ -1,8 +1,10 @@
 """Chooses the model, and refuses the settings that mean nothing with it."""
 
+from reverie.agents.config import DynaConfig
 from reverie.agents.dyna.frames import FrameCodec
 from reverie.agents.protocol import Blueprint
 from reverie.errors import InputError
+from reverie.nets.extractors import PER_CELL, extractor_name
 
 MAX_OUTPUTS = 20_000
 
@@ -26,7 +28,7 @@ def model_name(blueprint: Blueprint, codec: FrameCodec) -> str:
             f"Dyna predicts whole observations, and this one takes {codec.size:,} numbers; the limit is "
             f"{MAX_OUTPUTS:,}. Use a smaller observation, or an agent with a latent model: cp or muesli."
         )
-    has_cells = net.torso == "set" and net.extractor in ("auto", "bow", "linear", "mlp", "raw")
+    has_cells = net.torso == "set" and grid is not None and extractor_name(net.extractor, grid) in PER_CELL
     shares_objects = has_cells and blueprint.ensemble.shared_torso
     if name == "auto":
         return "dense" if grid is None else "set" if shares_objects else "convolution"
@@ -45,3 +47,6 @@ def check_planner(blueprint: Blueprint) -> None:
         raise InputError("A planner predicts the objects of the set torso. Use --net.torso set --dyna.model set.")
     if blueprint.ensemble.heads > 1 or blueprint.ensemble.prior_scale:
         raise InputError("A search ranks branches by one value each. Leave the [ensemble] settings out.")
+    for key in ("capacity", "categories", "sample"):
+        if getattr(blueprint.dyna, key) != getattr(DynaConfig(), key):
+            raise InputError(f"dyna.{key} is about imagined steps, and a planner has none. Leave it out.")

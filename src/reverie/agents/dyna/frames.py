@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from reverie.agents.config import DynaConfig
 from reverie.agents.protocol import mean_where
+from reverie.maths.moments import Moments
 from reverie.nets.grids import Grid
 from reverie.nets.scaler import ObservationMoments
 from reverie.replay.stacks import with_content
@@ -53,8 +54,10 @@ class FrameCodec:
         return Grid.of(self.spaces) if len(self.spaces.parts) == 1 else None
 
     def read(self, outputs: Float[Array, "batch size"], frame: Observation, moments: ObservationMoments) -> Prediction:
-        present, units = _flat(frame, not self.classes), self._units(frame, moments)
-        numbers = self.config.residual * present + outputs[:, : len(units)] * units
+        centres, units = self._scales(frame, moments)
+        numbers = (_flat(frame, not self.classes) if self.config.residual else centres) + outputs[
+            :, : len(units)
+        ] * units
         if not self.classes:
             return Prediction(numbers, units, None)
         logits = outputs[:, len(units) :].reshape(len(outputs), -1, self.classes)
@@ -114,15 +117,20 @@ class FrameCodec:
         differs = _flat(present) != _flat(following)
         return differs.reshape(len(differs), -1, self.grid.shape[2] if self.grid else 1).any(axis=-1)
 
-    def _units(self, frame: Observation, moments: ObservationMoments) -> Float[Array, " numbers"]:
+    def _scales(self, frame: Observation, moments: ObservationMoments) -> Float[Array, "2 numbers"]:
+        """The mean and the deviation of each number, as far as they are kept."""
+
+        def of(like: Array, own: Moments | None, unit: float = 1.0) -> Array:
+            pair = (0.0, unit) if own is None else (own.mean, own.deviation)
+            return jnp.stack([jnp.broadcast_to(end, like.shape[1:]) for end in pair])
+
         images = tuple(
-            255.0 if part.scaling == "pixels" else 1.0 if own is None else own.deviation
-            for part, own in zip(self.spaces.images, moments.images, strict=True)
+            of(image, None, 255.0) if part.scaling == "pixels" else of(image, own)
+            for part, image, own in zip(self.spaces.images, frame.images, moments.images, strict=True)
         )
-        vector = None if frame.vector is None else 1.0 if moments.vector is None else moments.vector.deviation
-        units = Observation(vector, None if frame.codes is None else 1.0, images, None, None)
-        spread = with_content(frame, lambda unit, like: jnp.broadcast_to(unit, like.shape), units, frame)
-        return _flat(spread, not self.classes)[0]
+        vector = None if frame.vector is None else of(frame.vector, moments.vector)
+        codes = None if frame.codes is None else of(frame.codes, None)
+        return _flat(Observation(vector, codes, images, None, np.zeros(2)), not self.classes)
 
 
 def _flat(frame: Observation, with_codes: bool = True) -> Float[Array, "batch numbers"]:

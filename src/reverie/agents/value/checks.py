@@ -14,6 +14,8 @@ def check_options(blueprint: Blueprint) -> None:
                 f"ensemble.{key} = {getattr(ensemble, key)} measures how heads disagree, and there is only one. "
                 "Raise ensemble.heads."
             )
+    if agent.squash and agent.distribution != "two-hot":
+        raise InputError("agent.squash spaces the atoms of two-hot values. Add --agent.distribution two-hot.")
     replay = blueprint.replay
     if replay.prioritized and replay.first_priority == "actor" and agent.distribution not in ("scalar", "two-hot"):
         raise InputError(

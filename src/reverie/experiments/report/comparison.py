@@ -106,9 +106,12 @@ def _on_one_scale(ended: Groups, tasks: list[str]) -> tuple[str, Scores]:
         return "human-normalised score", {method: list(map(human, ids, own)) for method, own in raw.items()}
     if len(tasks) == 1:
         return "return", raw
-    pooled = [np.concatenate(own) for own in zip(*raw.values(), strict=True)]
+    # From the untrained level, or a task on which all runs end alike would have its noise stretched to 0..1.
+    pooled = [[run for own in ended.values() for run in own[task]] for task in tasks]
+    lows = [min(_scores(runs).min(), np.median([run.first_return for run in runs])) for runs in pooled]
+    spans = [_scores(runs).max() - low or 1 for runs, low in zip(pooled, lows, strict=True)]
     return "normalised score", {
-        method: [(seeds - every.min()) / (np.ptp(every) or 1) for seeds, every in zip(own, pooled, strict=True)]
+        method: [(seeds - low) / span for seeds, low, span in zip(own, lows, spans, strict=True)]
         for method, own in raw.items()
     }
 

@@ -7,9 +7,8 @@ from typing import Any
 
 from reverie import plugins
 from reverie.experiments.report.runs import SeedRun
-from reverie.experiments.sweep_file import shown
+from reverie.experiments.sweep_file import OF_THE_TASK, shown
 
-OF_THE_TASK = ("env.id", "env.kwargs", "env.max_steps")
 INCIDENTAL = ("train.seed", "train.threads", "train.device", "env.search_path", "log.", "checkpoint.", "eval.")
 
 Groups = dict[str, dict[str, list[SeedRun]]]  # by method, then by task
@@ -28,7 +27,8 @@ def grouped(runs: Sequence[SeedRun], notes: list[str]) -> Groups:
     for (name, task), own in sorted(alike.items()):
         for run in sorted(own, key=lambda run: run.score is None):
             method = " ".join([name, *(f"{key}={shown(run.settings[key])}" for key in splitting[name])])
-            seeds = groups.setdefault(method, {}).setdefault(task, [])
+            while (seeds := groups.setdefault(method, {}).setdefault(task, [])) and differing([seeds[0], run]):
+                method += "′"  # another name was split into this same one
             if twin := next((other for other in seeds if other.seed == run.seed), None):
                 notes.append(f"Skipped seed {run.seed} of {run.folder}: it repeats that of {twin.folder}.")
             else:
@@ -39,7 +39,7 @@ def grouped(runs: Sequence[SeedRun], notes: list[str]) -> Groups:
 def differing(runs: Sequence[SeedRun]) -> list[str]:
     """The settings that matter to learning, and are not the same in all of `runs`."""
     first = runs[0].settings
-    keys = (key for key in first if not key.startswith(INCIDENTAL) and key not in OF_THE_TASK)
+    keys = (key for key in first if not key.startswith((*INCIDENTAL, *OF_THE_TASK, "env.id")))
     return [key for key in keys if any(run.settings[key] != first[key] for run in runs)]
 
 
@@ -47,7 +47,7 @@ def _task_names(runs: Sequence[SeedRun]) -> list[str]:
     """Each environment's id, with whatever arguments tell it from another of that id."""
     ids = {run.settings["env.id"] for run in runs}
     short = collections.Counter(map(_short, ids))
-    arguments = [run.settings["env.kwargs"] | {"max_steps": run.settings["env.max_steps"]} for run in runs]
+    arguments = [run.settings["env.kwargs"] | {key: run.settings[key] for key in OF_THE_TASK[1:]} for run in runs]
     varied = {
         env: _varied(own for own, run in zip(arguments, runs, strict=True) if run.settings["env.id"] == env)
         for env in ids

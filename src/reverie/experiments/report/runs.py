@@ -1,6 +1,7 @@
 """Finds run folders, and reads what a report needs of each seed."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,6 +29,7 @@ class SeedRun(NamedTuple):
     steps: int
     seconds: float
     curve: Curve
+    first_return: float  # the mean of its first training episodes; infinite if there are none
 
 
 def read_runs(folders: Sequence[Path], curves: str, notes: list[str]) -> list[SeedRun]:
@@ -51,7 +53,7 @@ def read_runs(folders: Sequence[Path], curves: str, notes: list[str]) -> list[Se
 
 def _run_folders(folder: Path, notes: list[str]) -> Iterator[Path]:
     try:
-        if (folder / "config.toml").exists():
+        if (folder / "config.toml").is_file() and re.search(rb"(?m)^format *=", (folder / "config.toml").read_bytes()):
             yield folder
             return
         children = sorted(path for path in folder.iterdir() if path.is_dir() and not path.name.startswith("."))
@@ -73,10 +75,8 @@ def _seeds(path: Path, curves: str) -> Iterator[SeedRun]:
         raise InputError("it has not started.")
     summary, settings = json.loads(folder.summary.read_bytes()), flat(config)
     steps, seconds = int(summary["steps"]), float(summary["wall_seconds"])
-    has_ended = summary["status"] in ("solved", "stopped") or (summary["status"], steps) == (
-        "finished",
-        config.train.steps,
-    )
+    settings["train.steps"] = steps if summary["status"] == "finished" else config.train.steps
+    has_ended = summary["status"] in ("finished", "solved", "stopped")
     episodes, evals = _columns(folder.episodes, 3), _columns(folder.evals, 4)
     for entry in summary["seeds"]:
         own, evaluated = (table[(table[:, 0] == entry["seed"]) & (table[:, 1] <= steps)] for table in (episodes, evals))
@@ -88,9 +88,9 @@ def _seeds(path: Path, curves: str) -> Iterator[SeedRun]:
         curve = evaluated[:, 1:4] if curves == "evaluation" else _sliced(own[:, 1], own[:, 2], steps, clock)
         final = float(score) if has_ended and score is not None else None
         is_evaluated = entry["eval_return"] is not None
-        yield SeedRun(
-            path, config.log.label or preset, settings, entry["seed"], final, is_evaluated, steps, seconds, curve
-        )
+        first = float(own[:RETURN_WINDOW, 2].mean()) if len(own) else np.inf
+        name = config.log.label or preset
+        yield SeedRun(path, name, settings, entry["seed"], final, is_evaluated, steps, seconds, curve, first)
 
 
 def _columns(path: Path, count: int) -> Float[np.ndarray, "rows count"]:
