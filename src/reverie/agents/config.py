@@ -149,9 +149,6 @@ class MuesliConfig:
     recent_steps: int = setting(512, "How many of the newest steps count as recent.", low=1)
     sampling: Literal["steps", "episodes"] = setting("steps", "What replay draws uniformly.")
     clip: Literal["weight", "ratio"] = setting("weight", "With `ratio`, a clipped importance ratio gives no gradient.")
-    centre_advantages: bool = setting(
-        False, "Subtract the batch's mean advantage in the policy gradient, and the policy's mean q in CMPO."
-    )
     advantage_clip: float = setting(1.0, "c: where the CMPO policy clips advantages.", low=0, high=30)
     cmpo_weight: float = setting(1.0, "λ: the weight of the root's KL divergence.", low=0)
     kl_weighting: Literal["mean", "paper"] = setting(

@@ -82,9 +82,8 @@ def max_pooled(x: Maps) -> Maps:
     # The converter to ONNX misreads a window whose channels come last. A repeated edge changes no maximum.
     for axis in (1, 2):
         last = x.shape[axis] - 1
-        wide = jnp.concatenate(
-            [jax.lax.slice_in_dim(x, *ends, axis=axis) for ends in ((0, 1), (0, None), (last, None))], axis
-        )
+        first, final = (jax.lax.slice_in_dim(x, at, at + 1, axis=axis) for at in (0, last))
+        wide = jnp.concatenate([first, x, final], axis)
         before, own, after = (jax.lax.slice_in_dim(wide, at, at + last + 1, 2, axis) for at in range(3))
         x = jnp.maximum(jnp.maximum(before, own), after)
     return x

@@ -99,22 +99,17 @@ class Targets(eqx.Module):
         behaviour = jnp.where(is_step[..., None], batch.extras, policy)
         prior = policy + config.uniform_mix * (allowed / allowed.sum(axis=-1, keepdims=True) - policy)
         prior += config.behaviour_mix * (behaviour - policy)
-        advantage, baseline = advantages[0], value[..., None]
-        if config.centre_advantages:
-            # With clipped ratios, an offset that all actions share pushes the policy on, whichever way it has drifted.
-            advantage -= jnp.where(is_root, advantage, 0).sum() / jnp.maximum(is_root.sum(), 1)
-            baseline = (policy * action_values).sum(axis=-1, keepdims=True)
         # A terminal state is absorbing. Past any other stop nothing is known, and its own value is bootstrapped.
         is_known = terminated | (time <= length)
         return Unrolled(
-            policy=cmpo(unrolled(prior), unrolled(action_values - baseline) / deviation, clip),
+            policy=cmpo(unrolled(prior), unrolled(action_values - value[..., None]) / deviation, clip),
             mask=None if mask is None else unrolled(allowed),
             value=unrolled(jnp.where(is_step, returns, jnp.where(terminated, 0, value))),
             reward=unrolled(batch.rewards[:, :steps])[:-1],
             action=unrolled(is_taken * is_step[..., None])[:-1],
             has_policy=unrolled(is_step | (is_known & ~terminated)) & is_root,
             has_value=unrolled(is_known) & is_root,
-            advantage=advantage / deviation[0, ..., 0],
+            advantage=advantages[0] / deviation[0, ..., 0],
             behaviour=(batch.extras * is_taken).sum(axis=-1)[:, : config.roots],
         ), scale
 
