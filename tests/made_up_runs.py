@@ -23,5 +23,12 @@ def write_run(folder, score, seed=0, preset="dqn", env="CartPole-v1", status="fi
     evals = f"{seed},500,15,{score / 2},0,5\n{seed},{STEPS},20,{score},0,5\n"
     (folder / "evals.csv").write_text(f"seed,step,seconds,mean_return,std_return,episodes\n{evals}")
     seeds = [{"seed": seed, "eval_return": score}]
-    summary = {"format": 1, "status": status, "steps": STEPS, "wall_seconds": 20, "seeds": seeds}
+    summary = {
+        "format": 1,
+        "status": status,
+        "steps": STEPS,
+        "wall_seconds": 20,
+        "training_seconds": 10,
+        "seeds": seeds,
+    }
     (folder / "summary.json").write_text(json.dumps(summary))

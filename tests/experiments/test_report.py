@@ -109,7 +109,7 @@ def test_curves_are_means_over_seeds_and_time_follows_the_evaluations(tmp_path):
     write_run(tmp_path / "a", 100, 0)
     write_run(tmp_path / "b", 300, 1)
     runs = read_runs([tmp_path], "training", [])
-    assert runs[0].curve[[0, 4, 6]].tolist() == [[100, 3, 10], [500, 15, 50], [700, 17, 70]]
+    assert runs[0].curve[[0, 4, 6]].tolist() == [[100, 11, 10], [500, 15, 50], [700, 17, 70]]
     steps, (mean, low, high) = curve(runs, 0)
     assert mean == pytest.approx(steps / 5) and (low[-1], high[-1]) == pytest.approx((100, 300))
     assert read_runs([tmp_path / "a"], "evaluation", [])[0].curve.tolist() == [[500, 15, 50], [1000, 20, 100]]

@@ -83,8 +83,9 @@ def _seeds(path: Path, curves: str) -> Iterator[SeedRun]:
         score = entry["eval_return"]
         if score is None and len(own):
             score = own[-RETURN_WINDOW:, 2].mean()
-        # Between evaluations, time is taken to pass evenly.
+        # Time passes evenly between evaluations. Before the first, what was not training was the start.
         clock = np.vstack([(0, 0), evaluated[evaluated[:, 1] < steps, 1:3], (steps, seconds)])
+        clock[0, 1] = max(0, clock[1, 1] - summary["training_seconds"] * clock[1, 0] / max(steps, 1))
         curve = evaluated[:, 1:4] if curves == "evaluation" else _sliced(own[:, 1], own[:, 2], steps, clock)
         final = float(score) if has_ended and score is not None else None
         is_evaluated = entry["eval_return"] is not None
