@@ -14,6 +14,8 @@ from measuring import HERE, Row, markdown, note, parser_for, read_rows, scratch,
 import reverie
 
 EPISODES = 500
+# Success at difficulty 0.35 on 8×8 after 2.5M steps, read off the poster of arXiv 2106.02097 to within 0.03.
+PUBLISHED = {"set-dqn": 0.23, "dyna-star": 0.22, "dyna": 0.0, "cp": 0.55, "up": 0.45}
 AGENTS = {name: (name, {}) for name in ("set-dqn", "dyna-star", "dyna", "cp", "up")}
 AGENTS["dyna-sign"] = ("dyna", {"agent.kind": f"{HERE / 'dyna_probes.py'}:SignOfImagined"})
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 from deep_sea import EPISODES
+from dyna import PUBLISHED
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from measuring import HERE, Row, read_rows
@@ -53,6 +54,22 @@ def episodes_to_solve(rows: list[Row]) -> Figure:
     return figure
 
 
+def out_of_distribution(rows: list[Row]) -> Figure:
+    """Means over seeds, with their range. Stars are the published figures, from another setting."""
+    figure, panel = plt.subplots(figsize=(4.6, 3), layout="constrained")
+    for index, agent in enumerate(dict.fromkeys(row["agent"] for row in rows)):
+        own, colour = [row["success"] for row in rows if row["agent"] == agent], f"C{index}"
+        names = [name for name in own[0] if name.startswith("ood-")]
+        levels, rates = [int(name[4:]) / 100 for name in names], [[seed[name] for seed in own] for name in names]
+        panel.plot(levels, list(map(statistics.fmean, rates)), "o-", color=colour, label=agent, markersize=3)
+        panel.fill_between(levels, list(map(min, rates)), list(map(max, rates)), color=colour, alpha=0.2, linewidth=0)
+        if agent in PUBLISHED:
+            panel.scatter(0.36, PUBLISHED[agent], 50, colour, marker="*", clip_on=False)
+    panel.set(xlabel="difficulty", ylabel="success on transposed maps", ylim=(0, None), xticks=levels)
+    panel.legend()
+    return figure
+
+
 def save(figure: Figure, path: Path) -> None:
     figure.savefig(path, metadata={"Date": None, "Creator": None})
     print(path)
@@ -60,11 +77,14 @@ def save(figure: Figure, path: Path) -> None:
 
 def main() -> None:
     FOLDER.mkdir(exist_ok=True)
-    games, sea = (list(read_rows(HERE / "results" / f"{name}.json").values()) for name in ("games", "deep_sea"))
+    names = ("games", "deep_sea", "lander", "dyna")
+    games, sea, lander, dyna = (list(read_rows(HERE / "results" / f"{name}.json").values()) for name in names)
     with plt.rc_context(STYLE):
         save(curves([row for row in games if not row["env"].startswith("MinAtar/")]), FOLDER / "atari.svg")
         save(curves([row for row in games if row["env"].startswith("MinAtar/")]), FOLDER / "minatar.svg")
         save(episodes_to_solve(sea), FOLDER / "deep-sea.svg")
+        save(curves([row | {"env": f"from {row['study']}"} for row in lander if row.get("score")]), FOLDER / "lander.svg")
+        save(out_of_distribution([row for row in dyna if "agent" in row]), FOLDER / "dist-shift.svg")
 
 
 if __name__ == "__main__":

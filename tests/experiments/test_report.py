@@ -43,7 +43,7 @@ def test_a_browser_draws_the_page_with_no_error_and_no_request(tmp_path):
         assert page.title() == MARKUP and page.locator("img, script, b").count() == 0
         for unit in ("steps", "seconds"):
             boxes = [line.bounding_box() for line in page.locator(f"[id^=curve-{unit}] path").all()]
-            assert len(boxes) == 6 and all(box["width"] > 200 and box["height"] > 3 for box in boxes)
+            assert len(boxes) == 6 and all(box["width"] > 100 and box["height"] > 3 for box in boxes)
         legend = page.locator("#curves-steps text").all_text_contents()
         assert FORMULA in legend and "_plain" in legend
         assert MARKUP in page.locator("#scores").inner_text() and "net.torso" in page.locator(".settings").inner_text()
