@@ -17,6 +17,7 @@ from reverie.config.layers import replace
 from reverie.envs.native import Copies, NativePool
 from reverie.replay.stacks import select
 from reverie.replay.views import Window
+from reverie.training import runtime
 from reverie.training.api import reopen
 from reverie.training.arrays import filled
 from reverie.training.evaluation import first_copies, play_natively
@@ -88,7 +89,7 @@ def along_plans(player: Player, actor: Actor, pool: NativePool, envs: Copies) ->
         return (envs, child.state, is_open & ~true.terminated), {
             **mean_where("path_reward_error", jnp.abs(child.reward - true.reward), counts),
             **mean_where(
-                "path_feature_error", jnp.abs(child.state - real).mean(axis=(1, 2)), counts & ~true.terminated
+                "path_feature_error", jnp.abs(child.state - real).mean(axis=(0, 1)), counts & ~true.terminated
             ),
             **mean_where("path_value_error", value_error, counts & ~true.terminated),
         }
@@ -104,9 +105,9 @@ def along_plans(player: Player, actor: Actor, pool: NativePool, envs: Copies) ->
 def probe(folder: Path, seed: int) -> dict[str, dict[str, float]]:
     player, actor, *pools = loaded(folder)
     is_planner, pool, results = isinstance(player.agent, PlanningAgent), pools[0], {}
-    starts = [jax.jit(lambda own=own: first_copies(own, np.uint32(seed), MAPS))() for own in pools]
+    starts = [runtime.jit(lambda own=own: first_copies(own, np.uint32(seed), MAPS))() for own in pools]
 
-    @jax.jit
+    @runtime.jit
     def measure(first: Copies) -> Figures:
         return one_step(player, actor, pool, first) | (along_plans(player, actor, pool, first) if is_planner else {})
 
@@ -116,7 +117,9 @@ def probe(folder: Path, seed: int) -> dict[str, dict[str, float]]:
         results[name] = {key: round(sums[key] / count, 4) for key, count in counts.items() if count}
     for search in ("random", "none") if is_planner else ():
         other = loaded(folder, **{"planner.eval_search": search})[0]
-        play = jax.jit(lambda first, own=other: play_natively(own, pool, actor, np.uint32(seed), first, pool.max_steps))
+        play = runtime.jit(
+            lambda first, own=other: play_natively(own, pool, actor, np.uint32(seed), first, pool.max_steps)
+        )
         results["ood-35"][f"success_with_search_{search}"] = round(float(play(starts[1]).returns.mean()), 4)
     return results
 
@@ -130,10 +133,10 @@ def draw_picks(folder: Path, out: Path, maps: int = 4) -> None:
         sys.exit(f"{folder} has no planner with a bottleneck. Give a run of cp.")
     envs, names = first_copies(pool, np.uint32(0), maps), pool.env.action_names
     features = player.agent.features(actor, player.stacking.start(pool.frames(envs)))
-    positions, (width, height) = actor.value.online.network.torso.objects.positions, pool.env.maps.shape
+    places, (width, height) = actor.value.online.network.torso.objects.places, pool.env.maps.shape
     figure, panels = plt.subplots(maps, len(names), figsize=(1.5 * len(names), 1.5 * maps), layout="constrained")
     for action, name in enumerate(names):
-        picks = actor.model(features, positions, jnp.full(maps, action)).picks.mean(axis=(1, 2))
+        picks = actor.model(features, places, jnp.full(maps, action)).picks.mean(axis=(0, 2)).T
         panels[0, action].set_title(name)
         for index, panel in enumerate(panels[:, action]):
             state = jax.tree.map(lambda leaf, own=index: leaf[own], envs.state)

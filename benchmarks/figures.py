@@ -83,7 +83,9 @@ def main() -> None:
         save(curves([row for row in games if not row["env"].startswith("MinAtar/")]), FOLDER / "atari.svg")
         save(curves([row for row in games if row["env"].startswith("MinAtar/")]), FOLDER / "minatar.svg")
         save(episodes_to_solve(sea), FOLDER / "deep-sea.svg")
-        save(curves([row | {"env": f"from {row['study']}"} for row in lander if row.get("score")]), FOLDER / "lander.svg")
+        save(
+            curves([row | {"env": f"from {row['study']}"} for row in lander if row.get("score")]), FOLDER / "lander.svg"
+        )
         save(out_of_distribution([row for row in dyna if "agent" in row]), FOLDER / "dist-shift.svg")
 
 

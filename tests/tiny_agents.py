@@ -20,6 +20,7 @@ from reverie.replay.stacks import Stacking
 from reverie.spaces.actions import Actions
 from reverie.spaces.data import Observation, Transition
 from reverie.spaces.observations import Part, Spaces
+from reverie.training.runtime import safe_options
 
 STATES = 4
 PLAIN = {
@@ -65,7 +66,7 @@ def run_once(function, *arguments):
 
 @functools.cache
 def _quick_options():
-    options = {"xla_backend_optimization_level": 0}
+    options = safe_options() | {"xla_backend_optimization_level": 0}
     # The older code generator is three times quicker, but not every version of XLA has it.
     with_older = options | {"xla_cpu_use_fusion_emitters": False}
     try:

@@ -1,8 +1,9 @@
 """Files that a command writes for the user: checked before the work, and whole or absent after it."""
 
+import contextlib
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from reverie.errors import InputError, RunError
@@ -21,10 +22,18 @@ def check_destination(path: Path, suffixes: Sequence[str], replace: bool = False
 
 
 def write_whole(path: Path, content: bytes) -> None:
+    with drafted(path) as draft:
+        draft.write_bytes(content)
+
+
+@contextlib.contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """A file of the same kind to write, which becomes `path` if nothing fails."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
-            (Path(folder) / "file").write_bytes(content)
-            (Path(folder) / "file").replace(path)
+            draft = Path(folder).absolute() / f"draft{path.suffix.lower()}"
+            yield draft
+            draft.replace(path)
     except OSError as error:
         raise RunError(f"Could not write {path} ({error.strerror or error}). Free some space.") from error

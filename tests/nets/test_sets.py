@@ -6,7 +6,8 @@ import pytest
 from tiny_agents import run_once
 
 from reverie.errors import InputError
-from reverie.nets.attention import Attention, Sizes, attention_weights
+from reverie.nets.attention import Attention, Sizes, unscaled_weights
+from reverie.nets.columns import mixtures, products
 from reverie.nets.config import NetConfig
 from reverie.nets.dense import key_stream
 from reverie.nets.sets import SetTorso, first_positions
@@ -28,9 +29,30 @@ def image(side):
 
 
 def test_top_two_of_the_worked_logits():
-    assert attention_weights(jnp.array([2.0, 1, 0, -1]), 2) == pytest.approx([0.731059, 0.268941, 0, 0], abs=1e-5)
-    slopes = jax.grad(lambda logits: attention_weights(logits, 2)[0])(jnp.array([2.0, 1, 0, -1]))
+    def top_two(logits):
+        weights = unscaled_weights(logits[None, :, None, None], 2).ravel()
+        return weights / weights.sum()
+
+    assert top_two(jnp.array([2.0, 1, 0, -1])) == pytest.approx([0.731059, 0.268941, 0, 0], abs=1e-5)
+    slopes = jax.grad(lambda logits: top_two(logits)[0])(jnp.array([2.0, 1, 0, -1]))
     assert slopes == pytest.approx([0.196612, -0.196612, 0, 0], abs=1e-5)
+    assert top_two(jnp.array([0.0, 1, 1, 1])).tolist() == [0, 0.5, 0.5, 0]
+
+
+@pytest.mark.parametrize("size", [3, 20])
+def test_products_and_mixtures_have_the_values_and_gradients_of_einsum(size):
+    random = np.random.default_rng(0)
+    arrays = [random.normal(size=(2, size, count, 3)).astype(np.float32) for count in (5, 4, 5)]
+
+    def ours(key, query, value):
+        return jnp.sin(mixtures(jnp.sin(products(key, query)), value)).sum()
+
+    def plain(key, query, value):
+        return jnp.sin(jnp.einsum("hkqb,hdkb->hdqb", jnp.sin(jnp.einsum("hdkb,hdqb->hkqb", key, query)), value)).sum()
+
+    results = [jax.tree.leaves(jax.jit(jax.value_and_grad(own, (0, 1, 2)))(*arrays)) for own in (ours, plain)]
+    for own, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(own, expected, atol=2e-4)
 
 
 def test_attention_matches_a_loop_over_heads():
@@ -38,7 +60,7 @@ def test_attention_matches_a_loop_over_heads():
 
     def run():
         layer = Attention(4, 4, Sizes(2, 1, 8, True, "uniform"), key_stream(KEY))
-        return layer, layer(queries, objects)[0]
+        return layer, layer(queries.T, objects.T)[0].T
 
     layer, result = run_once(run)
     query, key, value = layer.query(queries)[0], layer.key(objects)[0], layer.value(objects)[0]

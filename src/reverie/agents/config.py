@@ -124,6 +124,8 @@ class PlannerConfig:
     eval_search: Literal["best-first", "random", "none"] = setting(
         "best-first", "Which branch an evaluation expands. A loaded policy takes `best-first` in place of `random`."
     )
+    dynamics_weight: float = setting(1.0, "Of the predicted features' mean squared error.", low=0)
+    trains_extractor: bool = setting(True, "The model's losses train the extractor, as the values' loss does.")
     predict_action: bool = setting(True, "The model also learns to tell the action from its own prediction.")
     noise: bool = setting(False, "The model gets normal noise, for environments with chance.")
 

@@ -22,6 +22,7 @@ from reverie.spaces.observations import Spaces
 
 Metrics = Mapping[str, Float[Array, ""]]
 COUNT = ":count"  # ends the name of the metric that another is divided by
+CLIPPED_SHARE = 0.05  # of targets, from which on a run warns
 
 
 class Mode(enum.Enum):
@@ -127,6 +128,10 @@ class Agent(eqx.Module):
     def learn(self, state: Any, replay: Any, key: PRNGKeyArray, step: Int[Array, ""]) -> tuple[Any, Any, Metrics]:
         """One update; returns the state, the replay and what to log."""
 
+    def concerns(self, metrics: Mapping[str, float]) -> dict[str, str]:
+        """Warnings that the logged metrics call for, by topic. A run shows each topic once."""
+        return {}
+
     def cut(self, replay: Any, which: Bool[Array, " envs"], final: Observation) -> Any:
         """The replay with these environments' open episodes truncated: a resume could not continue them."""
         return replay.cut(which, final)
@@ -141,3 +146,9 @@ def mean_where(name: str, values: Array, counts: Bool[Array, "..."]) -> dict[str
     """A metric that is logged as the mean of the values that count, and left out while none does."""
     counts = jnp.broadcast_to(counts, values.shape)
     return {name: jnp.where(counts, values, 0).sum(dtype=jnp.float32), name + COUNT: counts.sum(dtype=jnp.float32)}
+
+
+def clipping_concern(metrics: Mapping[str, float], advice: str) -> dict[str, str]:
+    share = metrics.get("clipped_targets", 0)
+    message = f"{share:.0%} of value targets fall outside the support and are clipped. {advice}."
+    return {"clipped": message} if share > CLIPPED_SHARE else {}

@@ -21,6 +21,9 @@ class EnvConfig:
     pixel_size: tuple[int, ...] = setting(
         (72, 96), "Their height and width, after averaging by area. Empty keeps them as drawn.", low=4, high=4096
     )
+    frame_skip: int = setting(
+        1, "Repeat each action this often, and render only the last frame. It counts as one step.", low=1, high=1000
+    )
     grey: bool = setting(False, "Turn rendered frames grey.")
     action_plane: bool = setting(False, "Add to each rendered frame a plane that holds the action before it.")
     channels: Literal["auto", "first", "last"] = setting(

@@ -142,7 +142,9 @@ def _find_factory(config: EnvConfig) -> Factory:
     limit: dict[str, Any] = {}
     if config.max_steps:
         # Gymnasium's wrapper would hide that one of reverie's own is native.
-        limit["max_steps" if str(spec.entry_point).startswith("reverie.") else "max_episode_steps"] = config.max_steps
+        limit["max_steps" if str(spec.entry_point).startswith("reverie.") else "max_episode_steps"] = (
+            config.max_steps * config.frame_skip
+        )
     # Every call is checked anyway, with messages that name the step.
     return lambda **kwargs: gymnasium.make(spec, **{"disable_env_checker": True, **limit, **kwargs})
 

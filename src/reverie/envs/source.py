@@ -44,12 +44,11 @@ class EnvSource:
         spec = getattr(env, "spec", None)
         # What a factory makes may wrap a known environment into quite another one.
         is_named = factory is None and spec is not None and config.id.rpartition(":")[2] in (spec.id, spec.name)
-        # Settings tuned for an id suit neither its pictures nor a user's namesake of one of reverie's own.
-        is_namesake = spec is not None and spec.id in OWN and is_registered_by_hand(config)
-        is_named = is_named and not config.pixels and not is_namesake
-        self.registered_id: str = spec.id if spec is not None and is_named else ""
+        # Settings tuned for an id suit neither a user's namesake of one of reverie's own, nor its pictures.
+        is_named = is_named and not (spec is not None and spec.id in OWN and is_registered_by_hand(config))
+        self.tuning_id: str = spec.id + " pixels" * config.pixels if spec is not None and is_named else ""
         self.max_steps: int | None = config.max_steps or (spec.max_episode_steps if spec else None)
-        self.has_twin = is_named and not config.kwargs and ":" not in config.id and _is_twin(spec)
+        self.has_twin = is_named and not (config.kwargs or config.pixels) and ":" not in config.id and _is_twin(spec)
         self.is_light = self.has_twin or isinstance(env, AtariGame)  # many copies cost little
         self.native: NativePool | None = None
         if isinstance(env, AtariGame):
@@ -59,7 +58,7 @@ class EnvSource:
             native = env.native if is_own else WithStandardKeys(env.native)
             self.max_steps, self.native = env.max_steps, NativePool(native, self.spaces, env.max_steps)
         elif self.has_twin:
-            self.native = NativePool(TWINS[self.registered_id](), self.spaces, self.max_steps)
+            self.native = NativePool(TWINS[self.tuning_id](), self.spaces, self.max_steps)
 
     def copies(self, count: int) -> list[Copy]:
         factory = portable_factory(self.config, self._factory) if self.config.subprocess else self._factory

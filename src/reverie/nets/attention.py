@@ -7,15 +7,14 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.lax import optimization_barrier as fenced
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.errors import InputError
+from reverie.nets.columns import ByHead, Columns, Pairs, joined, mixtures, products, standardised, through
 from reverie.nets.dense import Dense, Layers
 
 NORM_EPSILON = 1e-3
-
-Objects = Float[Array, "batch objects width"]
-Weights = Float[Array, "batch heads queries objects"]
 
 
 class Sizes(NamedTuple):
@@ -40,18 +39,22 @@ class Norm(eqx.Module):
     def __init__(self, width: int, is_on: bool) -> None:
         self.gain, self.bias = (jnp.ones(width, jnp.float32), jnp.zeros(width, jnp.float32)) if is_on else (None, None)
 
-    def __call__(self, x: Objects) -> Objects:
+    def __call__(self, x: Columns) -> Columns:
         if self.gain is None or self.bias is None:
             return x
-        return jax.nn.standardize(x, epsilon=NORM_EPSILON) * self.gain + self.bias
+        return fenced(standardised(x, NORM_EPSILON) * self.gain[:, None, None] + self.bias[:, None, None])  # type: ignore[no-any-return]
 
 
-def attention_weights(logits: Float[Array, "*batch objects"], top: int | None) -> Float[Array, "*batch objects"]:
-    """A softmax; with `top`, over that many of the largest alone."""
-    if top is None or top >= logits.shape[-1]:
-        return jax.nn.softmax(logits)
-    _, kept = jax.lax.top_k(jax.lax.stop_gradient(logits), top)
-    return jax.nn.softmax(logits, where=(kept[..., None] == jnp.arange(logits.shape[-1])).any(axis=-2))
+def unscaled_weights(logits: Pairs, top: int | None) -> Pairs:
+    """A softmax over objects, before its division; with `top`, over that many of the largest alone."""
+    fixed = jax.lax.stop_gradient(logits)
+    weights = jnp.exp(logits - fenced(fixed.max(axis=1, keepdims=True)))
+    if top is not None and top < logits.shape[1]:
+        # Counting the objects that come before each one is faster than sorting so few.
+        others, own, order = fixed[:, :, None], fixed[:, None], jnp.arange(logits.shape[1])[:, None, None]
+        ranks = jnp.where(order[:, None] < order, others >= own, others > own).sum(axis=1)
+        weights = jnp.where(ranks < top, weights, 0)
+    return fenced(weights)  # type: ignore[no-any-return]
 
 
 class Attention(eqx.Module):
@@ -72,13 +75,15 @@ class Attention(eqx.Module):
         self.query, self.key, self.value = (projection.dense(own, width, keys) for own in (query_width, width, width))
         self.output = Dense.create(width, width, sizes.init, next(keys))
 
-    def __call__(self, queries: Objects, objects: Objects, top: int | None = None) -> tuple[Objects, Weights]:
-        def by_head(x: Objects) -> Float[Array, "batch heads objects size"]:
-            return x.reshape(*x.shape[:2], self.heads, -1).swapaxes(1, 2)
+    def __call__(self, queries: Columns, objects: Columns, top: int | None = None) -> tuple[Columns, Pairs]:
+        def by_head(projection: Layers, x: Columns) -> ByHead:
+            return through(projection, x).reshape(self.heads, -1, *x.shape[1:])
 
-        query, key, value = by_head(self.query(queries)), by_head(self.key(objects)), by_head(self.value(objects))
-        weights = attention_weights(query / math.sqrt(key.shape[-1]) @ key.swapaxes(2, 3), top)
-        return self.output((weights @ value).swapaxes(1, 2).reshape(*queries.shape[:2], -1)), weights
+        query, key, value = by_head(self.query, queries), by_head(self.key, objects), by_head(self.value, objects)
+        weights = unscaled_weights(products(key, query / math.sqrt(key.shape[1])), top)
+        shares = fenced(1 / weights.sum(axis=1, keepdims=True))
+        mixed = (mixtures(weights, value) * shares).reshape(-1, *queries.shape[1:])
+        return through(self.output, mixed), weights * shares
 
 
 class SetLayer(eqx.Module):
@@ -93,9 +98,9 @@ class SetLayer(eqx.Module):
         self.attention, self.dense = Attention(width, width, sizes, keys), sizes.dense(given + width, width, keys)
         self.first_norm, self.second_norm = Norm(width, sizes.norm), Norm(width, sizes.norm)
 
-    def __call__(self, x: Objects, given: Float[Array, "batch given"] | None = None) -> Objects:
+    def __call__(self, x: Columns, given: Float[Array, "given 1 batch"] | None = None) -> Columns:
         x = self.first_norm(x + self.attention(x, x)[0])
-        return self.second_norm(x + self.dense(x if given is None else joined(x, given[:, None])))
+        return self.second_norm(x + through(self.dense, x if given is None else joined(x, given)))
 
 
 class Pooling(eqx.Module):
@@ -108,12 +113,7 @@ class Pooling(eqx.Module):
         self.layers = tuple(SetLayer(width, sizes, keys) for _ in range(layers))
         self.dense = Dense.create(width, sizes.width, sizes.init, next(keys))
 
-    def __call__(self, x: Objects) -> Float[Array, "batch size"]:
+    def __call__(self, x: Columns) -> Float[Array, "batch size"]:
         for layer in self.layers:
             x = layer(x)
-        return jax.nn.relu(self.dense(x)).mean(axis=1)
-
-
-def joined(x: Objects, *more: Float[Array, "..."]) -> Objects:
-    """Each object's numbers, followed by those of `more`, which broadcast over the batch or the objects."""
-    return jnp.concatenate([x, *(jnp.broadcast_to(own, (*x.shape[:2], own.shape[-1])) for own in more)], axis=-1)
+        return fenced(jax.nn.relu(through(self.dense, x)).mean(axis=1)).T  # type: ignore[no-any-return]

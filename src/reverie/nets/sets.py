@@ -7,7 +7,8 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.errors import InputError
-from reverie.nets.attention import Norm, Objects, Pooling, Sizes, joined
+from reverie.nets.attention import Norm, Pooling, Sizes
+from reverie.nets.columns import Columns, joined, turned
 from reverie.nets.config import NetConfig
 from reverie.nets.dense import Dense, activate, key_stream
 from reverie.nets.extractors import Extractor
@@ -59,12 +60,17 @@ class ObjectEncoder(eqx.Module):
         self.norm = Norm(config.set_features, config.set_norm)
         self.positions = jnp.asarray(first_positions(width, height, config.set_positions))
 
-    def __call__(self, stack: Observation) -> Objects:
+    def __call__(self, stack: Observation) -> Columns:
         """Each object's features, without its position."""
         x = self.extractor(stack).reshape(len(stack.age), len(self.positions), -1)
         if self.context is not None:
             x += self.context(self._others(stack))[:, None]
-        return jax.lax.stop_gradient(self.norm(x)) if self.config.freeze_extractor else self.norm(x)
+        features = self.norm(turned(x))
+        return jax.lax.stop_gradient(features) if self.config.freeze_extractor else features
+
+    @property
+    def places(self) -> Float[Array, "positions objects 1"]:
+        return self.positions.T[..., None]
 
     def _others(self, stack: Observation) -> Float[Array, "batch numbers"]:
         pieces = [stack.vector, stack.age if self.config.elapsed_steps else None]
@@ -89,9 +95,9 @@ class SetTorso(eqx.Module):
     def __call__(self, stack: Observation) -> Float[Array, "batch features"]:
         return self.of_objects(self.objects(stack))
 
-    def of_objects(self, features: Objects) -> Float[Array, "batch features"]:
+    def of_objects(self, features: Columns) -> Float[Array, "batch features"]:
         """Also for features that a model has predicted."""
-        x = self.pooling(joined(features, self.objects.positions))
+        x = self.pooling(joined(features, self.objects.places))
         for layer in self.layers:
             x = activate(layer(x), self.objects.config.layer_norm)
         return x

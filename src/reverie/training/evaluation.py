@@ -15,6 +15,7 @@ from reverie.envs.pool import batch_frames, episode_seed
 from reverie.envs.source import EnvSource
 from reverie.errors import warn
 from reverie.spaces.data import Observation
+from reverie.training import runtime
 from reverie.training.config import RunConfig
 from reverie.training.keys import Purpose, key_for
 from reverie.training.player import Player
@@ -74,7 +75,7 @@ class HostedEvaluator:
             decision, memory = rebuild(settings).act(actor, memory, frames, key, jnp.int32(0), Mode.EVALUATE)
             return decision.action, jax.tree.leaves(memory)
 
-        self._act = jax.jit(act)
+        self._act = runtime.jit(act)
 
     def __call__(self, actor: Any, seed: int) -> Returns:
         leaves, returns = jax.device_put(jax.tree.leaves(actor)), np.zeros(self.episodes)
@@ -142,8 +143,8 @@ class NativeEvaluator:
         self._settings, rebuild = player.split()
         self._limit, self._warns_of_cuts = limit, not (config.eval.max_steps or pool.max_steps)
         # Two programs, so that variants which differ only in how they start find the large one in the cache.
-        self._start = jax.jit(lambda seed: first_copies(pool, seed, config.eval.episodes))
-        self._play = jax.jit(lambda settings, *arguments: play_natively(rebuild(settings), pool, *arguments, limit))  # type: ignore[call-arg]
+        self._start = runtime.jit(lambda seed: first_copies(pool, seed, config.eval.episodes))
+        self._play = runtime.jit(lambda settings, *arguments: play_natively(rebuild(settings), pool, *arguments, limit))  # type: ignore[call-arg]
 
     def __call__(self, actor: Any, seed: int) -> Returns:
         returns, _, is_open = self._play(self._settings, actor, np.uint32(seed), self._start(np.uint32(seed)))

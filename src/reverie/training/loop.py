@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float, Int
 
 from reverie.training.arrays import Arrays
 from reverie.training.cycle import Tally
+from reverie.training.player import Player
 
 STEPS_PER_CALL = 4096
 
@@ -23,6 +24,7 @@ class Stretch(NamedTuple):
 
 
 class Loop(Protocol):
+    player: Player
     metric_names: tuple[str, ...]
     collectors: int  # groups of environments; only the first is in a stretch
     max_cycles: int  # in one call of `advance`

@@ -22,6 +22,8 @@ from reverie.training.config import RunConfig
 if TYPE_CHECKING:
     from reverie.envs.source import EnvSource
 
+PIXEL_KEYS = ("pixel_size", "frame_skip", "grey", "action_plane")
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -42,11 +44,11 @@ def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> 
     source = open_source(early, None if isinstance(env, str) else env)
     try:
         family = family or ("image" if source.spaces.images else "vector")
-        config = stack(RunConfig, [*preset.layers(family, source.registered_id), *layers])
-        if config.env.kwargs != early.env.kwargs:  # the preset is tuned for one form of this environment
+        config = stack(RunConfig, [*preset.layers(family, source.tuning_id), *layers])
+        form = dataclasses.replace(early.env, **{key: getattr(config.env, key) for key in ("kwargs", *PIXEL_KEYS)})
+        if form != early.env:  # the preset is tuned for one form of this environment
             source.close()
-            tuned = dataclasses.replace(early, env=dataclasses.replace(early.env, kwargs=config.env.kwargs))
-            source = open_source(tuned, None)
+            source = open_source(dataclasses.replace(early, env=form), None)
         return Plan(preset.name, _settled(config, source), source)
     except BaseException:
         source.close()
@@ -81,6 +83,8 @@ def _settled(config: RunConfig, source: "EnvSource") -> RunConfig:
     if spec := atari_spec(source.config.id):
         settled["atari.sticky"], settled["atari.noops"] = atari.settled(config.atari, spec)
     _refuse_unused(config, source.config.id)
+    if config.env.frame_skip > 1 and source.spaces.actions.masked:
+        raise InputError("env.frame_skip would repeat actions that the environment's mask has forbidden. Set it to 1.")
     if not config.net.hidden:
         raise InputError("net.hidden is empty, but the head needs a hidden layer. Give at least one width.")
     return pin_schedules(replace(config, settled), steps)
@@ -93,7 +97,7 @@ def _refuse_unused(config: RunConfig, env_id: str) -> None:
             f"The [atari] settings do nothing for {env_id or 'this environment'}. "
             "Leave them out, or give an Atari id such as ALE/Pong-v5."
         )
-    for key in () if env.pixels else ("pixel_size", "grey", "action_plane"):
+    for key in () if env.pixels else PIXEL_KEYS:
         if getattr(env, key) != getattr(plain, key):
             raise InputError(f"env.{key} is for rendered frames, and env.pixels is off. Add --env.pixels true.")
     kind = config.agent.kind

@@ -42,7 +42,7 @@ class Policy:
             return decision.action, memory
 
         def compiled(read: Callable[..., Any]) -> Callable[..., Any]:
-            return jax.jit(lambda actor, memory, frames: read(jax.tree.unflatten(structure, actor), memory, frames))
+            return runtime.jit(lambda actor, memory, frames: read(jax.tree.unflatten(structure, actor), memory, frames))
 
         self._act, self._values, self._uncertainty = map(compiled, (act, self._player.values, self._player.uncertainty))
         self._env = saved.config.env

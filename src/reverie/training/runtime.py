@@ -1,4 +1,4 @@
-"""Process-wide settings of JAX that make small programs fast. Each yields to the user's own."""
+"""Process-wide settings of JAX that make small programs fast, and the options that programs are compiled with."""
 
 import functools
 import os
@@ -9,18 +9,17 @@ from typing import Any
 
 from reverie.errors import InputError
 
-_CPU_OPTIONS = {
-    # The first pass drops optimisation barriers before fusion, when they are needed (JAX 0.10). The second
-    # splits each sum over more than 32 numbers into two slow operations.
-    "xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter",
-    # The kernel library is fast at products, but calling it costs more than a small sum does.
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-}
+# XLA's kernel library is fast at products. Its sums cost more to call than a small one takes, and in JAX 0.10 a
+# large sum of the products of two broadcast arrays comes out wrong.
+_PRODUCTS_ONLY = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+# The first pass drops optimisation barriers before fusion, when they are needed (JAX 0.10). The second splits each
+# sum over more than 32 numbers into two slow operations.
+_FEWER_PASSES = {"xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter"}
 
 
 @functools.cache
 def configure() -> None:
-    """Call before JAX runs anything: it reads some of these only then."""
+    """Call before JAX runs anything: it reads some of these only then. Each yields to the user's own."""
     import jax
 
     # Handing a call to another thread costs more than a small network's whole step.
@@ -31,6 +30,25 @@ def configure() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
+@functools.cache
+def safe_options() -> dict[str, str]:
+    """What every compiled program needs; nothing, with an XLA that has no such option."""
+    import jax
+
+    try:
+        jax.jit(lambda: 0).lower().compile(dict(_PRODUCTS_ONLY))
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return _PRODUCTS_ONLY
+
+
+def jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit`, for a whole program that does not go through `compile_programs`."""
+    import jax
+
+    return jax.jit(function, compiler_options=safe_options())
+
+
 def compile_programs(programs: Sequence[Any]) -> list[Any]:
     """Compiles lowered functions for the default device, all at once."""
     import jax
@@ -39,10 +57,9 @@ def compile_programs(programs: Sequence[Any]) -> list[Any]:
 
     def compile_one(lowered: Any) -> Any:
         try:
-            return lowered.compile(_CPU_OPTIONS if device.platform == "cpu" else None)
+            return lowered.compile(safe_options() | (_FEWER_PASSES if device.platform == "cpu" else {}))
         except jax.errors.JaxRuntimeError:
-            # They only affect speed. JAX 0.10 cannot keep a barrier in a tiny loop, and later ones may rename them.
-            return lowered.compile()
+            return lowered.compile(safe_options())  # JAX 0.10 cannot keep a barrier in a tiny loop
 
     return in_threads(compile_one, programs)
 

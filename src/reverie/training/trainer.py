@@ -15,8 +15,6 @@ from reverie.training.pacing import Pace, Signals
 from reverie.training.progress import Callback, Ending, Progress
 from reverie.training.records import Records
 
-CLIPPED_SHARE = 0.05
-
 
 class Trainer:
     """Logging, evaluating and stopping happen at fixed steps, so that they too repeat exactly."""
@@ -121,22 +119,8 @@ class Trainer:
         shared = {"steps_per_second": (records.step - step) / (records.training_seconds - seconds)}
         records.add_metrics(shared | ({"environment_steps": records.played_steps} if self._loop.collectors > 1 else {}))
         for ledger in records.ledgers:
-            if (share := ledger.metrics.get("clipped_targets", 0)) > CLIPPED_SHARE:
-                advice = "Set agent.support"
-                if self._config.agent.kind == "muesli":
-                    advice = "Raise muesli.support"
-                elif self._config.agent.support:
-                    advice = "Widen agent.support, or set it to none to follow the data"
-                self._warn_once(
-                    "clipped",
-                    f"{share:.0%} of value targets fall outside the support and are clipped. {advice}.",
-                )
-            if ledger.metrics.get("skipped_updates") == 1:
-                self._warn_once(
-                    "skipped",
-                    "The backward update needs an episode that has ended, and the replay holds none, so nothing is "
-                    "learned yet. If episodes are endless, set env.max_steps.",
-                )
+            for topic, message in self._loop.player.agent.concerns(ledger.metrics).items():
+                self._warn_once(topic, message)
             for key in self._config.log.info_keys:
                 if ledger.metrics["episodes"] >= RETURN_WINDOW and f"info/{key}" not in ledger.metrics:
                     self._warn_once(f"info/{key}", f"No episode has had info[{key!r}] so far. Check log.info_keys.")

@@ -2,14 +2,13 @@
 
 import itertools
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import imageio_ffmpeg
 from PIL import Image
 
-from reverie.errors import RunError
+from reverie.destinations import drafted
 
 SHORTEST_GIF_FRAME = 20  # milliseconds; browsers slow anything shorter down
 
@@ -18,14 +17,8 @@ def write_video(path: Path, pictures: Iterator[Image.Image], per_second: float) 
     """`path` ends up whole, or absent."""
     first = next(pictures)
     rest = (picture if picture.size == first.size else picture.resize(first.size) for picture in pictures)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
-            partial = Path(folder).absolute() / f"video{path.suffix.lower()}"
-            (_write_gif if partial.suffix == ".gif" else _write_mp4)(partial, first, rest, per_second)
-            partial.replace(path)
-    except OSError as error:
-        raise RunError(f"Could not write {path} ({error.strerror or error}). Free some space.") from error
+    with drafted(path) as draft:
+        (_write_gif if draft.suffix == ".gif" else _write_mp4)(draft, first, rest, per_second)
 
 
 def _write_gif(path: Path, first: Image.Image, rest: Iterator[Image.Image], per_second: float) -> None:

@@ -9,6 +9,14 @@ from reverie.envs.dist_shift import DistShift
 GAMMA = jnp.float32(0.99)
 
 
+def search_one(state, values, expand, budget, luck=None):
+    states, values = jax.tree.map(lambda leaf: leaf[None], (state, values))
+    plans = search(
+        states, values, jax.vmap(expand, (0, 0, None)), budget, GAMMA, None if luck is None else luck[:, None]
+    )
+    return jax.tree.map(lambda leaf: leaf[0], plans)
+
+
 def searched(root, children, budget, rewards=(0, 0), terminal=(False, False), luck=None):
     """A child's values, reward and ending depend on the last action alone."""
 
@@ -21,7 +29,7 @@ def searched(root, children, budget, rewards=(0, 0), terminal=(False, False), lu
             ),
         )
 
-    return search(jnp.zeros(()), jnp.array(root), expand, budget, GAMMA, luck)
+    return search_one(jnp.zeros(()), jnp.array(root), expand, budget, luck)
 
 
 @pytest.mark.parametrize(("budget", "path", "score"), [(0, [1], 0.6), (1, [0, -1], 0.5), (2, [0, 0, -1], 0.891)])
@@ -60,7 +68,7 @@ def test_with_the_true_model_and_enough_budget_it_takes_an_action_of_the_oracle(
 
     def regrets(key):
         state = env.reset(key)
-        best, plans = env.optimal_values(state), [search(state, hopeful, expand, own, GAMMA) for own in (340, 0)]
+        best, plans = env.optimal_values(state), [search_one(state, hopeful, expand, own) for own in (340, 0)]
         return [best.max() - best[plan.path[0]] for plan in plans], plans[0].score - best.max()
 
     (with_search, without), score_error = jax.jit(jax.vmap(regrets))(jax.random.split(jax.random.key(0), 40))

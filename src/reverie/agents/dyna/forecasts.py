@@ -12,7 +12,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from reverie.agents.protocol import Blueprint, mean_where
 from reverie.maths import categorical
 from reverie.maths.two_hot import Codec
-from reverie.nets.attention import Sizes, Weights
+from reverie.nets.attention import Sizes
+from reverie.nets.columns import Pairs
 from reverie.nets.dense import Layers
 from reverie.replay.views import Window
 
@@ -37,10 +38,10 @@ class Outcome(NamedTuple):
 
 
 class Forecast(NamedTuple):
-    state: Float[Array, "batch ..."]  # the next features, or the numbers that a `FrameCodec` reads
+    state: Array  # the next features as `Columns`, or the numbers that a `FrameCodec` reads
     outcome: Outcome
     action: Float[Array, "batch actions"] | None = None  # logits of the action that must have been taken
-    picks: Weights | None = None  # what each slot of a bottleneck read
+    picks: Pairs | None = None  # what each slot of a bottleneck read
 
 
 class OutcomeHeads(eqx.Module):

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
@@ -17,7 +17,7 @@ from reverie.agents.protocol import COUNT, Agent, Blueprint
 from reverie.agents.value import agent as value_agent
 from reverie.config.fields import Schedule
 from reverie.maths.two_hot import Codec
-from reverie.nets.attention import Objects
+from reverie.nets.columns import Columns
 from reverie.nets.sets import ObjectEncoder, SetTorso
 from reverie.replay.sampler import Batch, Replay, Sampler
 from reverie.replay.views import Window
@@ -77,6 +77,9 @@ class ModelBased(Agent):
 
     def values(self, actor: Actor, carry: Any, observation: Observation) -> Float[Array, "batch actions"]:
         return self.value.values(actor.value, carry, observation)
+
+    def concerns(self, metrics: Mapping[str, float]) -> dict[str, str]:
+        return self.value.concerns(metrics)
 
     def observe_real(self, state: State, replay: Replay, block: Transition, key: PRNGKeyArray) -> tuple[State, Replay]:
         value, replay = self.value.observe(state.value, replay, block, key)
@@ -192,12 +195,12 @@ def with_objects(actor: value_agent.Actor, objects: ObjectEncoder | None) -> val
     return actor if objects is None else eqx.tree_at(objects_of, actor, objects)
 
 
-def feature_diagnostics(features: Objects) -> Numbers:
+def feature_diagnostics(features: Columns) -> Numbers:
     count = features.shape[1]
-    directions = features / jnp.maximum(jnp.linalg.norm(features, axis=-1, keepdims=True), 1e-12)
-    of_all_pairs = (directions.mean(axis=1) ** 2).sum(axis=-1).mean()  # each object with itself, too
+    directions = features / jnp.maximum(jnp.linalg.norm(features, axis=0), 1e-12)
+    of_all_pairs = (directions.mean(axis=1) ** 2).sum(axis=0).mean()  # each object with itself, too
     return {
-        "feature_norm": jnp.abs(features).sum(axis=-1).mean(),
+        "feature_norm": jnp.abs(features).sum(axis=0).mean(),
         "feature_similarity": (count * of_all_pairs - 1) / max(count - 1, 1),
     }
 

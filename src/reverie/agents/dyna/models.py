@@ -9,7 +9,8 @@ from reverie.agents.dyna.forecasts import Forecast, OutcomeHeads
 from reverie.agents.dyna.frames import FrameCodec
 from reverie.agents.dyna.transformer import Transformer
 from reverie.agents.protocol import Blueprint
-from reverie.nets.attention import Objects, Sizes
+from reverie.nets.attention import Sizes
+from reverie.nets.columns import Columns, turned
 from reverie.nets.convolution import Convolution, Filters, Maps
 from reverie.nets.dense import Dense, Layers, key_stream
 from reverie.nets.extractors import Extractor, padded
@@ -87,16 +88,16 @@ class SetModel(eqx.Module):
     def __call__(self, stack: Observation, action: Actions, objects: ObjectEncoder | None) -> Forecast:
         assert objects is not None
         features = self.extractor(stack).reshape(len(action), len(objects.positions), -1)
-        forecast = self.transformer(features, objects.positions, action, as_features=self._as_features)
-        return forecast._replace(state=forecast.state.reshape(len(action), -1))
+        forecast = self.transformer(turned(features), objects.places, action, as_features=self._as_features)
+        return forecast._replace(state=turned(forecast.state).reshape(len(action), -1))
 
-    def _as_features(self, outputs: Objects) -> Objects:
+    def _as_features(self, outputs: Columns) -> Columns:
         table, classes = self.extractor.table, self.codec.classes
         if table is None:
-            return padded(outputs, self.extractor.features)
+            return padded(outputs.T, self.extractor.features).T
         sizes = self.extractor.grid.sizes
-        chances = [jax.nn.softmax(outputs[..., index * classes :][..., :size]) for index, size in enumerate(sizes)]
-        return jnp.concatenate(chances, axis=-1) @ table[-sum(sizes) :]
+        chances = [jax.nn.softmax(outputs[index * classes :][:size], axis=0) for index, size in enumerate(sizes)]
+        return jnp.tensordot(table[-sum(sizes) :].T, jnp.concatenate(chances), 1)
 
 
 MODELS = {"dense": DenseModel, "convolution": ConvolutionModel, "set": SetModel}

@@ -16,7 +16,7 @@ from reverie.agents.protocol import Blueprint, Decision, Metrics, Mode, mean_whe
 from reverie.agents.value.estimators import Inputs
 from reverie.maths import categorical
 from reverie.maths.policies import epsilon_greedy
-from reverie.nets.attention import Objects
+from reverie.nets.columns import Columns, Objects, turned
 from reverie.nets.sets import ObjectEncoder
 from reverie.replay.sampler import Replay
 from reverie.replay.views import Window
@@ -64,31 +64,29 @@ class PlanningAgent(ModelBased):
         heuristic = "best-first" if mode is Mode.TRAIN else config.eval_search
         budget, values = 0 if heuristic == "none" else config.budget, self.values_of(actor, features, observation.mask)
 
-        def of_one(root: Array, root_values: Array, own_key: PRNGKeyArray) -> Plan:
-            def expand(state: Array, action: Array, call: Array) -> Child:
-                noise_key = None if mode is Mode.GREEDY or not config.noise else jax.random.fold_in(own_key, call)
-                return jax.tree.map(lambda leaf: leaf[0], self.child(actor, state[None], action[None], noise_key))  # type: ignore[no-any-return]
+        def expand(states: Objects, action: Int[Array, " batch"], call: Int[Array, ""]) -> Child:
+            noise_key = None if mode is Mode.GREEDY or not config.noise else jax.random.fold_in(key, call)
+            child = self.child(actor, turned(states), action, noise_key)
+            return child._replace(state=turned(child.state))
 
-            luck = None
-            if heuristic == "random" and mode is not Mode.GREEDY:
-                luck = jax.random.uniform(jax.random.fold_in(own_key, 0), (budget, budget + 1, len(root_values)))
-            return search(root, root_values, expand, budget, self.value.targets.gamma, luck)
+        luck = None
+        if heuristic == "random" and mode is not Mode.GREEDY:
+            luck = jax.random.uniform(jax.random.fold_in(key, 0), (budget, len(values), budget + 1, values.shape[1]))
+        return search(turned(features), values, expand, budget, self.value.targets.gamma, luck), values
 
-        return jax.vmap(of_one)(features, values, jax.random.split(key, len(values))), values
-
-    def child(self, actor: Actor, features: Objects, action: Int[Array, " batch"], key: PRNGKeyArray | None) -> Child:
-        following, outcome, *_ = actor.model(features, _objects(actor).positions, action, key)
+    def child(self, actor: Actor, features: Columns, action: Int[Array, " batch"], key: PRNGKeyArray | None) -> Child:
+        following, outcome, *_ = actor.model(features, _objects(actor).places, action, key)
         values = self.values_of(actor, following, outcome.allowed)
         return Child(following, values, self.rewards(actor).predicted(outcome), outcome.terminates)
 
-    def features(self, actor: Actor, observation: Observation) -> Objects:
+    def features(self, actor: Actor, observation: Observation) -> Columns:
         return _objects(actor)(self.value.scaler(actor.value.observations, observation))
 
     def values_of(
-        self, actor: Actor, features: Objects, mask: Bool[Array, "batch actions"] | None = None
+        self, actor: Actor, features: Columns, mask: Bool[Array, "batch actions"] | None = None
     ) -> Float[Array, "batch actions"]:
         """In scaled units, and −∞ for a forbidden action."""
-        online, unseen = actor.value.online, Observation(None, None, (), None, jnp.zeros(len(features)))
+        online, unseen = actor.value.online, Observation(None, None, (), None, jnp.zeros(features.shape[-1]))
         pooled = online.network.torso.of_objects(features)
         values = online.values(self.value.distribution, Inputs(unseen), None, pooled)[:, 0]
         return values if mask is None else jnp.where(mask, values, -jnp.inf)
@@ -108,14 +106,18 @@ class PlanningAgent(ModelBased):
         return state, replay, metrics | dict(zip(SEARCH_FIGURES, state.searches, strict=True))
 
     def forecast(self, actor: Actor, step: Window, key: PRNGKeyArray) -> tuple[Forecast, Numbers, Numbers]:
-        forecast = actor.model(self.features(actor, step.observation), _objects(actor).positions, step.action, key)
+        config, features = self.blueprint.planner, self.features(actor, step.observation)
+        features = features if config.trains_extractor else jax.lax.stop_gradient(features)
+        forecast = actor.model(features, _objects(actor).places, step.action, key)
         errors = forecast.state - jax.lax.stop_gradient(self.features(actor, step.next_observation))
         # Replay keeps no terminal frame, and no search goes on from one.
-        losses = {"dynamics_loss": jnp.where(step.terminated, 0, (errors**2).mean(axis=(1, 2)))}
+        losses = {
+            "dynamics_loss": jnp.where(step.terminated, 0, config.dynamics_weight * (errors**2).mean(axis=(0, 1)))
+        }
         if forecast.action is not None:
             taken = jax.nn.one_hot(step.action, forecast.action.shape[1])
             losses["action_loss"] = jax.vmap(categorical.cross_entropy)(taken, forecast.action)
-        diagnostics = mean_where("feature_error", jnp.abs(errors).mean(axis=(1, 2)), ~step.terminated)
+        diagnostics = mean_where("feature_error", jnp.abs(errors).mean(axis=(0, 1)), ~step.terminated)
         return forecast, losses, diagnostics | self._picked(forecast, step)
 
     def _picked(self, forecast: Forecast, step: Window) -> Numbers:
@@ -124,15 +126,12 @@ class PlanningAgent(ModelBased):
             FrameCodec(self.blueprint.spaces, self.blueprint.dyna),
             self.blueprint.dyna.attention != "soft",
         )
-        if (
-            forecast.picks is None
-            or codec.grid is None
-            or codec.grid.cells != forecast.picks.shape[-1]
-            or not is_sparse
-        ):
+        if forecast.picks is None or codec.grid is None or codec.grid.cells != forecast.picks.shape[1] or not is_sparse:
             return {}
         changed = codec.changed(newest(step.observation), newest(step.next_observation))
-        return mean_where("changed_picked", (forecast.picks > 0).any(axis=(1, 2)), changed & ~step.terminated[:, None])
+        return mean_where(
+            "changed_picked", (forecast.picks > 0).any(axis=(0, 2)).T, changed & ~step.terminated[:, None]
+        )
 
 
 def _objects(actor: Actor) -> ObjectEncoder:

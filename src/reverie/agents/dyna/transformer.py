@@ -9,7 +9,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from reverie.agents.dyna.forecasts import Forecast, OutcomeHeads
 from reverie.agents.protocol import Blueprint
-from reverie.nets.attention import Attention, Norm, Objects, Pooling, SetLayer, joined
+from reverie.nets.attention import Attention, Norm, Pooling, SetLayer
+from reverie.nets.columns import Columns, joined, through
 from reverie.nets.dense import Dense, key_stream
 from reverie.nets.sets import sizes_of
 
@@ -80,33 +81,36 @@ class Transformer(eqx.Module):
 
     def __call__(
         self,
-        features: Objects,
-        positions: Float[Array, "objects positions"],
+        features: Columns,
+        places: Float[Array, "positions objects 1"],
         action: Int[Array, " batch"],
         key: PRNGKeyArray | None = None,
-        as_features: Callable[[Objects], Objects] = lambda outputs: outputs,
+        as_features: Callable[[Columns], Columns] = lambda outputs: outputs,
     ) -> Forecast:
         """Without a key the noise is zero."""
-        x, taken, picks = joined(features, positions), jax.nn.one_hot(action, self.action_size), None
+        x, taken, picks = joined(features, places), jax.nn.one_hot(action, self.action_size, axis=0)[:, None], None
         slots = x
         if self.bottleneck is not None:
-            queries = jnp.broadcast_to(self.bottleneck.queries, (len(x), *self.bottleneck.queries.shape))
+            queries = self.bottleneck.queries.T[..., None].repeat(len(action), axis=2)
             slots, picks = self.bottleneck.gather(queries, self.bottleneck.selector(x, taken), self.top)
-        later = slots if self.noise is None else self.noise[1](self.noise[0](joined(slots, _noise(key, len(x)))))
+        later = slots
+        if self.noise is not None:
+            later = self.noise[1](through(self.noise[0], joined(slots, _noise(key, len(action)))))
         for layer in self.layers:
             later = layer(later, taken)
-        spread = later if self.bottleneck is None else self.bottleneck.spread(joined(x, taken[:, None]), later)[0]
-        outputs = self.norm(self.output(spread) + features if self.adds_features else self.output(spread))
+        spread = later if self.bottleneck is None else self.bottleneck.spread(joined(x, taken), later)[0]
+        outputs = through(self.output, spread)
+        outputs = self.norm(outputs + features if self.adds_features else outputs)
 
         evidence = joined(slots, later)
         if self.bottleneck is None:
             predicted = jax.lax.stop_gradient(as_features(outputs))
-            later, evidence = joined(predicted, positions), joined(features, predicted, positions)
-        outcome = self.outcome(self.outcome_pooling(joined(slots, later, taken[:, None])))
-        guess = None if self.action is None else self.action[1](self.action[0](evidence).mean(axis=1))
+            later, evidence = joined(predicted, places), joined(features, predicted, places)
+        outcome = self.outcome(self.outcome_pooling(joined(slots, later, taken)))
+        guess = None if self.action is None else self.action[1](self.action[0](evidence).mean(axis=1).T)
         return Forecast(outputs, outcome, guess, picks)
 
 
-def _noise(key: PRNGKeyArray | None, batch: int) -> Float[Array, "batch 1 size"]:
-    shape = (batch, 1, NOISE_SIZE)
+def _noise(key: PRNGKeyArray | None, batch: int) -> Float[Array, "size 1 batch"]:
+    shape = (NOISE_SIZE, 1, batch)
     return jnp.zeros(shape, jnp.float32) if key is None else jax.random.normal(key, shape, jnp.float32)

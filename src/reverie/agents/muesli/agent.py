@@ -1,6 +1,7 @@
 """Muesli (arXiv 2104.06159)."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,7 +15,7 @@ from reverie.agents.muesli.checks import check_options
 from reverie.agents.muesli.model import DenseModel, Model, RecurrentModel
 from reverie.agents.muesli.targets import AdvantageScale, Outlook, Targets, Unrolled, look_ahead
 from reverie.agents.optimiser import Optimiser
-from reverie.agents.protocol import Agent, Blueprint, Decision, Metrics, Mode, traced
+from reverie.agents.protocol import Agent, Blueprint, Decision, Metrics, Mode, clipping_concern, traced
 from reverie.agents.rewards import RewardScaler, RewardStatistics
 from reverie.maths import two_hot
 from reverie.maths.improvement import kl_divergence, log_policy, policy_gradient_loss
@@ -175,6 +176,9 @@ class MuesliAgent(Agent):
             parts |= _summary(f"{head}_embedding", model.embedding(root, head, is_root=True), is_root[..., None])
         entropy = -(jnp.exp(log_policies[0]) * log_policies[0]).sum(axis=-1)
         return loss, parts | {"loss": loss, "policy_entropy": per_root(entropy, is_root)}
+
+    def concerns(self, metrics: Mapping[str, float]) -> dict[str, str]:
+        return clipping_concern(metrics, "Raise muesli.support")
 
     def _outlook(self, actor: Actor, observation: Observation) -> Outlook:
         return look_ahead(actor.model, self.scaler(actor.observations, observation), self.targets.gamma)

@@ -1,6 +1,7 @@
 """One off-policy learner, whose options span DQN, Rainbow, the quantile agents, Munchausen and ensembles."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,7 +12,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from reverie.agents.optimiser import Optimiser
-from reverie.agents.protocol import Agent, Blueprint, Decision, Metrics, Mode, traced
+from reverie.agents.protocol import Agent, Blueprint, Decision, Metrics, Mode, clipping_concern, traced
 from reverie.agents.rewards import RewardScaler, RewardStatistics, return_range
 from reverie.agents.value.checks import check_options
 from reverie.agents.value.distributions import (
@@ -190,6 +191,15 @@ class ValueAgent(Agent):
             state = jax.tree.map(lambda new, old: old if new is old else select(is_ready, new, old), updated, state)
             metrics["skipped_updates"] = 1.0 - is_ready
         return state._replace(target=self.follow(state.target, state.actor.online, step)), replay, metrics
+
+    def concerns(self, metrics: Mapping[str, float]) -> dict[str, str]:
+        if metrics.get("skipped_updates") == 1:
+            return {
+                "skipped": "The backward update needs an episode that has ended, and the replay holds none, so nothing "
+                "is learned yet. If episodes are endless, set env.max_steps."
+            }
+        widen = "Widen agent.support, or set it to none to follow the data"
+        return clipping_concern(metrics, widen if self.blueprint.agent.support else "Set agent.support")
 
     def update(
         self, state: State, batch: Batch, is_end: Bool[Array, " batch"] | None, key: PRNGKeyArray, step: Int[Array, ""]

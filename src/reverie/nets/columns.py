@@ -1,0 +1,78 @@
+"""Arithmetic on sets of objects with the batch as the last axis.
+
+An object has too few numbers to fill a CPU's vectors, so sums over them are slow when they come last. With the batch
+last, every sum is between whole rows. Barriers keep XLA from recomputing a result inside each of its users.
+"""
+
+import functools
+import operator
+
+import jax
+import jax.numpy as jnp
+from jax.lax import optimization_barrier as fenced
+from jaxtyping import Array, Float
+
+from reverie.nets.dense import Dense, Layers
+
+Objects = Float[Array, "batch objects width"]
+Columns = Float[Array, "width objects batch"]
+ByHead = Float[Array, "heads size objects batch"]
+Pairs = Float[Array, "heads objects queries batch"]
+
+LONGEST_UNROLLED = 16
+
+
+def turned(x: Float[Array, "first objects last"]) -> Float[Array, "last objects first"]:
+    """From `Objects` to `Columns`, or back."""
+    return fenced(x.T)  # type: ignore[no-any-return]
+
+
+def joined(x: Columns, *more: Float[Array, "width #objects #batch"]) -> Columns:
+    """Each object's numbers, followed by those of `more`."""
+    return jnp.concatenate([x, *(jnp.broadcast_to(own, (len(own), *x.shape[1:])) for own in more)])
+
+
+def through(layers: Dense | Layers, x: Columns) -> Columns:
+    for index, layer in enumerate(layers.layers if isinstance(layers, Layers) else (layers,)):
+        rows = (jax.nn.relu(x) if index else x).reshape(len(x), -1)
+        x = (fenced(layer.matrix.T) @ rows + layer.bias[:, None]).reshape(-1, *x.shape[1:])
+    return x
+
+
+def standardised(x: Columns, epsilon: float) -> Columns:
+    x = fenced(x)
+    x -= fenced(x.mean(axis=0))
+    return x * fenced(jax.lax.rsqrt((x * x).mean(axis=0) + epsilon))  # type: ignore[no-any-return]
+
+
+@jax.custom_vjp
+def products(objects: ByHead, queries: ByHead) -> Pairs:
+    """The dot product of each object with each query."""
+    objects, queries = fenced((objects, queries))
+    if objects.shape[1] > LONGEST_UNROLLED:
+        return fenced((objects[:, :, :, None] * queries[:, :, None]).sum(axis=1))  # type: ignore[no-any-return]
+    terms = (objects[:, index, :, None] * queries[:, index, None] for index in range(objects.shape[1]))
+    return fenced(functools.reduce(operator.add, terms))  # type: ignore[no-any-return]
+
+
+@jax.custom_vjp
+def mixtures(weights: Pairs, objects: ByHead) -> ByHead:
+    """For each query, the weighted sum of the objects."""
+    weights, objects = fenced((weights, objects))
+    return fenced((weights[:, None] * objects[:, :, :, None]).sum(axis=2))  # type: ignore[no-any-return]
+
+
+def _mixtures_of_queries(weights: Pairs, queries: ByHead) -> ByHead:
+    weights, queries = fenced((weights, queries))
+    return fenced((weights[:, None] * queries[:, :, None]).sum(axis=3))  # type: ignore[no-any-return]
+
+
+# The derived gradient of an unrolled sum is thirty times slower.
+products.defvjp(
+    lambda objects, queries: (products(objects, queries), (objects, queries)),
+    lambda saved, upstream: (_mixtures_of_queries(upstream, saved[1]), mixtures(upstream, saved[0])),
+)
+mixtures.defvjp(
+    lambda weights, objects: (mixtures(weights, objects), (weights, objects)),
+    lambda saved, upstream: (products(saved[1], upstream), _mixtures_of_queries(saved[0], upstream)),
+)

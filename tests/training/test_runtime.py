@@ -1,0 +1,17 @@
+import jax
+import numpy as np
+import pytest
+
+from reverie.training import runtime
+
+
+def mixed(weights, objects):
+    return (weights[:, None] * objects[:, :, :, None]).sum(axis=2)
+
+
+@pytest.mark.parametrize("is_loop", [False, True])
+def test_a_large_sum_of_products_of_broadcast_arrays_is_right(is_loop):
+    random = np.random.default_rng(0)
+    arrays = [random.normal(size=(2, size, 25, 500)).astype(np.float32) for size in (25, 8)]
+    program = runtime.compile_programs([jax.jit(mixed).lower(*arrays)])[0] if is_loop else runtime.jit(mixed)
+    np.testing.assert_allclose(program(*arrays), mixed(*arrays), atol=1e-4)
