@@ -12,7 +12,8 @@ from reverie.agents.dyna.agent import DynaAgent, Imagined
 from reverie.agents.dyna.forecasts import outcome_diagnostics
 from reverie.agents.dyna.learning import Actor
 from reverie.agents.dyna.planner import PlanningAgent
-from reverie.agents.protocol import COUNT, Mode, mean_where
+from reverie.agents.metrics import COUNT, mean_where
+from reverie.agents.protocol import Mode
 from reverie.config.layers import replace
 from reverie.envs.native import Copies, NativePool
 from reverie.replay.stacks import select

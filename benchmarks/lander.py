@@ -1,5 +1,6 @@
 """Muesli on LunarLander-v3, from vectors and from rendered frames; and the updates of muesli-large."""
 
+import itertools
 import json
 import statistics
 import time
@@ -17,10 +18,10 @@ from reverie.envs.pixels import shrunk
 from reverie.training.plan import make_plan
 
 ENV = "LunarLander-v3"
-GOAL, BASELINE_EPISODES, PROFILED_STEPS = 200, 100, 1000
+GOAL, BASELINE_EPISODES, PROFILED_STEPS, FRAME_SKIP = 200, 100, 1000, 4
 STUDIES = {
     "vectors": ("muesli", {"eval.episodes": 20}),
-    "pixels": ("muesli", {"env.pixels": True, "eval.episodes": 50, "eval.period": 10**9}),
+    "pixels": ("muesli", {"env.pixels": True, "eval.episodes": BASELINE_EPISODES, "eval.period": 10**9}),
     "large": ("muesli-large", {"train.steps": 400, "replay.capacity": 1000, "eval.episodes": 0, "log.every": 100}),
 }
 
@@ -50,16 +51,19 @@ def baselines() -> Row:
     """The mean return, and its standard error, of each policy that never looks."""
     env, random = gymnasium.make(ENV), np.random.default_rng(0)
 
-    def play(choose: Callable[[], int], seed: int) -> float:
+    def play(choose: Callable[[], list[int]], seed: int) -> float:
         env.reset(seed=seed)
-        total, has_ended = 0.0, False
-        while not has_ended:
-            _, reward, terminated, truncated, _ = env.step(choose())
-            total, has_ended = total + float(reward), terminated or truncated
+        total = 0.0
+        for action in itertools.chain.from_iterable(iter(choose, None)):
+            _, reward, terminated, truncated, _ = env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                break
         return total
 
-    policies = {f"always {action}": lambda own=action: own for action in range(4)}
-    policies["random"] = lambda: int(random.integers(4))
+    policies = {f"always {action}": lambda own=action: [own] for action in range(4)}
+    policies["random"] = lambda: [int(random.integers(4))]
+    policies[f"random, each {FRAME_SKIP} times"] = lambda: [int(random.integers(4))] * FRAME_SKIP
     returns = {name: [play(choose, seed) for seed in range(BASELINE_EPISODES)] for name, choose in policies.items()}
     return {name: [statistics.fmean(own), statistics.stdev(own) / len(own) ** 0.5] for name, own in returns.items()}
 
@@ -73,7 +77,7 @@ def profile() -> Row:
     env.action_space.seed(0)
     for _ in range(PROFILED_STEPS):
         clock = [time.process_time()]
-        if any(env.step(env.action_space.sample())[2:4]):
+        if any(any(env.step(env.action_space.sample())[2:4]) for _ in range(plan.config.env.frame_skip)):
             env.reset()
         clock.append(time.process_time())
         picture = env.render()

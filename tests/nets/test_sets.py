@@ -39,8 +39,9 @@ def test_top_two_of_the_worked_logits():
     assert top_two(jnp.array([0.0, 1, 1, 1])).tolist() == [0, 0.5, 0.5, 0]
 
 
-@pytest.mark.parametrize("size", [3, 20])
-def test_products_and_mixtures_have_the_values_and_gradients_of_einsum(size):
+@pytest.mark.parametrize(("size", "on_cpu"), [(3, True), (20, True), (3, False)])
+def test_products_and_mixtures_have_the_values_and_gradients_of_einsum(size, on_cpu, monkeypatch):
+    monkeypatch.setattr("reverie.nets.columns.is_for_cpu", lambda: on_cpu)
     random = np.random.default_rng(0)
     arrays = [random.normal(size=(2, size, count, 3)).astype(np.float32) for count in (5, 4, 5)]
 

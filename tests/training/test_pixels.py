@@ -45,6 +45,11 @@ class Lamp(gymnasium.Env):
         return picture
 
 
+class MaskedLamp(Lamp):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0], {"action_mask": [1, 1, 1, 0]}
+
+
 class OldLamp(Lamp):
     def reset(self):
         return 0
@@ -77,6 +82,12 @@ def test_a_skip_repeats_the_action_sums_the_rewards_and_stops_with_the_episode()
     assert [limited.step(action)[1:4] for action in (0, 1)] == [(4, False, False), (4, False, True)]
 
 
+def test_a_skip_counts_as_one_step_in_a_native_environment_too():
+    env = make_env(EnvConfig(id="DistShift-v0", pixels=True, frame_skip=3, max_steps=4), None)
+    env.reset(seed=0)
+    assert [env.step(0)[3] for _ in range(4)] == [False, False, False, True]
+
+
 def test_a_value_agent_learns_from_pictures_and_the_action_plane_and_its_policy_takes_what_is_rendered(tmp_path):
     settings = PIXELS | {"env.action_plane": True, "env.frame_stack": 1, "agent.gamma": 0, "agent.epsilon": 1}
     settings |= {
@@ -106,7 +117,7 @@ def test_a_value_agent_learns_from_pictures_and_the_action_plane_and_its_policy_
         (LAMP, {"muesli.unroll": 2}, "do nothing for the value agent"),
         (f"{__file__}:OldLamp", PIXELS, "old Gym API"),
         (LAMP, PIXELS | {"env.pixel_size": [8]}, "height, then the width"),
-        ("Taxi-v4", PIXELS | {"env.frame_skip": 2}, "mask has forbidden"),
+        (f"{__file__}:MaskedLamp", PIXELS | {"env.frame_skip": 2}, "mask has forbidden"),
         ("ALE/Pong-v5", PIXELS, "pixels anyway"),
     ],
 )

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
@@ -21,8 +20,6 @@ from reverie.spaces.data import Observation, Transition
 from reverie.spaces.observations import Spaces
 
 Metrics = Mapping[str, Float[Array, ""]]
-COUNT = ":count"  # ends the name of the metric that another is divided by
-CLIPPED_SHARE = 0.05  # of targets, from which on a run warns
 
 
 class Mode(enum.Enum):
@@ -140,15 +137,3 @@ class Agent(eqx.Module):
 def traced(value: Any, dtype: type = np.float32) -> Any:
     """A setting as an agent's array field."""
     return np.asarray(value, dtype)
-
-
-def mean_where(name: str, values: Array, counts: Bool[Array, "..."]) -> dict[str, Float[Array, ""]]:
-    """A metric that is logged as the mean of the values that count, and left out while none does."""
-    counts = jnp.broadcast_to(counts, values.shape)
-    return {name: jnp.where(counts, values, 0).sum(dtype=jnp.float32), name + COUNT: counts.sum(dtype=jnp.float32)}
-
-
-def clipping_concern(metrics: Mapping[str, float], advice: str) -> dict[str, str]:
-    share = metrics.get("clipped_targets", 0)
-    message = f"{share:.0%} of value targets fall outside the support and are clipped. {advice}."
-    return {"clipped": message} if share > CLIPPED_SHARE else {}

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from reverie.config.fields import setting
 
+PIXEL_KEYS = ("pixel_size", "frame_skip", "grey", "action_plane")
+
 
 @dataclass(frozen=True)
 class EnvConfig:
@@ -29,6 +31,11 @@ class EnvConfig:
     channels: Literal["auto", "first", "last"] = setting(
         "auto", "Where images have their channels. `auto` takes the shorter end."
     )
+
+    @property
+    def max_frames(self) -> int | None:
+        """`max_steps`, as the environment itself counts."""
+        return self.max_steps and self.max_steps * self.frame_skip
 
 
 @dataclass(frozen=True)

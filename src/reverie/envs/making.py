@@ -142,9 +142,7 @@ def _find_factory(config: EnvConfig) -> Factory:
     limit: dict[str, Any] = {}
     if config.max_steps:
         # Gymnasium's wrapper would hide that one of reverie's own is native.
-        limit["max_steps" if str(spec.entry_point).startswith("reverie.") else "max_episode_steps"] = (
-            config.max_steps * config.frame_skip
-        )
+        limit["max_steps" if str(spec.entry_point).startswith("reverie.") else "max_episode_steps"] = config.max_frames
     # Every call is checked anyway, with messages that name the step.
     return lambda **kwargs: gymnasium.make(spec, **{"disable_env_checker": True, **limit, **kwargs})
 
@@ -158,7 +156,7 @@ def _as_gymnasium(env: Any, config: EnvConfig) -> gymnasium.Env[Any, Any]:
         from reverie.envs.native import NativeEnv
 
         if isinstance(env, NativeEnv):
-            return AsGymnasium(env, config.max_steps)
+            return AsGymnasium(env, config.max_frames)
         if not (hasattr(env, "reset") and hasattr(env, "step")):
             raise InputError(f"The factory returned {env!r:.60}. Return a gymnasium.Env or a reverie.NativeEnv.")
     return env  # type: ignore[no-any-return]

@@ -12,10 +12,11 @@ from reverie.spaces.data import Observation
 
 
 class RenderedEnv:
-    def __init__(self, copy: CheckedEnv) -> None:
+    def __init__(self, copy: CheckedEnv, frame_skip: int) -> None:
         env: gymnasium.Env[Any, Any] = copy.env
         self.copy, actions = copy, copy.spaces.actions
-        self.steps_per_second: float | None = getattr(env, "metadata", {}).get("render_fps")
+        frames_per_second = getattr(env, "metadata", {}).get("render_fps")
+        self.steps_per_second: float | None = frames_per_second and frames_per_second / frame_skip
         meanings: list[Any] = getattr(getattr(env, "unwrapped", None), "get_action_meanings", list)()
         names = meanings if len(meanings) == actions.count else map(actions.decode, range(actions.count))
         self.action_names = list(map(str, names))

@@ -47,7 +47,8 @@ class EnvSource:
         # Settings tuned for an id suit neither a user's namesake of one of reverie's own, nor its pictures.
         is_named = is_named and not (spec is not None and spec.id in OWN and is_registered_by_hand(config))
         self.tuning_id: str = spec.id + " pixels" * config.pixels if spec is not None and is_named else ""
-        self.max_steps: int | None = config.max_steps or (spec.max_episode_steps if spec else None)
+        frames = spec.max_episode_steps if spec else None
+        self.max_steps: int | None = config.max_steps or (frames and -(-frames // config.frame_skip))
         self.has_twin = is_named and not (config.kwargs or config.pixels) and ":" not in config.id and _is_twin(spec)
         self.is_light = self.has_twin or isinstance(env, AtariGame)  # many copies cost little
         self.native: NativePool | None = None
@@ -89,7 +90,7 @@ class EnvSource:
     def rendered(self) -> RenderedEnv:
         env = make_env(self.config, self._factory, self._atari, renders=True)
         self._open.append(copy := checked(env, self.config, self.spaces, ()))
-        return RenderedEnv(copy)
+        return RenderedEnv(copy, self.config.frame_skip)
 
     def close(self) -> None:
         while self._open:
@@ -100,6 +101,8 @@ class EnvSource:
         spaces = describe_spaces(env, self.config)
         try:
             masked = reset_result(env, seed=0)[1].get("action_mask") is not None
+            if masked and self.config.frame_skip > 1:
+                raise InputError("env.frame_skip would repeat actions that the mask has forbidden. Set it to 1.")
             spaces = dataclasses.replace(spaces, actions=dataclasses.replace(spaces.actions, masked=masked))
             copy = checked(env, self.config, spaces, self._info_keys)
             mask = copy.reset(seed=0).mask

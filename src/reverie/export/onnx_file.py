@@ -108,6 +108,7 @@ def _name_ports(model: onnx.ModelProto, step: Step) -> None:
 def _checked(model: onnx.ModelProto, step: Step, saved: SavedPolicy) -> bytes:
     """The finished file. It must agree with JAX for two steps, so that the memory is read too."""
     _name_ports(model, step)
+    helper.set_model_props(model, {"frame_skip": str(saved.config.env.frame_skip)})
     content, options = model.SerializeToString(), onnxruntime.SessionOptions()
     options.log_severity_level = FATAL_ONLY
     session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])

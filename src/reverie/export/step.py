@@ -14,7 +14,7 @@ from jaxtyping import Array
 
 from reverie.agents.protocol import Mode
 from reverie.export.pictures import shrunk
-from reverie.nets.convolution import plain_convolutions
+from reverie.nets.backend import plain_operations
 from reverie.training.arrays import filled
 from reverie.training.player import build_player
 from reverie.training.policy_file import SavedPolicy
@@ -61,7 +61,7 @@ def policy_step(saved: SavedPolicy, picture_shape: tuple[int, ...] | None) -> St
 
     examples = [np.zeros(port.shape, np.float32) for port in ports]
     first = [np.asarray(leaf, np.float32 if leaf.dtype == np.uint8 else leaf.dtype) for leaf in first]
-    with plain_convolutions():
+    with plain_operations():
         traced = jax.make_jaxpr(step)(examples, first)
     needed = _needed_memory(traced, len(ports))
     pruned, _ = dce_jaxpr(traced.jaxpr, [True, True, *needed], instantiate=True)

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 Mask = Bool[Array, " actions"] | None
 
@@ -17,6 +17,16 @@ def epsilon_greedy(
 ) -> Int[Array, ""]:
     """A uniformly random allowed action with probability `epsilon`, else the greedy one."""
     return jnp.where(uniforms[0] < epsilon, _uniform(len(values), mask, uniforms[1]), greedy(values, mask))
+
+
+def each_epsilon_greedy(
+    values: Float[Array, "batch actions"],
+    masks: Bool[Array, "batch actions"] | None,
+    epsilon: Float[Array, ""],
+    key: PRNGKeyArray,
+) -> Int[Array, " batch"]:
+    uniforms = jax.random.uniform(key, (len(values), 2), jnp.float32)
+    return jax.vmap(epsilon_greedy, (0, 0, None, 0))(values, masks, epsilon, uniforms)
 
 
 def soft_policy(

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax.lax import optimization_barrier as fenced
 from jaxtyping import Array, Float
 
+from reverie.nets.backend import is_for_cpu
 from reverie.nets.dense import Dense, Layers
 
 Objects = Float[Array, "batch objects width"]
@@ -48,6 +49,8 @@ def standardised(x: Columns, epsilon: float) -> Columns:
 @jax.custom_vjp
 def products(objects: ByHead, queries: ByHead) -> Pairs:
     """The dot product of each object with each query."""
+    if not is_for_cpu():
+        return jnp.einsum("hdkb,hdqb->hkqb", objects, queries)
     objects, queries = fenced((objects, queries))
     if objects.shape[1] > LONGEST_UNROLLED:
         return fenced((objects[:, :, :, None] * queries[:, :, None]).sum(axis=1))  # type: ignore[no-any-return]
@@ -58,11 +61,15 @@ def products(objects: ByHead, queries: ByHead) -> Pairs:
 @jax.custom_vjp
 def mixtures(weights: Pairs, objects: ByHead) -> ByHead:
     """For each query, the weighted sum of the objects."""
+    if not is_for_cpu():
+        return jnp.einsum("hkqb,hdkb->hdqb", weights, objects)
     weights, objects = fenced((weights, objects))
     return fenced((weights[:, None] * objects[:, :, :, None]).sum(axis=2))  # type: ignore[no-any-return]
 
 
 def _mixtures_of_queries(weights: Pairs, queries: ByHead) -> ByHead:
+    if not is_for_cpu():
+        return mixtures(weights.swapaxes(1, 2), queries)
     weights, queries = fenced((weights, queries))
     return fenced((weights[:, None] * queries[:, :, None]).sum(axis=3))  # type: ignore[no-any-return]
 

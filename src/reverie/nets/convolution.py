@@ -5,9 +5,6 @@ channels. A small map then becomes one matrix product, and a large one gets grad
 ordinary convolutions.
 """
 
-import contextlib
-import contextvars
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import equinox as eqx
@@ -16,11 +13,11 @@ import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from reverie.nets.backend import is_for_cpu, is_plain
 from reverie.nets.dense import Dense
 from reverie.nets.products import of_tall, plus_bias
 
 MAX_PATCH_NUMBERS = 8192  # of one example; beyond this, copying out the patches costs more than it saves
-_IS_PLAIN = contextvars.ContextVar("is_plain", default=False)
 
 Maps = Float[Array, "batch height width channels"]
 Kernel = Float[Array, "rows columns channels filters"]
@@ -62,7 +59,7 @@ class Convolution(eqx.Module):
         (outputs, size, stride, padded), weight = self.filters, self.dense.matrix
         if padded:
             x = jnp.pad(x, ((0, 0), *map(self.filters.padding, x.shape[1:3]), (0, 0)))
-        if _IS_PLAIN.get() or not is_for_cpu():
+        if not is_for_cpu():
             return _convolve(x, weight.reshape(size, size, -1, outputs), stride)
         span, folded = size // stride, space_to_depth(x, stride)
         kernel = weight.reshape(span, stride, span, -1, outputs).swapaxes(1, 2).reshape(span, span, -1, outputs)
@@ -77,7 +74,7 @@ class Convolution(eqx.Module):
 def max_pooled(x: Maps) -> Maps:
     """Over 3×3 pixels, to half the size."""
     margins = ((0, 0), (1, 1), (1, 1), (0, 0))
-    if not _IS_PLAIN.get():
+    if not is_plain():
         return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), margins)  # type: ignore[no-any-return]
     # The converter to ONNX misreads a window whose channels come last. A repeated edge changes no maximum.
     for axis in (1, 2):
@@ -94,21 +91,6 @@ def space_to_depth(x: Maps, block: int) -> Maps:
     batch, height, width = len(x), x.shape[1] // block, x.shape[2] // block
     blocks = x[:, : height * block, : width * block].reshape(batch, height, block, width, -1)
     return blocks.swapaxes(2, 3).reshape(batch, height, width, -1)
-
-
-@contextlib.contextmanager
-def plain_convolutions() -> Iterator[None]:
-    """For tracing a program that something else than XLA will run."""
-    token = _IS_PLAIN.set(True)
-    try:
-        yield
-    finally:
-        _IS_PLAIN.reset(token)
-
-
-def is_for_cpu() -> bool:
-    device = jax.config.jax_default_device or jax.devices()[0]  # type: ignore[attr-defined]
-    return bool(getattr(device, "platform", device) == "cpu")
 
 
 def _convolve(x: Maps, kernel: Kernel, stride: int = 1) -> Maps:

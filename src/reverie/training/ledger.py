@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reverie.agents.protocol import COUNT
+from reverie.agents.metrics import COUNT
 from reverie.training.arrays import Arrays, under, within
 from reverie.training.config import RETURN_WINDOW, RunConfig
 from reverie.training.loop import Stretch

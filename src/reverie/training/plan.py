@@ -11,18 +11,18 @@ from reverie import plugins
 from reverie.agents.kinds import KINDS
 from reverie.config.layers import Layer, pin_schedules, replace, stack
 from reverie.envs import atari
-from reverie.envs.config import AtariConfig, EnvConfig
+from reverie.envs.config import PIXEL_KEYS
 from reverie.envs.games import atari_spec, game_family
 from reverie.envs.making import Factory, with_identity
 from reverie.errors import InputError
 from reverie.presets import load_preset
 from reverie.training import runtime
 from reverie.training.config import RunConfig
+from reverie.training.unused import refuse_unused, warn_of_unused
 
 if TYPE_CHECKING:
     from reverie.envs.source import EnvSource
-
-PIXEL_KEYS = ("pixel_size", "frame_skip", "grey", "action_plane")
+    from reverie.spaces.observations import Spaces
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,10 @@ class Plan:
     config: RunConfig
     source: "EnvSource"
 
+    def require_spaces(self, trained: "Spaces", run: object) -> None:
+        if trained != self.source.spaces:
+            raise InputError(f"The environment's spaces differ from those that {run} was trained on. Use the same one.")
+
 
 def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> Plan:
     preset = load_preset(preset_name)
@@ -41,15 +45,19 @@ def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> 
     family = "pixels" if stack(RunConfig, [*preset.layers(game), *layers]).env.pixels else game
     early = stack(RunConfig, [*preset.layers(family), *layers])
     early = dataclasses.replace(early, env=with_identity(early.env, env))
-    source = open_source(early, None if isinstance(env, str) else env)
+    factory = None if isinstance(env, str) else env
+    source = open_source(early, factory)
     try:
         family = family or ("image" if source.spaces.images else "vector")
-        config = stack(RunConfig, [*preset.layers(family, source.tuning_id), *layers])
+        of_preset = preset.layers(family, source.tuning_id)
+        config = stack(RunConfig, [*of_preset, *layers])
         form = dataclasses.replace(early.env, **{key: getattr(config.env, key) for key in ("kwargs", *PIXEL_KEYS)})
         if form != early.env:  # the preset is tuned for one form of this environment
             source.close()
-            source = open_source(dataclasses.replace(early, env=form), None)
-        return Plan(preset.name, _settled(config, source), source)
+            source = open_source(dataclasses.replace(early, env=form), factory)
+        plan = Plan(preset.name, _settled(config, source), source)
+        warn_of_unused(config, stack(RunConfig, of_preset))
+        return plan
     except BaseException:
         source.close()
         raise
@@ -82,32 +90,14 @@ def _settled(config: RunConfig, source: "EnvSource") -> RunConfig:
     }
     if spec := atari_spec(source.config.id):
         settled["atari.sticky"], settled["atari.noops"] = atari.settled(config.atari, spec)
-    _refuse_unused(config, source.config.id)
-    if config.env.frame_skip > 1 and source.spaces.actions.masked:
-        raise InputError("env.frame_skip would repeat actions that the environment's mask has forbidden. Set it to 1.")
+    refuse_unused(replace(config, {"env.id": source.config.id}))
+    _check_variants(config)
     if not config.net.hidden:
         raise InputError("net.hidden is empty, but the head needs a hidden layer. Give at least one width.")
     return pin_schedules(replace(config, settled), steps)
 
 
-def _refuse_unused(config: RunConfig, env_id: str) -> None:
-    env, plain = config.env, EnvConfig()
-    if config.atari != AtariConfig() and not atari_spec(env_id):
-        raise InputError(
-            f"The [atari] settings do nothing for {env_id or 'this environment'}. "
-            "Leave them out, or give an Atari id such as ALE/Pong-v5."
-        )
-    for key in () if env.pixels else PIXEL_KEYS:
-        if getattr(env, key) != getattr(plain, key):
-            raise InputError(f"env.{key} is for rendered frames, and env.pixels is off. Add --env.pixels true.")
-    kind = config.agent.kind
-    for name, other in KINDS.items() if kind in KINDS else ():
-        for section in set(other.sections) - set(KINDS[kind].sections):
-            if getattr(config, section) != getattr(RunConfig(), section):
-                raise InputError(
-                    f"The [{section}] settings do nothing for the {kind} agent. "
-                    f"Leave them out, or train a {name} preset."
-                )
+def _check_variants(config: RunConfig) -> None:
     for name, kwargs in config.eval.variants.items():
         if not (kwargs is False or isinstance(kwargs, dict)):
             raise InputError(

@@ -46,6 +46,7 @@ class Policy:
 
         self._act, self._values, self._uncertainty = map(compiled, (act, self._player.values, self._player.uncertainty))
         self._env = saved.config.env
+        self.frame_skip = self._env.frame_skip  # how often to repeat each action
         self._misses_masks = self._spaces.actions.masked
         self.reset()
 

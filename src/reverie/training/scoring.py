@@ -33,8 +33,8 @@ def score_run(
     policies = {own: read_policy(run, own, which) for own in (config.seeds if seed is None else [seed])}
     plan = reopen(preset, replace(config, {"eval.episodes": count}), env)
     with contextlib.closing(plan.source):
-        if any(policy.spaces != plan.source.spaces for policy in policies.values()):
-            raise InputError(f"The environment's spaces differ from those that {run} was trained on. Use the same one.")
+        for policy in policies.values():
+            plan.require_spaces(policy.spaces, run)
         player = build_player(plan.config, plan.source.spaces)
         source = plan.source if variant is None else open_variant(plan.config, plan.source, variant)
         evaluate, shapes = HostedEvaluator(plan.config, player, source), player.actor_shapes()

@@ -63,10 +63,7 @@ def continue_run(plan: Plan, folder: RunFolder, audience: Audience, is_longer: b
         if checkpoint is None:
             return session.run(folder, None, _first_actors(plan, session.player))
         step, train = checkpoint.header["step"], plan.config.train
-        if spaces_of(checkpoint) != plan.source.spaces:
-            raise InputError(
-                f"The environment's spaces differ from those that {folder.path} was trained on. Use the same one."
-            )
+        plan.require_spaces(spaces_of(checkpoint), folder.path)
         if step > train.steps:
             raise InputError(
                 f"{folder.path} has already taken {step:,} steps, more than "

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from reverie.config.layers import Layer, stack
 from reverie.destinations import check_destination
-from reverie.errors import InputError
 from reverie.training.api import reopen
 from reverie.training.arrays import filled
 from reverie.training.config import RunConfig
@@ -46,8 +45,7 @@ def watch(
     check_destination(out, (".mp4", ".gif"), replace)
     plan = reopen(preset, config, env)
     plan.source.close()  # before the next copy is made, for simulators that allow only one
-    if policy.spaces != plan.source.spaces:
-        raise InputError(f"The environment's spaces differ from those that {run} was trained on. Use the same one.")
+    plan.require_spaces(policy.spaces, run)
     player = build_player(plan.config, policy.spaces)
     actor = filled(player.actor_shapes(), policy.arrays)
 

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.agents.protocol import Blueprint, mean_where
+from reverie.agents.metrics import mean_where
+from reverie.agents.protocol import Blueprint
 from reverie.maths import categorical
 from reverie.maths.two_hot import Codec
 from reverie.nets.attention import Sizes

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from reverie.agents.config import DynaConfig
-from reverie.agents.protocol import mean_where
+from reverie.agents.metrics import mean_where
 from reverie.maths.moments import Moments
 from reverie.nets.grids import Grid
 from reverie.nets.scaler import ObservationMoments

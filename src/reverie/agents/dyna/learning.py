@@ -12,8 +12,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from reverie.agents.dyna.checks import check_options
 from reverie.agents.dyna.forecasts import Forecast, Rewards, outcome_diagnostics, outcome_losses
+from reverie.agents.metrics import COUNT
 from reverie.agents.optimiser import Optimiser
-from reverie.agents.protocol import COUNT, Agent, Blueprint
+from reverie.agents.protocol import Agent, Blueprint
 from reverie.agents.value import agent as value_agent
 from reverie.config.fields import Schedule
 from reverie.maths.two_hot import Codec
@@ -110,7 +111,8 @@ class ModelBased(Agent):
 
     def first_steps(self, actor: Actor, replay: Replay, batch: Batch) -> Batch:
         """What the model learns from: the first step of each of the batch's windows."""
-        return self.scaled(actor, batch._replace(window=self.sampler.windows(replay, batch.slot, 1)))
+        window = batch.window if self.sampler.n_step == 1 else self.sampler.windows(replay, batch.slot, 1)
+        return self.scaled(actor, batch._replace(window=window))
 
     def update(
         self, state: State, batch: Batch, steps: Batch, key: PRNGKeyArray, step: Int[Array, ""]

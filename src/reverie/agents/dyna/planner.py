@@ -12,10 +12,11 @@ from reverie.agents.dyna.frames import FrameCodec, newest
 from reverie.agents.dyna.learning import Actor, ModelBased, Numbers, State, objects_of
 from reverie.agents.dyna.search import Child, Plan, search
 from reverie.agents.dyna.transformer import Transformer
-from reverie.agents.protocol import Blueprint, Decision, Metrics, Mode, mean_where
+from reverie.agents.metrics import mean_where
+from reverie.agents.protocol import Blueprint, Decision, Metrics, Mode
 from reverie.agents.value.estimators import Inputs
 from reverie.maths import categorical
-from reverie.maths.policies import epsilon_greedy
+from reverie.maths.policies import each_epsilon_greedy
 from reverie.nets.columns import Columns, Objects, turned
 from reverie.nets.sets import ObjectEncoder
 from reverie.replay.sampler import Replay
@@ -52,8 +53,7 @@ class PlanningAgent(ModelBased):
             return Decision(action)
         figures = jnp.stack([plan.deepest, plan.depth, action == values.argmax(axis=1)], axis=1, dtype=jnp.float32)
         epsilon = self.value.epsilon_at(step) if mode is Mode.TRAIN else jnp.float32(config.eval_epsilon)
-        scores, uniforms = jax.nn.one_hot(action, values.shape[1]), jax.random.uniform(coin_key, (len(action), 2))
-        action = jax.vmap(epsilon_greedy, (0, 0, None, 0))(scores, observation.mask, epsilon, uniforms)
+        action = each_epsilon_greedy(jax.nn.one_hot(action, values.shape[1]), observation.mask, epsilon, coin_key)
         return Decision(action, extras=figures)
 
     def plan(

@@ -11,15 +11,16 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from reverie.agents.metrics import clipping_concern
 from reverie.agents.muesli.checks import check_options
 from reverie.agents.muesli.model import DenseModel, Model, RecurrentModel
 from reverie.agents.muesli.targets import AdvantageScale, Outlook, Targets, Unrolled, look_ahead
 from reverie.agents.optimiser import Optimiser
-from reverie.agents.protocol import Agent, Blueprint, Decision, Metrics, Mode, clipping_concern, traced
+from reverie.agents.protocol import Agent, Blueprint, Decision, Metrics, Mode, traced
 from reverie.agents.rewards import RewardScaler, RewardStatistics
 from reverie.maths import two_hot
 from reverie.maths.improvement import kl_divergence, log_policy, policy_gradient_loss
-from reverie.maths.policies import epsilon_greedy, greedy
+from reverie.maths.policies import each_epsilon_greedy, greedy
 from reverie.nets.scaler import ObservationMoments, Scaler
 from reverie.replay.episodes import EpisodeReplay, EpisodeStream
 from reverie.replay.sequences import SequenceSampler
@@ -87,8 +88,7 @@ class MuesliAgent(Agent):
         if mode is Mode.GREEDY:
             return Decision(jax.vmap(greedy)(logits, observation.mask))
         epsilon = jnp.float32(self.blueprint.agent.eval_epsilon)
-        uniforms = jax.random.uniform(key, (len(logits), 2), jnp.float32)
-        return Decision(jax.vmap(epsilon_greedy, (0, 0, None, 0))(logits, observation.mask, epsilon, uniforms))
+        return Decision(each_epsilon_greedy(logits, observation.mask, epsilon, key))
 
     def values(self, actor: Actor, carry: None, observation: Observation) -> Float[Array, "batch actions"]:
         return self._outlook(actor, observation).action_values * self.reward_scaler.unit(actor.rewards)

@@ -11,8 +11,9 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from reverie.agents.metrics import clipping_concern
 from reverie.agents.optimiser import Optimiser
-from reverie.agents.protocol import Agent, Blueprint, Decision, Metrics, Mode, clipping_concern, traced
+from reverie.agents.protocol import Agent, Blueprint, Decision, Metrics, Mode, traced
 from reverie.agents.rewards import RewardScaler, RewardStatistics, return_range
 from reverie.agents.value.checks import check_options
 from reverie.agents.value.distributions import (
@@ -30,7 +31,7 @@ from reverie.agents.value.rules import Heads, Rules
 from reverie.agents.value.targets import Lesson, TargetMemory, Targets, each_head
 from reverie.maths.ensembles import deviation
 from reverie.maths.piecewise import Piecewise
-from reverie.maths.policies import epsilon_greedy, greedy
+from reverie.maths.policies import each_epsilon_greedy, greedy
 from reverie.maths.returns import n_step_return
 from reverie.nets.scaler import ObservationMoments, Scaler
 from reverie.replay.episodes import EpisodeStream
@@ -124,8 +125,7 @@ class ValueAgent(Agent):
         if not is_training and (mode is Mode.GREEDY or config.eval_epsilon == 0):
             return Decision(jax.vmap(greedy)(scores, mask), heads)
         epsilon = self.epsilon_at(step) if is_training else jnp.float32(config.eval_epsilon)
-        uniforms = jax.random.uniform(coin_key, (len(values), 2), jnp.float32)
-        return Decision(jax.vmap(epsilon_greedy, (0, 0, None, 0))(scores, mask, epsilon, uniforms), heads)
+        return Decision(each_epsilon_greedy(scores, mask, epsilon, coin_key), heads)
 
     def values(self, actor: Actor, carry: Heads, observation: Observation) -> Float[Array, "batch actions"]:
         return self._in_units(actor, observation).mean(axis=1)
