@@ -1,0 +1,91 @@
+"""The docs' examples run, and their links and settings exist."""
+
+import functools
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import reverie
+from reverie.cli.main import run as run_command
+from reverie.config.layers import settings_of
+from reverie.training.config import RunConfig
+
+ROOT = Path(__file__).parents[1]
+PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+FEW_STEPS = 200
+COMMAND = re.compile(r"reverie (train|resume|eval|watch|report|export) ")
+
+
+def blocks(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[name].read_text(), re.DOTALL)
+
+
+def commands(name):
+    text = PAGES[name].read_text().replace("\\\n", " ")
+    return [shlex.split(line, comments=True)[1:] for line in text.splitlines() if COMMAND.match(line)]
+
+
+def without(flag, words):
+    return words[: words.index(flag)] + words[words.index(flag) + 2 :] if flag in words else words
+
+
+@pytest.fixture
+def in_a_clone(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [words for name in PAGES for words in commands(name) if words[0] == "train" and "--config" not in words],
+    ids=" ".join,
+)
+def test_each_training_command_is_accepted_without_a_warning(words, in_a_clone, capsys):
+    assert run_command(["config", *without("--out", words[1:])]) == 0
+    assert "Warning" not in capsys.readouterr().err
+
+
+def test_the_readme_s_commands_run_in_turn_with_fewer_steps(in_a_clone):
+    for words in (words for words in commands("README.md") if "PongNoFrameskip-v4" not in words):
+        steps = {"train": FEW_STEPS, "resume": 2 * FEW_STEPS}.get(words[0])
+        words = [*without("--seeds", without("--steps", words)), "--steps", str(steps)] if steps else words
+        assert run_command(words) == 0, words
+    assert all(Path(name).stat().st_size for name in ("cartpole.gif", "report.html", "policy.onnx"))
+    names = {}
+    exec("\n".join(blocks("export.md", "python")), names)
+    assert names["actions"].tolist() == [reverie.load("runs/first")([0.0, 0.1, 0.0, -0.1])]
+
+
+@pytest.mark.parametrize("name", ["README.md", "python.md", "stable-baselines3.md"])
+@pytest.mark.filterwarnings("ignore:The run's")
+def test_the_python_examples_run_with_fewer_steps(name, in_a_clone, monkeypatch):
+    def briefly(train, *arguments, **keywords):
+        return train(*arguments, **keywords | {"steps": FEW_STEPS})
+
+    names = {}
+    monkeypatch.setattr(reverie, "train", functools.partial(briefly, reverie.train))
+    exec("\n".join(blocks(name, "python")), names)
+    assert names["action"] in (0, 1)
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_to_files_and_headings(name):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[name].read_text()):
+        target = PAGES[name].parent / (file or name)
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings]
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_the_settings_that_a_page_names_exist(name):
+    known = settings_of(RunConfig)
+    sections = "|".join({key.partition(".")[0] for key in known})
+    named = re.findall(rf"(?:`|--)((?:{sections})\.[\w-]+)[` ]", PAGES[name].read_text())
+    assert {key.replace("-", "_") for key in named if not key.endswith(".py")} <= set(known)
