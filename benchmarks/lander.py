@@ -1,11 +1,11 @@
 """Muesli on LunarLander-v3, from vectors and from rendered frames; and the updates of muesli-large."""
 
-import itertools
 import json
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -39,6 +39,7 @@ def train(study: str, seed: int, folder: Path) -> Row:
         "steps": run.steps,
         "score": run.eval_returns.get(seed),
         "error": evals[-1]["std_return"] / evals[-1]["episodes"] ** 0.5 if evals else None,
+        "at_every_frame": at_every_frame(reverie.load(run), int(evals[-1]["episodes"])) if study == "vectors" else None,
         "losses": [round(now.metrics["loss"], 3) for now in log[-3:] if "loss" in now.metrics],
         "last_steps_per_second": log[-1].metrics["steps_per_second"],
         "wall_seconds": round(run.wall_seconds, 1),
@@ -47,24 +48,31 @@ def train(study: str, seed: int, folder: Path) -> Row:
     }
 
 
+def at_every_frame(policy: reverie.Policy, episodes: int) -> float:
+    """The mean return in the plain environment, with no action repeated."""
+    env = gymnasium.make(ENV)
+    return statistics.fmean(play(env, lambda observation: [policy(observation)], seed) for seed in range(episodes))
+
+
+def play(env: gymnasium.Env[Any, Any], choose: Callable[[Any], list[int]], seed: int) -> float:
+    observation, total = env.reset(seed=seed)[0], 0.0
+    while True:
+        for action in choose(observation):
+            observation, reward, terminated, truncated, _ = env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                return total
+
+
 def baselines() -> Row:
     """The mean return, and its standard error, of each policy that never looks."""
     env, random = gymnasium.make(ENV), np.random.default_rng(0)
-
-    def play(choose: Callable[[], list[int]], seed: int) -> float:
-        env.reset(seed=seed)
-        total = 0.0
-        for action in itertools.chain.from_iterable(iter(choose, None)):
-            _, reward, terminated, truncated, _ = env.step(action)
-            total += float(reward)
-            if terminated or truncated:
-                break
-        return total
-
-    policies = {f"always {action}": lambda own=action: [own] for action in range(4)}
-    policies["random"] = lambda: [int(random.integers(4))]
-    policies[f"random, each {FRAME_SKIP} times"] = lambda: [int(random.integers(4))] * FRAME_SKIP
-    returns = {name: [play(choose, seed) for seed in range(BASELINE_EPISODES)] for name, choose in policies.items()}
+    policies = {f"always {action}": lambda _, own=action: [own] for action in range(4)}
+    policies["random"] = lambda _: [int(random.integers(4))]
+    policies[f"random, each {FRAME_SKIP} times"] = lambda _: [int(random.integers(4))] * FRAME_SKIP
+    returns = {
+        name: [play(env, choose, seed) for seed in range(BASELINE_EPISODES)] for name, choose in policies.items()
+    }
     return {name: [statistics.fmean(own), statistics.stdev(own) / len(own) ** 0.5] for name, own in returns.items()}
 
 
@@ -95,6 +103,7 @@ def lines(rows: list[Row]) -> Iterator[Row]:
             "steps": f"{row['steps']:,}",
             "mean return": f"{row['score']:.0f} ± {row['error']:.0f}",
             f"≥ {GOAL}": verdict(row["score"] >= GOAL) if row["study"] == "vectors" else "",
+            "choosing at every frame": "" if row.get("at_every_frame") is None else f"{row['at_every_frame']:.0f}",
             "CPU min": f"{row['cpu_seconds'] / 60:.1f}",
             "wall min": f"{row['wall_seconds'] / 60:.1f}",
         }

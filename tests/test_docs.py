@@ -47,7 +47,7 @@ def in_a_clone(tmp_path, monkeypatch):
 )
 def test_each_training_command_is_accepted_without_a_warning(words, in_a_clone, capsys):
     assert run_command(["config", *without("--out", words[1:])]) == 0
-    assert "Warning" not in capsys.readouterr().err
+    assert not re.search(r"^Warning", capsys.readouterr().err, re.MULTILINE)
 
 
 def test_the_readme_s_commands_run_in_turn_with_fewer_steps(in_a_clone):

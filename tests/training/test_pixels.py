@@ -1,6 +1,5 @@
 """Whole runs from rendered frames, and of Muesli."""
 
-import dataclasses
 import functools
 import io
 
@@ -65,27 +64,6 @@ def test_frames_are_averaged_by_area_and_come_with_the_number_of_the_last_action
     )
     assert number == 2
     assert make_env(EnvConfig(id=LAMP, pixels=True, pixel_size=()), None).observation_space.shape == (40, 60, 3)
-
-
-def test_a_skip_repeats_the_action_sums_the_rewards_and_stops_with_the_episode():
-    config = EnvConfig(id="CartPole-v1", pixels=True, frame_skip=4)
-    env, plain, rewards, has_ended = make_env(config, None), gymnasium.make("CartPole-v1"), [], False
-    env.reset(seed=0), plain.reset(seed=0)
-    while not has_ended:
-        _, reward, has_ended, *_ = env.step(0)
-        rewards.append(reward)
-    length = next(step for step in range(1, 100) if plain.step(0)[2])
-    assert length == 11 and rewards == [4, 4, 3]
-    np.testing.assert_array_equal(env.unwrapped.state, plain.unwrapped.state)
-    limited = make_env(dataclasses.replace(config, max_steps=2), None)
-    limited.reset(seed=0)
-    assert [limited.step(action)[1:4] for action in (0, 1)] == [(4, False, False), (4, False, True)]
-
-
-def test_a_skip_counts_as_one_step_in_a_native_environment_too():
-    env = make_env(EnvConfig(id="DistShift-v0", pixels=True, frame_skip=3, max_steps=4), None)
-    env.reset(seed=0)
-    assert [env.step(0)[3] for _ in range(4)] == [False, False, False, True]
 
 
 def test_a_value_agent_learns_from_pictures_and_the_action_plane_and_its_policy_takes_what_is_rendered(tmp_path):

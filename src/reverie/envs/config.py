@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from reverie.config.fields import setting
 
-PIXEL_KEYS = ("pixel_size", "frame_skip", "grey", "action_plane")
+PIXEL_KEYS = ("pixel_size", "grey", "action_plane")
 
 
 @dataclass(frozen=True)
@@ -17,14 +17,12 @@ class EnvConfig:
     num_envs: int = setting(1, "Copies of the environment for each seed.", low=1, high=65_536)
     max_steps: int | None = setting(None, "Truncate episodes after this many steps.", low=1, high=2_000_000_000)
     subprocess: bool = setting(False, "Step each hosted copy in a process of its own.")
+    frame_skip: int = setting(1, "Repeat each action this often, as one step of the hosted loop.", low=1, high=1000)
     frame_stack: int = setting(1, "How many of the latest observations the agent sees.", low=1, high=256)
     stack_padding: Literal["zero", "repeat"] = setting("zero", "What fills a stack before the episode's start.")
     pixels: bool = setting(False, "Learn from rendered frames instead of the observation.")
     pixel_size: tuple[int, ...] = setting(
         (72, 96), "Their height and width, after averaging by area. Empty keeps them as drawn.", low=4, high=4096
-    )
-    frame_skip: int = setting(
-        1, "Repeat each action this often, and render only the last frame. It counts as one step.", low=1, high=1000
     )
     grey: bool = setting(False, "Turn rendered frames grey.")
     action_plane: bool = setting(False, "Add to each rendered frame a plane that holds the action before it.")

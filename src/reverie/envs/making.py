@@ -17,6 +17,7 @@ from reverie.envs.checked import CheckedEnv
 from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.envs.games import atari_spec, game_factory, game_family
 from reverie.envs.pixels import PixelEnv
+from reverie.envs.repeating import Repeating
 from reverie.errors import InputError, ReverieError, describe, missing_extra, nearest
 from reverie.spaces.observations import Spaces
 
@@ -87,7 +88,10 @@ def _make(config: EnvConfig, factory: Factory | None, atari: AtariConfig | None)
     except Exception as error:
         advice = "Check env.kwargs." if config.kwargs else "Fix that in its constructor or factory."
         raise InputError(f"Could not make the environment {config.id} ({describe(error)}). {advice}") from error
-    return _as_gymnasium(env, config)
+    env = _as_gymnasium(env, config)
+    if config.frame_skip > 1 and isinstance(env, AtariGame):
+        raise InputError("A step of an Atari game is four frames already. Leave env.frame_skip out.")
+    return Repeating(env, config.frame_skip) if config.frame_skip > 1 else env
 
 
 def checked(env: gymnasium.Env[Any, Any], config: EnvConfig, spaces: Spaces, info_keys: tuple[str, ...]) -> CheckedEnv:

@@ -77,11 +77,6 @@ class PixelEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> Any:
         _, *results = self.env.step(action)
-        for _ in range(self._config.frame_skip - 1):
-            if len(results) != 4 or results[1] or results[2]:  # a malformed result is reported further out
-                break
-            _, reward, terminated, truncated, info = self.env.step(action)
-            results = [float(results[0]) + float(reward), terminated, truncated, results[3] | info]  # type: ignore[arg-type,operator]
         if not self._config.action_plane:
             return self._frame(), *results
         number = np.ravel_multi_index(np.ravel(action - self.action_space.start), self._sizes)  # type: ignore[attr-defined]

@@ -49,7 +49,8 @@ class EnvSource:
         self.tuning_id: str = spec.id + " pixels" * config.pixels if spec is not None and is_named else ""
         frames = spec.max_episode_steps if spec else None
         self.max_steps: int | None = config.max_steps or (frames and -(-frames // config.frame_skip))
-        self.has_twin = is_named and not (config.kwargs or config.pixels) and ":" not in config.id and _is_twin(spec)
+        is_plain = not (config.kwargs or config.pixels or config.frame_skip > 1)
+        self.has_twin = is_named and is_plain and ":" not in config.id and _is_twin(spec)
         self.is_light = self.has_twin or isinstance(env, AtariGame)  # many copies cost little
         self.native: NativePool | None = None
         if isinstance(env, AtariGame):

@@ -51,7 +51,9 @@ def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> 
         family = family or ("image" if source.spaces.images else "vector")
         of_preset = preset.layers(family, source.tuning_id)
         config = stack(RunConfig, [*of_preset, *layers])
-        form = dataclasses.replace(early.env, **{key: getattr(config.env, key) for key in ("kwargs", *PIXEL_KEYS)})
+        form = dataclasses.replace(
+            early.env, **{key: getattr(config.env, key) for key in ("kwargs", "frame_skip", *PIXEL_KEYS)}
+        )
         if form != early.env:  # the preset is tuned for one form of this environment
             source.close()
             source = open_source(dataclasses.replace(early, env=form), factory)

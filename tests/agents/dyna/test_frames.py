@@ -52,5 +52,5 @@ def test_a_vector_changes_in_units_of_its_deviation():
 
 
 def test_similarity_is_the_mean_over_distinct_pairs():
-    figures = feature_diagnostics(jnp.array([[[2.0, 0], [0, 3], [1, 0]]]))
+    figures = feature_diagnostics(jnp.array([[[2.0, 0], [0, 3], [1, 0]]]).T)
     assert figures == pytest.approx({"feature_norm": 2, "feature_similarity": 1 / 3})
