@@ -112,6 +112,26 @@ def test_the_model_trains_the_shared_positions_and_the_target_keeps_its_own():
     assert eqx.tree_equal(online.extractor, before.extractor)
 
 
+def test_a_planner_s_model_can_leave_the_extractor_alone_and_weighs_its_error_in_features():
+    settings = TINY_SETS | {"env.num_envs": 1, "train.burst": 1, "replay.capacity": 16, "dyna.bottleneck": "none"}
+    agents = [
+        agent_of("cp", "DistShift-v0", settings | {"planner.trains_extractor": own, "planner.dynamics_weight": weight})
+        for own, weight in ((False, 3), (True, 1))
+    ]
+    frames = agents[0].blueprint.spaces.blank((8, 1))
+    block = block_of(np.zeros((8, 1), int), 0, terminated=False)._replace(observation=frames, next_observation=frames)
+
+    def run():
+        state, sampler = agents[0].init(KEY), agents[0].sampler
+        steps = sampler.sample(sampler.add(agents[0].init_replay(), block), KEY, 2, jnp.int32(0))
+        weights, actor = (state.model, objects_of(state.value.actor)), agents[0].actor(state)
+        results = [jax.grad(agent.model_loss, has_aux=True)(weights, actor, steps, KEY) for agent in agents]
+        return [(slopes[1].extractor.table, metrics["dynamics_loss"]) for slopes, metrics in results]
+
+    (left_alone, tripled), (trained, plain) = run_once(run)
+    assert not left_alone.any() and trained.any() and tripled == pytest.approx(3 * plain) and plain > 0
+
+
 @pytest.mark.parametrize(
     ("preset", "env", "settings", "metric"),
     [
