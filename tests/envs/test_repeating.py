@@ -23,6 +23,15 @@ def test_infos_merge_and_flags_add_up_as_numbers():
     assert Repeating(Marks(), 2).step(0) == (2, 2, False, False, {"at 1": 1, "at 2": 1, "count": 2})
 
 
+def test_a_reused_reward_array_and_no_info_are_fine_and_a_malformed_result_passes_through():
+    env, reward = Marks(), np.zeros(1)
+    env.step = lambda action: (0, np.add(reward, 1, out=reward), False, False, None)
+    assert Repeating(env, 3).step(0) == (0, 6, False, False, {})
+    for result in (None, (0, 1, False, {}), (0, None, False, False, {})):
+        env.step = lambda action, own=result: own
+        assert Repeating(env, 3).step(0) is result
+
+
 def test_a_skip_repeats_the_action_sums_the_rewards_and_stops_with_the_episode():
     config = EnvConfig(id="CartPole-v1", frame_skip=4)
     env, plain, rewards, has_ended = make_env(config, None), gymnasium.make("CartPole-v1"), [], False

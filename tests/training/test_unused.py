@@ -38,3 +38,12 @@ def test_a_run_s_own_complete_config_gets_none(preset):
 
 def test_turning_a_part_off_says_nothing_of_the_preset_s_settings_for_it():
     assert planned("rainbow", {"agent.distribution": "scalar", "net.noisy": False})[1] == []
+
+
+def test_muesli_is_never_told_to_turn_on_what_it_would_refuse():
+    [message] = planned("muesli", {"agent.atoms": 7, "net.noise_scale": 0.2})[1]
+    assert "agent.atoms, net.noise_scale" in message and "Muesli is not" in message
+
+
+def test_dropping_a_variant_that_does_not_exist_gets_a_warning():
+    assert planned("dqn", {"eval.variants.ood25": False})[1] == ["The preset has no variant 'ood25' to drop."]

@@ -144,7 +144,9 @@ class MuesliConfig:
     roots: int = setting(16, "L: consecutive roots in each of the `train.batch_size` sequences.", low=1, high=1000)
     returns: Literal["retrace", "monte-carlo"] = setting("retrace", "How returns are estimated.")
     retrace_lambda: float = setting(0.95, "λ of Retrace.", low=0, high=1)
-    horizon: int = setting(1000, "Monte Carlo returns bootstrap after this many steps.", low=1, high=100_000)
+    horizon: int = setting(
+        1000, "Monte Carlo returns bootstrap this far from a sequence's start, and at least L + K.", low=1, high=100_000
+    )
     replay_share: float = setting(
         0.75, "The share of a batch from the whole replay. The rest is recent.", low=0, high=1
     )

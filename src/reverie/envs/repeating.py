@@ -1,8 +1,10 @@
 """Makes one step of several."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from reverie.errors import InputError
 
@@ -20,10 +22,16 @@ class Repeating(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self.env.reset(seed=seed)
 
     def step(self, action: Any) -> Any:
-        result: Any = self.env.step(action)
-        for _ in range(self._times - 1):
-            if len(result) != 5 or result[2] or result[3]:  # a malformed result is reported further out
+        total, infos = 0.0, {}
+        for _ in range(self._times):
+            result = self.env.step(action)
+            try:
+                observation, reward, terminated, truncated, info = result
+                total += np.asarray(reward).item()
+                has_ended = bool(terminated or truncated)
+            except (TypeError, ValueError):
+                return result  # the checks further out say what is wrong with it
+            infos |= dict(info) if isinstance(info, Mapping) else {}
+            if has_ended:
                 break
-            observation, reward, terminated, truncated, info = self.env.step(action)
-            result = (observation, 1.0 * result[1] + reward, terminated, truncated, result[4] | info)
-        return result
+        return observation, total, terminated, truncated, infos

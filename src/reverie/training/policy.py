@@ -102,7 +102,9 @@ class Policy:
         has_channels = array.ndim > 2 and array.shape[-1] in (1, 3, 4)
         array = array if has_channels else array[..., None]
         if array.ndim not in (3, 4) or not array.size or array.dtype.kind not in "biuf":
-            raise Mismatch(f"{pictures!r:.60}, but it learned from pixels. Give what env.render() returns")
+            raise Mismatch(
+                f"a {type(pictures).__name__} of shape {np.shape(as_array(pictures))}, but it learned from pixels. Give what env.render() returns"
+            )
         frames = np.array([shrunk(as_picture(one[..., :3]), self._env) for one in array.reshape(-1, *array.shape[-3:])])
         last = self._last_actions if len(frames) == self._batch else np.zeros(len(frames), np.int32)
         frames, last = (frames, last) if array.ndim == 4 else (frames[0], last[0])

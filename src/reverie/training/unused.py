@@ -8,7 +8,7 @@ from reverie.agents.kinds import KINDS
 from reverie.config.layers import settings_of
 from reverie.envs.config import PIXEL_KEYS, AtariConfig, EnvConfig
 from reverie.envs.games import atari_spec
-from reverie.errors import InputError, warn
+from reverie.errors import InputError, nearest, warn
 from reverie.training.config import RunConfig
 
 
@@ -35,6 +35,9 @@ def refuse_unused(config: RunConfig) -> None:
 def warn_of_unused(config: RunConfig, of_preset: RunConfig) -> None:
     """The user's own changes that another setting turns off. An ablation may well make them, so the run goes on."""
     changed = [key for key in settings_of(RunConfig) if attrgetter(key)(config) != attrgetter(key)(of_preset)]
+    for name in (name for name, kwargs in config.eval.variants.items() if kwargs is False):
+        if name not in of_preset.eval.variants:
+            warn(f"The preset has no variant '{name}' to drop.{nearest(name, of_preset.eval.variants)}")
     for patterns, is_used, needed in _needs(config) if config.agent.kind in KINDS else ():
         keys = [key for key in changed if any(fnmatch.fnmatch(key, pattern) for pattern in patterns.split())]
         if keys and not is_used:
@@ -44,8 +47,16 @@ def warn_of_unused(config: RunConfig, of_preset: RunConfig) -> None:
 
 def _needs(config: RunConfig) -> Iterator[tuple[str, bool, str]]:
     agent, net, muesli, model = config.agent, config.net, config.muesli, config.dyna.model
-    of_values = "agent.epsilon agent.eval_noise agent.loss agent.kappa agent.random_warmup ensemble.*"
+    of_values = (
+        "agent.epsilon agent.eval_noise agent.loss agent.kappa agent.random_warmup agent.target_period agent.atoms "
+        "agent.support agent.squash agent.kl_priority agent.*quantiles agent.cosines agent.munchausen_* "
+        "agent.diffusion agent.backward_rest ensemble.* net.noise* net.shared_streams "
+        "replay.*priority* replay.importance_* replay.stratified"
+    )
     yield of_values, agent.kind != "muesli", "an agent that learns action values, which Muesli is not"
+    yield "agent.loss", agent.distribution == "scalar", "agent.distribution scalar"
+    is_huber = agent.distribution in ("qr", "iqn") or (agent.distribution, agent.loss) == ("scalar", "huber")
+    yield "agent.kappa", is_huber, "agent.distribution qr or iqn, or scalar with agent.loss huber"
     yield "agent.atoms agent.support", agent.distribution in ("c51", "two-hot"), "agent.distribution c51 or two-hot"
     yield "agent.kl_priority", agent.distribution == "c51", "agent.distribution c51"
     yield "agent.quantiles", agent.distribution in ("qr", "iqn"), "agent.distribution qr or iqn"
@@ -61,6 +72,7 @@ def _needs(config: RunConfig) -> Iterator[tuple[str, bool, str]]:
     yield "muesli.retrace_lambda", muesli.returns == "retrace", "muesli.returns retrace"
     yield "muesli.head_layers muesli.last_layer muesli.projections", muesli.model == "lstm", "muesli.model lstm"
     of_sets = "dyna.bottleneck dyna.attention dyna.layers dyna.projection_*"
-    yield of_sets, net.torso == "set" and model in ("auto", "set"), "dyna.model set"
+    yield of_sets, net.torso == "set" and model in ("auto", "set"), "both net.torso set and dyna.model set"
+    yield "dyna.attention", config.dyna.bottleneck is not None, "a dyna.bottleneck"
     of_models = "categories residual sample depth width reward_atoms reward_squash model_every rate_scale max_value"
     yield " ".join(f"dyna.{name}" for name in of_models.split()), model != "exact", "a learned dyna.model"
