@@ -22,7 +22,7 @@ class Repeating(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self.env.reset(seed=seed)
 
     def step(self, action: Any) -> Any:
-        total, infos = 0.0, {}
+        total, infos = 0.0, dict[str, Any]()
         for _ in range(self._times):
             result = self.env.step(action)
             try:

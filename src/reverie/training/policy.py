@@ -103,7 +103,7 @@ class Policy:
         array = array if has_channels else array[..., None]
         if array.ndim not in (3, 4) or not array.size or array.dtype.kind not in "biuf":
             raise Mismatch(
-                f"a {type(pictures).__name__} of shape {np.shape(as_array(pictures))}, but it learned from pixels. Give what env.render() returns"
+                f"the shape {as_array(pictures).shape}, but it learned from pixels. Give what env.render() returns"
             )
         frames = np.array([shrunk(as_picture(one[..., :3]), self._env) for one in array.reshape(-1, *array.shape[-3:])])
         last = self._last_actions if len(frames) == self._batch else np.zeros(len(frames), np.int32)
