@@ -14,7 +14,7 @@ from measuring import Row, markdown, parser_for, read_rows, scratch, store_row, 
 
 import reverie
 from reverie.config.layers import Layer
-from reverie.envs.pixels import shrunk
+from reverie.envs.pictures import shrunk
 from reverie.training.plan import make_plan
 
 ENV = "LunarLander-v3"

@@ -12,8 +12,8 @@ from measuring import PEERS, Row, markdown, note, parser_for, read_rows, run_wor
 RULES = {"goal": "solve", "env": "CartPole-v1", "solved": 475, "episodes": 20, "period": 5_000}
 # They run in this order, and share one cache for each seed.
 ENTRANTS = {
-    "reverie, cold cache": {"library": "reverie"},
-    "reverie, warm cache": {"library": "reverie"},
+    "reverie, cold cache": {"library": "reverie", "preset": "dqn"},
+    "reverie, warm cache": {"library": "reverie", "preset": "dqn"},
     "SB3, 1 thread": {"library": "sb3", "threads": 1},
     "SBX": {"library": "sbx"},
     "rejax": {"library": "rejax"},

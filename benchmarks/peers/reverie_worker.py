@@ -70,7 +70,7 @@ def solve(job: Job, out: Path) -> Job:
         "train.device": "cpu",
     }
     run = reverie.train(
-        "dqn", job["env"], steps=job["steps"], seed=job["seed"], out=out, overrides=overrides, callbacks=[check]
+        job["preset"], job["env"], steps=job["steps"], seed=job["seed"], out=out, overrides=overrides, callbacks=[check]
     )
     if run.steps >= job["steps"] and not clock.result.get("solved"):
         clock.check(run.steps, run.eval_returns[job["seed"]])
