@@ -3,8 +3,11 @@
 import ast
 import importlib
 import json
+import os
 import runpy
 import shlex
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -117,6 +120,27 @@ def test_the_agent_finds_the_true_values_and_resumes_exactly(tmp_path, native):
     np.testing.assert_allclose(values, [[0.9**3, 0.9**2], [0.9**2, 0.9], [0.9, 1]], atol=1e-3)
     np.testing.assert_array_equal(reverie.load(resumed).values([0, 1, 2]), values)
     assert episodes(resumed) == episodes(straight)
+
+
+def test_one_package_and_one_preset_make_the_agent_a_built_in_one(tmp_path):
+    library = Path(shutil.copytree(Path(reverie.__file__).parent, tmp_path / "library" / "reverie"))
+    (library / "agents" / "tabular").mkdir()
+    shutil.copy(ROOT / "examples" / "agent.py", library / "agents" / "tabular" / "__init__.py")
+    shutil.copy(ROOT / "examples" / "tabular.toml", library / "presets")
+    commands = [
+        "presets",
+        "train tabular FrozenLake-v1 --steps 1200 --eval.episodes 2 --out run",
+        "resume run --steps 1400",
+        "eval run",
+        "export run --out policy.onnx",
+    ]
+    script = f"from reverie.cli.main import run\nfor command in {commands}: assert run(command.split()) == 0, command"
+    variables = os.environ | {"PYTHONPATH": str(library.parent)}
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "Q-learning in a table" in done.stdout
+    assert json.loads((tmp_path / "run" / "summary.json").read_text())["steps"] == 1400
+    assert (tmp_path / "policy.onnx").stat().st_size
 
 
 def test_the_agent_refuses_numbers(tmp_path):

@@ -14,7 +14,7 @@ import reverie
 from reverie.cli.main import run as run_command
 from reverie.config.layers import Layer
 from reverie.envs.config import EnvConfig
-from reverie.envs.pixels import shrunk
+from reverie.envs.pictures import shrunk
 from reverie.export import pictures
 from reverie.training.arrays import named
 from reverie.training.folder import RunFolder

@@ -123,7 +123,7 @@ def logged_pictures(folder):
     ],
 )
 def test_muesli_resumes_exactly_and_logs_episodes_as_pictures(env, settings, tmp_path):
-    settings = settings | {"muesli.roots": 3, "muesli.unroll": 1, "muesli.support": 3}
+    settings = settings | {"muesli.roots": 3, "muesli.unroll": 1, "agent.atoms": 7}
     start = functools.partial(train_tiny, settings=settings, preset="muesli", env=env)
     whole = start(tmp_path / "whole").folder
     interrupt(functools.partial(start, tmp_path / "stopped"), 200)

@@ -41,8 +41,8 @@ def test_turning_a_part_off_says_nothing_of_the_preset_s_settings_for_it():
 
 
 def test_muesli_is_never_told_to_turn_on_what_it_would_refuse():
-    [message] = planned("muesli", {"agent.atoms": 7, "net.noise_scale": 0.2})[1]
-    assert "agent.atoms, net.noise_scale" in message and "Muesli is not" in message
+    [message] = planned("muesli", {"agent.atoms": 7, "agent.cosines": 7, "net.noise_scale": 0.2})[1]
+    assert message.startswith("agent.cosines, net.noise_scale") and "Muesli is not" in message
 
 
 def test_dropping_a_variant_that_does_not_exist_gets_a_warning():

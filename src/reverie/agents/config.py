@@ -18,7 +18,7 @@ class AgentConfig:
     distribution: Literal["scalar", "two-hot", "c51", "qr", "iqn"] = setting("scalar", "What is learned of the return.")
     loss: Literal["squared", "huber"] = setting("squared", "The loss of `scalar`.")
     kappa: float = setting(1.0, "κ, where the Huber loss turns linear. 0 is plain quantile regression.", low=0)
-    atoms: int = setting(51, "Atoms of `c51` and `two-hot`.", low=2)
+    atoms: int = setting(51, "Atoms of `c51` and `two-hot`, and of Muesli's values and rewards.", low=2)
     squash: bool = setting(False, "Space the atoms of `two-hot` by a square-root transform.")
     support: tuple[float, ...] = setting(
         (), "The lowest and highest of those atoms, in the environment's units. Empty follows the data."
@@ -125,7 +125,7 @@ class PlannerConfig:
         "best-first", "Which branch an evaluation expands. A loaded policy takes `best-first` in place of `random`."
     )
     dynamics_weight: float = setting(1.0, "Of the predicted features' mean squared error.", low=0)
-    trains_extractor: bool = setting(True, "The model's losses train the extractor, as the values' loss does.")
+    train_extractor: bool = setting(True, "The model's losses train the extractor, as the values' loss does.")
     predict_action: bool = setting(True, "The model also learns to tell the action from its own prediction.")
     noise: bool = setting(False, "The model gets normal noise, for environments with chance.")
 
@@ -139,7 +139,6 @@ class MuesliConfig:
     head_layers: int = setting(1, "Hidden layers in each head of `lstm`.", low=0, high=4)
     last_layer: bool = setting(True, "A dense layer of the latent's size comes before the first LSTM step.")
     projections: bool = setting(False, "Two dense layers come before each head, separate for the root and for later.")
-    support: int = setting(20, "S: values and rewards are learned on −S..S, which covers about ±S² scaled.", low=1)
     unroll: int = setting(4, "K: steps of the model from each root.", low=1, high=50)
     roots: int = setting(16, "L: consecutive roots in each of the `train.batch_size` sequences.", low=1, high=1000)
     returns: Literal["retrace", "monte-carlo"] = setting("retrace", "How returns are estimated.")

@@ -254,6 +254,9 @@ def show_config(
     with contextlib.redirect_stdout(sys.stderr):
         plan = make_plan(preset, env, layers)
         plan.source.close()
+        from reverie.training.player import build_player  # JAX is slow to import
+
+        build_player(plan.config, plan.source.spaces)  # it refuses options that do not go together
     print(to_toml(plan.preset, plan.config), end="")
 
 

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 
 from reverie.envs.checked import CheckedEnv
-from reverie.envs.pixels import Picture, as_picture, drawn
+from reverie.envs.pictures import Picture, as_picture, drawn
 from reverie.errors import InputError
 from reverie.spaces.data import Observation
 

@@ -1,4 +1,4 @@
-"""`envs.pixels.shrunk` in JAX, to the same bytes: Pillow's arithmetic is in fixed point."""
+"""`envs.pictures.shrunk` in JAX, to the same bytes: Pillow's arithmetic is in fixed point."""
 
 import jax
 import jax.numpy as jnp

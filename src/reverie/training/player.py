@@ -87,9 +87,7 @@ def build_player(config: RunConfig, spaces: Spaces) -> Player:
         every=config.train.every,
         warmup=config.warmup,
         ensemble=config.ensemble,
-        muesli=config.muesli,
-        dyna=config.dyna,
-        planner=config.planner,
+        **{section: getattr(config, section) for kind in KINDS.values() for section in kind.sections},
     )
     kind = plugins.load(KINDS[config.agent.kind].reference if config.agent.kind in KINDS else config.agent.kind)
     if not (isinstance(kind, type) and issubclass(kind, Agent)):

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from reverie.agents.protocol import Mode
-from reverie.envs.pixels import as_picture, shrunk
+from reverie.envs.pictures import as_picture, shrunk
 from reverie.envs.pool import batch_frames
 from reverie.errors import InputError, warn
 from reverie.spaces.actions import Mismatch, as_array

@@ -48,7 +48,7 @@ def warn_of_unused(config: RunConfig, of_preset: RunConfig) -> None:
 def _needs(config: RunConfig) -> Iterator[tuple[str, bool, str]]:
     agent, net, muesli, model = config.agent, config.net, config.muesli, config.dyna.model
     of_values = (
-        "agent.epsilon agent.eval_noise agent.loss agent.kappa agent.random_warmup agent.target_period agent.atoms "
+        "agent.epsilon agent.eval_noise agent.loss agent.kappa agent.random_warmup agent.target_period "
         "agent.support agent.squash agent.kl_priority agent.*quantiles agent.cosines agent.munchausen_* "
         "agent.diffusion agent.backward_rest ensemble.* net.noise* net.shared_streams "
         "replay.*priority* replay.importance_* replay.stratified"
@@ -57,7 +57,8 @@ def _needs(config: RunConfig) -> Iterator[tuple[str, bool, str]]:
     yield "agent.loss", agent.distribution == "scalar", "agent.distribution scalar"
     is_huber = agent.distribution in ("qr", "iqn") or (agent.distribution, agent.loss) == ("scalar", "huber")
     yield "agent.kappa", is_huber, "agent.distribution qr or iqn, or scalar with agent.loss huber"
-    yield "agent.atoms agent.support", agent.distribution in ("c51", "two-hot"), "agent.distribution c51 or two-hot"
+    has_atoms = agent.distribution in ("c51", "two-hot") or agent.kind == "muesli"
+    yield "agent.atoms agent.support", has_atoms, "agent.distribution c51 or two-hot"
     yield "agent.kl_priority", agent.distribution == "c51", "agent.distribution c51"
     yield "agent.quantiles", agent.distribution in ("qr", "iqn"), "agent.distribution qr or iqn"
     yield "agent.*_quantiles agent.cosines", agent.distribution == "iqn", "agent.distribution iqn"

@@ -20,7 +20,7 @@ REWARDS, ALLOWED = np.float32([[1, 0], [0, 1], [9, 4], [0, 0]]), np.array([[1, 1
 
 def muesli(muesli=None, **settings):
     return tiny_agent(
-        muesli={"roots": 2, "unroll": 2, "support": 5, "width": 16} | (muesli or {}), **{"target_rate": 0.1} | settings
+        muesli={"roots": 2, "unroll": 2, "width": 16} | (muesli or {}), **{"target_rate": 0.1, "atoms": 11} | settings
     )
 
 
@@ -111,7 +111,11 @@ def test_a_time_out_can_be_stored_as_a_penalised_end_and_the_average_follows_eac
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"n_step": 3}, "agent.n_step is an option of the value agent"), ({"target_rate": None}, "Set agent.target_rate")],
+    [
+        ({"atoms": 10}, "Use 11"),
+        ({"n_step": 3}, "agent.n_step is an option of the value agent"),
+        ({"target_rate": None}, "Set agent.target_rate"),
+    ],
 )
 def test_settings_without_a_meaning_are_refused(settings, message):
     with pytest.raises(InputError, match=message):

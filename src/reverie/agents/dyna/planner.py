@@ -107,7 +107,7 @@ class PlanningAgent(ModelBased):
 
     def forecast(self, actor: Actor, step: Window, key: PRNGKeyArray) -> tuple[Forecast, Numbers, Numbers]:
         config, features = self.blueprint.planner, self.features(actor, step.observation)
-        features = features if config.trains_extractor else jax.lax.stop_gradient(features)
+        features = features if config.train_extractor else jax.lax.stop_gradient(features)
         forecast = actor.model(features, _objects(actor).places, step.action, key)
         errors = forecast.state - jax.lax.stop_gradient(self.features(actor, step.next_observation))
         # Replay keeps no terminal frame, and no search goes on from one.

@@ -130,11 +130,11 @@ class MuesliAgent(Agent):
         online, optimiser, norm = self.optimiser.step(state.online, gradients, state.optimiser, step)
         actor = actor._replace(model=optax.incremental_update(online, actor.model, self.target_rate))
 
-        is_root = targets.has_value[0]
+        is_root, last_atom = targets.has_value[0], self.blueprint.agent.atoms // 2
         metrics |= _summary("advantage", targets.advantage, is_root) | {
             "advantage_scale": scale.deviation(config.variance_epsilon)[0] * unit,
             "mean_value": outlook.value[:, 0].mean() * unit,
-            "clipped_targets": (is_root & (jnp.abs(two_hot.squash(targets.value[0])) > config.support)).mean(),
+            "clipped_targets": (is_root & (jnp.abs(two_hot.squash(targets.value[0])) > last_atom)).mean(),
             "gradient_norm": norm,
             "learning_rate": self.optimiser.learning_rate.at(step),
         }
@@ -178,7 +178,7 @@ class MuesliAgent(Agent):
         return loss, parts | {"loss": loss, "policy_entropy": per_root(entropy, is_root)}
 
     def concerns(self, metrics: Mapping[str, float]) -> dict[str, str]:
-        return clipping_concern(metrics, "Raise muesli.support")
+        return clipping_concern(metrics, "Raise agent.atoms")
 
     def _outlook(self, actor: Actor, observation: Observation) -> Outlook:
         return look_ahead(actor.model, self.scaler(actor.observations, observation), self.targets.gamma)

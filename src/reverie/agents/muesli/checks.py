@@ -21,6 +21,8 @@ def check_options(blueprint: Blueprint) -> None:
     for key, is_set in of_the_value_agent.items():
         if is_set:
             raise InputError(f"{key} is an option of the value agent, and Muesli has no use for it. Leave it out.")
+    if agent.atoms % 2 == 0:
+        raise InputError(f"Muesli's atoms are the integers −S..S, so agent.atoms must be odd. Use {agent.atoms + 1}.")
     if agent.target_rate is None:
         raise InputError("Muesli acts with a running average of its weights. Set agent.target_rate, such as 0.05.")
     if config.uniform_mix + config.behaviour_mix > 1:

@@ -138,5 +138,5 @@ class DenseModel(Model):
 
 
 def _outputs(blueprint: Blueprint) -> dict[str, int]:
-    atoms = 2 * blueprint.muesli.support + 1
+    atoms = blueprint.agent.atoms
     return {"policy": blueprint.spaces.actions.count, "value": atoms, "reward": atoms}
