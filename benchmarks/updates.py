@@ -13,7 +13,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
 from measuring import Row, markdown, note, parser_for, read_rows, run_reverie, scratch, store_row
 
@@ -22,8 +21,9 @@ from reverie.config.layers import Layer
 from reverie.nets.backend import plain_operations
 from reverie.training import runtime
 from reverie.training.cycle import start_learner
+from reverie.training.devices import devices_for, product_flops
 from reverie.training.keys import Purpose, key_for
-from reverie.training.plan import make_plan
+from reverie.training.plan import make_plan, usable_cores
 from reverie.training.player import build_player
 
 ON_VECTORS = ("dqn", "double-dqn", "c51", "qr-dqn", "iqn", "m-dqn", "m-iqn", "rainbow", "bootstrapped", "ob2i", "dyna")
@@ -42,7 +42,11 @@ class Updater:
         self._player = build_player(plan.config, self._spaces)
         self._learner = runtime.jit(self._filled)()
         looped = jax.jit(lambda learner, count: jax.lax.fori_loop(0, count, self._update, learner), donate_argnums=0)
-        [self._program] = runtime.compile_programs([looped.lower(self._learner, np.int32(1))])
+        traced = looped.trace(self._learner, np.int32(1))
+        [device] = devices_for(traced.jaxpr.jaxpr, 1, usable_cores())
+        with jax.default_device(device):
+            [self._program] = runtime.compile_programs([traced.lower()])
+            self._learner = jax.tree.map(lambda leaf: jnp.array(np.asarray(leaf)), self._learner)
         self._count = 1
         self.seconds()
         self._count = math.ceil(TURN_SECONDS / self.seconds())
@@ -83,23 +87,8 @@ class Updater:
 
 def flops_of(function: Callable[..., Any], *arguments: Any) -> int:
     """In the products and convolutions that the results depend on. A loop of unknown length counts once."""
-
-    def within(jaxpr: Any) -> int:
-        total = 0
-        for equation in jaxpr.eqns:
-            name, settings = equation.primitive.name, equation.params
-            if name == "dot_general":
-                summed = math.prod(equation.invars[0].aval.shape[axis] for axis in settings["dimension_numbers"][0][0])
-                total += 2 * summed * equation.outvars[0].aval.size
-            elif name == "conv_general_dilated":
-                kernel, spread = equation.invars[1].aval, math.prod(settings["lhs_dilation"])
-                summed = kernel.size // kernel.shape[settings["dimension_numbers"].rhs_spec[0]]
-                total += 2 * summed * equation.outvars[0].aval.size // spread
-            total += settings.get("length", 1) * sum(map(within, core.jaxprs_in_params(settings)))
-        return total
-
     jaxpr = jax.make_jaxpr(function)(*arguments).jaxpr
-    return within(dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0])
+    return product_flops(dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0])
 
 
 def product_rate() -> float:

@@ -8,7 +8,7 @@ from reverie.nets import products
 @pytest.mark.parametrize(
     ("ours", "plain", "shape"),
     [
-        (products.of_tall, lambda x, weight: x @ weight, (5, 7)),
+        (products.times, lambda x, weight: x @ weight, (5, 7)),
         (products.by_transposed, lambda x, weight: x @ weight.T, (7, 5)),
         (products.plus_bias, lambda x, bias: x + bias, (5,)),
     ],

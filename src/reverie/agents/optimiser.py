@@ -26,7 +26,8 @@ class Optimiser(eqx.Module):
 
     def step(self, weights: Any, gradients: Any, state: Any, step: Int[Array, ""]) -> tuple[Any, Any, Float[Array, ""]]:
         """The new weights and state, and the gradients' norm before clipping."""
-        norm = optax.tree.norm(gradients)
+        # Flat and fenced, because XLA sums a matrix with short rows one number at a time.
+        norm = optax.tree.norm([jax.lax.optimization_barrier(leaf.ravel()) for leaf in jax.tree.leaves(gradients)])
         if self.config.max_norm is not None:
             gradients = optax.tree.scale(jnp.minimum(1, self.config.max_norm / norm), gradients)
         if (limit := self.config.max_value) is not None:

@@ -11,10 +11,10 @@ from reverie.config.layers import Layer, differences, replace
 from reverie.errors import InputError, ReverieError, ReverieWarning, describe
 from reverie.training.api import resume_with
 from reverie.training.config import RunConfig
+from reverie.training.devices import find_device
 from reverie.training.folder import RunFolder
 from reverie.training.plan import make_plan
 from reverie.training.progress import Callback
-from reverie.training.runtime import find_device
 from reverie.training.settings import to_toml
 
 ENDED = ("finished", "solved")

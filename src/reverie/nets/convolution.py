@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.nets.backend import is_for_cpu, is_plain
 from reverie.nets.dense import Dense
-from reverie.nets.products import of_tall, plus_bias
+from reverie.nets.products import plus_bias, times
 
 MAX_PATCH_NUMBERS = 8192  # of one example; beyond this, copying out the patches costs more than it saves
 
@@ -67,7 +67,7 @@ class Convolution(eqx.Module):
         if span > 1 and height * width * len(weight) > MAX_PATCH_NUMBERS:
             return _with_fast_gradients(folded, kernel)
         patches = [folded[:, i : i + height, j : j + width] for i in range(span) for j in range(span)]
-        product = of_tall(jnp.concatenate(patches, axis=-1).reshape(-1, len(weight)), kernel.reshape(-1, outputs))
+        product = times(jnp.concatenate(patches, axis=-1).reshape(-1, len(weight)), kernel.reshape(-1, outputs))
         return product.reshape(-1, height, width, outputs)
 
 

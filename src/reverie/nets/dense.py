@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.nets.config import NetConfig
-from reverie.nets.products import by_transposed
+from reverie.nets.products import by_transposed, times
 
 Network = TypeVar("Network")
 
@@ -61,7 +61,9 @@ class Dense(eqx.Module):
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         rows = x.reshape(-1, x.shape[-1])
-        if isinstance(self.weight, Transposed) and len(rows) <= FEW_ROWS:
+        if not isinstance(self.weight, Transposed):
+            product = times(rows, self.weight)
+        elif len(rows) <= FEW_ROWS:
             product = by_transposed(rows, self.weight.transposed)
         else:
             product = rows @ self.matrix

@@ -14,8 +14,8 @@ Outputs = Float[Array, "rows outputs"]
 
 
 @jax.custom_vjp
-def of_tall(x: Inputs, weight: Float[Array, "inputs outputs"]) -> Outputs:
-    """`x @ weight`, for many rows and few outputs."""
+def times(x: Inputs, weight: Float[Array, "inputs outputs"]) -> Outputs:
+    """`x @ weight`."""
     return x @ weight
 
 
@@ -31,15 +31,19 @@ def plus_bias(x: Float[Array, "*batch outputs"], bias: Float[Array, " outputs"])
     return x + bias
 
 
+def _product_gradients(saved: tuple[Inputs, Array], upstream: Outputs) -> tuple[Inputs, Float[Array, "inputs outputs"]]:
+    x, weight = saved
+    if x.size <= upstream.size:
+        return upstream @ weight.T, fenced(x.T) @ upstream
+    return upstream @ weight.T, fenced(fenced(upstream.T) @ x).T
+
+
 def _bias_gradients(_: None, upstream: Float[Array, "*batch outputs"]) -> tuple[Array, Float[Array, " outputs"]]:
     rows = upstream.reshape(-1, upstream.shape[-1])
     return upstream, (fenced(jnp.ones((2, len(rows)), rows.dtype)) @ rows)[0]
 
 
-of_tall.defvjp(
-    lambda x, weight: (x @ weight, (x, weight)),
-    lambda saved, upstream: (upstream @ saved[1].T, fenced(fenced(upstream.T) @ saved[0]).T),
-)
+times.defvjp(lambda x, weight: (x @ weight, (x, weight)), _product_gradients)
 by_transposed.defvjp(
     lambda x, weight: (by_transposed(x, weight), (x, weight)),
     lambda saved, upstream: (upstream @ saved[1], fenced(upstream.T) @ saved[0]),

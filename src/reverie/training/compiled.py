@@ -1,5 +1,6 @@
 """The compiled loop: a native environment, its agent and its replay as one program."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, cast
@@ -17,9 +18,11 @@ from reverie.spaces.data import Transition
 from reverie.training.arrays import Arrays, filled, named
 from reverie.training.config import RunConfig
 from reverie.training.cycle import Learner, Tally, metric_names, start_learner, store_and_update
+from reverie.training.devices import devices_for
 from reverie.training.groups import Group
 from reverie.training.keys import BEFORE_START, Purpose, key_for
 from reverie.training.loop import STEPS_PER_CALL, Stretch
+from reverie.training.plan import usable_cores
 from reverie.training.player import Memory, Player
 from reverie.training.runtime import compile_programs, in_threads
 
@@ -77,11 +80,10 @@ class CompiledLoop:
         shares = np.array_split(np.array(config.seeds, np.uint32), config.train.threads or 1)
         self._groups = [Group(seeds) for seeds in shares]
         self._worlds: list[list[Array]] = []
-        self._programs: dict[int, Callable[..., Any]] = {}
+        self._programs: list[Callable[..., Any]] = []
 
     def start(self, actors: Sequence[Any] | None) -> None:
-        starters = self._compile(with_starters=True)
-        self._worlds = [starters[group.size](self._settings, group.seeds) for group in self._groups]
+        self._worlds = [starter() for starter in self._compile(with_starters=True)]
         if actors is None:
             return
         pairs = zip(self._each_world(), actors, strict=True)
@@ -92,16 +94,16 @@ class CompiledLoop:
             self._worlds[index] = jax.tree.leaves(world._replace(learner=learner))
 
     def restore(self, snapshots: Sequence[Arrays], step: int) -> list[Bool[np.ndarray, " envs"]]:
+        self._compile(with_starters=False)
         worlds = [filled(self._template, snapshot) for snapshot in snapshots]
         self._worlds = [jax.tree.leaves(group.join(own, self._world_axes)) for group, own in self._dealt(worlds)]
-        self._compile(with_starters=False)
         return [np.zeros(self.config.env.num_envs, bool) for _ in snapshots]
 
     def advance(self, step: int, cycles: int) -> list[Stretch]:
         def run(index: int) -> list[Stretch]:
             group = self._groups[index]
-            arguments = (self._settings, self._worlds[index], group.seeds, np.int32(step), np.int32(cycles))
-            self._worlds[index], records, tally = self._programs[group.size](*arguments)
+            arguments = (self._worlds[index], group.seeds, np.int32(step), np.int32(cycles))
+            self._worlds[index], records, tally = self._programs[index](*arguments)
             stretches = []
             for own, *fields in group.split([records, *tally]):
                 rewards, ends, actions = np.moveaxis(own[:cycles].reshape(-1, self.config.env.num_envs, 3), -1, 0)
@@ -142,23 +144,36 @@ class CompiledLoop:
         world, records, tally = jax.lax.fori_loop(jnp.int32(0), cycles, cycle, carry)
         return jax.tree.leaves(world), records, tally
 
-    def _compile(self, with_starters: bool) -> dict[int, Callable[..., Any]]:
-        """Compiles the loop for each size of group, and returns the programs that make their first worlds."""
+    def _compile(self, with_starters: bool) -> list[Callable[[], list[Array]]]:
+        """Gives each group its device and its loop, and returns the programs that make their first worlds."""
+        traced = {size: self._traced(group) for size, group in {group.size: group for group in self._groups}.items()}
+        devices = devices_for(traced[self._groups[0].size][0].jaxpr.jaxpr, len(self._groups), usable_cores())
+        lowered = {}
+        for group, device in zip(self._groups, devices, strict=True):
+            group.device = device
+            with jax.default_device(device):
+                for role, program in enumerate(traced[group.size][: 1 + with_starters]):
+                    if (role, group.size, device) not in lowered:
+                        lowered[role, group.size, device] = program.lower()
+        programs = dict(zip(lowered, compile_programs(list(lowered.values())), strict=True))
+
+        def bound(role: int, group: Group, *arguments: Any) -> Callable[..., Any]:
+            settings = jax.device_put(jax.tree.map(np.asarray, self._settings), group.device)
+            return functools.partial(programs[role, group.size, group.device], settings, *arguments)
+
+        self._programs = [bound(0, group) for group in self._groups]
+        return [bound(1, group, group.seeds) for group in self._groups if with_starters]
+
+    def _traced(self, group: Group) -> tuple[jax.stages.Traced, jax.stages.Traced]:
+        """The loop and its starter, for groups of this size."""
 
         def first(settings: list[Array], seed: Array) -> list[Array]:
             return jax.tree.leaves(self._first_world(settings, seed))
 
-        by_size, zero = {group.size: group for group in self._groups}, np.int32(0)
-        loops, starters = [], []
-        for group in by_size.values():
-            starter = jax.jit(group.vmap(first, (None, 0), self._axes)).trace(self._settings, group.seeds)
-            run = group.vmap(self._run, (None, self._axes, 0, None, None), (self._axes, 0, 0))
-            arguments = (self._settings, starter.out_info, group.seeds, zero, zero)
-            loops.append(jax.jit(run, donate_argnums=1).lower(*arguments))
-            starters += [starter.lower()] if with_starters else []
-        programs = compile_programs(loops + starters)
-        self._programs = dict(zip(by_size, programs, strict=False))
-        return dict(zip(by_size, programs[len(loops) :], strict=False))
+        starter = jax.jit(group.vmap(first, (None, 0), self._axes)).trace(self._settings, group.seeds)
+        run = group.vmap(self._run, (None, self._axes, 0, None, None), (self._axes, 0, 0))
+        arguments = (self._settings, starter.out_info, group.seeds, np.int32(0), np.int32(0))
+        return jax.jit(run, donate_argnums=1).trace(*arguments), starter
 
     def _each_world(self) -> list[World]:
         return [

@@ -19,6 +19,7 @@ class Group:
     def __init__(self, seeds: UInt[np.ndarray, " seeds"]) -> None:
         self.size, self._is_mapped = len(seeds), len(seeds) > 1
         self.seeds = seeds if self._is_mapped else seeds[0]
+        self.device: Any = None  # the loop chooses it when it compiles
 
     def vmap(self, function: Callable[..., Any], in_axes: Any, out_axes: Any) -> Callable[..., Any]:
         return jax.vmap(function, in_axes, out_axes) if self._is_mapped else function
@@ -37,7 +38,8 @@ class Group:
         def join_leaf(first: Any, axis: int | None, *others: Any) -> Array:
             return stacked_on_device([first, *others]) if self._has_seeds(axis) else on_device(first)
 
-        return jax.tree.map(join_leaf, trees[0], axes, *trees[1:])
+        with jax.default_device(self.device):
+            return jax.tree.map(join_leaf, trees[0], axes, *trees[1:])
 
     def _has_seeds(self, axis: int | None) -> bool:
         return self._is_mapped and axis is not None

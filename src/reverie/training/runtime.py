@@ -7,14 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from reverie.errors import InputError
-
 # XLA's kernel library is fast at products. Its sums cost more to call than a small one takes, and in JAX 0.10 a
 # large sum of the products of two broadcast arrays comes out wrong.
 _PRODUCTS_ONLY = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 # The first pass drops optimisation barriers before fusion, when they are needed (JAX 0.10). The second splits each
 # sum over more than 32 numbers into two slow operations.
 _FEWER_PASSES = {"xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter"}
+_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # where the processor has them
 
 
 @functools.cache
@@ -57,7 +56,7 @@ def compile_programs(programs: Sequence[Any]) -> list[Any]:
 
     def compile_one(lowered: Any) -> Any:
         try:
-            return lowered.compile(safe_options() | (_FEWER_PASSES if device.platform == "cpu" else {}))
+            return lowered.compile(safe_options() | (_FEWER_PASSES | _WIDE_VECTORS if device.platform == "cpu" else {}))
         except jax.errors.JaxRuntimeError:
             return lowered.compile(safe_options())  # JAX 0.10 cannot keep a barrier in a tiny loop
 
@@ -70,18 +69,6 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any
         return [function(items[0])]
     with ThreadPoolExecutor(len(items)) as threads:
         return list(threads.map(function, items))
-
-
-def find_device(kind: str) -> Any:
-    import jax
-
-    try:
-        return jax.devices(None if kind == "auto" else kind)[0]
-    except RuntimeError:
-        raise InputError(
-            f"train.device = {kind}, but JAX finds none. Use auto; or, for an NVIDIA card, run in your clone of "
-            'reverie: pip install ".[cuda]"'
-        ) from None
 
 
 def _cache_folder() -> Path | None:

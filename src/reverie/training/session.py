@@ -11,11 +11,11 @@ import jax
 from reverie.config.layers import replace
 from reverie.envs.source import EnvSource
 from reverie.errors import InputError, Interrupted, ReverieError, describe, warn
-from reverie.training import runtime
 from reverie.training.archive import Archive
 from reverie.training.arrays import filled, named, plain_name
 from reverie.training.checkpoints import load_checkpoint
 from reverie.training.compiled import CompiledLoop
+from reverie.training.devices import find_device
 from reverie.training.evaluation import Evaluator, Evaluators, HostedEvaluator, NativeEvaluator, step_limit
 from reverie.training.filming import Camera, require_video
 from reverie.training.folder import RunFolder
@@ -45,7 +45,7 @@ class Audience:
 
 
 def start_run(plan: Plan, claim_folder: Callable[[], RunFolder], audience: Audience) -> Run:
-    with jax.default_device(runtime.find_device(plan.config.train.device)):
+    with jax.default_device(find_device(plan.config.train.device)):
         session = _Session(plan, audience)
         actors = _first_actors(plan, session.player)
         folder = claim_folder()
@@ -56,7 +56,7 @@ def start_run(plan: Plan, claim_folder: Callable[[], RunFolder], audience: Audie
 
 def continue_run(plan: Plan, folder: RunFolder, audience: Audience, is_longer: bool) -> Run:
     """The caller holds the folder's lock."""
-    with jax.default_device(runtime.find_device(plan.config.train.device)):
+    with jax.default_device(find_device(plan.config.train.device)):
         # Before the checkpoint is read, so that the memory which it takes still counts as free.
         session = _Session(plan, audience)
         checkpoint = load_checkpoint(folder)
@@ -86,7 +86,7 @@ class _Session:
         config, source = plan.config, plan.source
         self.plan, self.audience, self.signals = plan, audience, Signals()
         self.player = build_player(config, source.spaces)
-        check_memory(config, self.player.agent, runtime.find_device(config.train.device))
+        check_memory(config, self.player.agent, find_device(config.train.device))
         if config.env.native and source.native is None:
             raise InputError("This run was trained on a native environment, and this one is not. Use the same one.")
         native = source.native if config.env.native else None

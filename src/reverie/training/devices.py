@@ -1,0 +1,69 @@
+"""Where a program runs.
+
+XLA's CPU client passes a program's operations between its threads, which costs a small network a quarter of its time.
+A client's threads are fixed when it is made, so such a program gets a client of its own, with one.
+"""
+
+import functools
+import math
+import os
+from typing import Any
+
+import jax
+from jax.extend import core
+
+from reverie.errors import InputError
+
+MAX_ONE_THREAD_FLOPS = 25e6  # above this, a second thread wins more than it costs
+MAX_CLIENTS = 4  # a program is lowered and compiled again for each
+
+
+def find_device(kind: str) -> Any:
+    try:
+        return jax.devices(None if kind == "auto" else kind)[0]
+    except RuntimeError:
+        raise InputError(
+            f"train.device = {kind}, but JAX finds none. Use auto; or, for an NVIDIA card, run in your clone of "
+            'reverie: pip install ".[cuda]"'
+        ) from None
+
+
+def devices_for(program: core.Jaxpr, copies: int, cores: int) -> list[Any]:
+    """A device for each of the copies of a program that run at once."""
+    usual = jax.config.jax_default_device or jax.devices()[0]  # type: ignore[attr-defined]
+    wants_threads = copies < cores and product_flops(program) > MAX_ONE_THREAD_FLOPS
+    if usual.platform != "cpu" or cores == 1 or copies > MAX_CLIENTS or wants_threads:
+        return [usual] * copies
+    return [_one_thread_cpu(index) or usual for index in range(copies)]
+
+
+def product_flops(program: core.Jaxpr) -> int:
+    """In its matrix products and convolutions. A loop of unknown length counts once."""
+    total = 0
+    for equation in program.eqns:
+        name, settings = equation.primitive.name, equation.params
+        arrays: list[Any] = [variable.aval for variable in (*equation.invars, *equation.outvars)]
+        if name == "dot_general":
+            summed = math.prod(arrays[0].shape[axis] for axis in settings["dimension_numbers"][0][0])
+            total += 2 * summed * arrays[2].size
+        elif name == "conv_general_dilated":
+            summed = arrays[1].size // arrays[1].shape[settings["dimension_numbers"].rhs_spec[0]]
+            total += 2 * summed * arrays[2].size // math.prod(settings["lhs_dilation"])
+        total += settings.get("length", 1) * sum(map(product_flops, core.jaxprs_in_params(settings)))
+    return total
+
+
+@functools.cache
+def _one_thread_cpu(index: int) -> Any | None:
+    """None if the user has chosen the number of threads, or if this jaxlib makes clients in another way."""
+    if "PJRT_NPROC" in os.environ:
+        return None
+    os.environ["PJRT_NPROC"] = "1"
+    try:
+        from jaxlib.xla_client import make_cpu_client
+
+        return make_cpu_client(asynchronous=False, num_devices=1).devices()[0]
+    except (ImportError, TypeError):
+        return None
+    finally:
+        del os.environ["PJRT_NPROC"]
