@@ -158,7 +158,7 @@ class CompiledLoop:
         programs = dict(zip(lowered, compile_programs(list(lowered.values())), strict=True))
 
         def bound(role: int, group: Group, *arguments: Any) -> Callable[..., Any]:
-            settings = jax.device_put(jax.tree.map(np.asarray, self._settings), group.device)
+            settings = jax.device_put(jax.device_get(self._settings), group.device)
             return functools.partial(programs[role, group.size, group.device], settings, *arguments)
 
         self._programs = [bound(0, group) for group in self._groups]

@@ -41,7 +41,8 @@ class HostedLoop:
         self._programs.compile(with_starter=True)
         for index, pool in enumerate(self._pools):
             pool.start()
-            self._seats.append(self._programs.first_seat(pool.seed, None if actors is None else actors[index]))
+            with jax.default_device(self._programs.device):
+                self._seats.append(self._programs.first_seat(pool.seed, None if actors is None else actors[index]))
 
     def restore(self, snapshots: Sequence[Arrays], step: int) -> list[Bool[np.ndarray, " envs"]]:
         programs, losses = self._programs, []
@@ -51,9 +52,9 @@ class HostedLoop:
             saved = loaded(within("envs", snapshot))
             frames = filled(self.player.spaces.blank((self._copies,)), within("frames", saved))
             lost = pool.restore(OpenEpisodes(saved["number"], saved["reward"], frames, saved["actions"]), step)
-            if lost.any():
-                replay = programs.cut(replay, lost, frames)
-            self._seats.append(programs.seat(pool.seed, World(Learner(state, replay), memory, acting)))
+            with jax.default_device(programs.device):
+                replay = programs.cut(replay, lost, frames) if lost.any() else replay
+                self._seats.append(programs.seat(pool.seed, World(Learner(state, replay), memory, acting)))
             losses.append(lost[: self.config.env.num_envs])
         return losses
 

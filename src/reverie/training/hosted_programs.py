@@ -15,9 +15,11 @@ from reverie.spaces.data import Observation
 from reverie.training.blocks import build_block
 from reverie.training.config import RunConfig
 from reverie.training.cycle import Learner, Tally, metric_names, start_learner, store_and_update
+from reverie.training.devices import devices_for
 from reverie.training.keys import Purpose, key_for
 from reverie.training.packing import Packing
 from reverie.training.placing import on_device
+from reverie.training.plan import usable_cores
 from reverie.training.player import Memory, Player
 from reverie.training.runtime import compile_programs
 
@@ -56,7 +58,7 @@ class Seat:
 
 
 class HostedPrograms:
-    """`compile` makes `act` and `end_cycle`, and the packings of their inputs."""
+    """`compile` makes `act` and `end_cycle` and the packings of their inputs, and chooses the seats' `device`."""
 
     def __init__(self, config: RunConfig, player: Player) -> None:
         self._config, self._player = config, player
@@ -75,19 +77,21 @@ class HostedPrograms:
         resident, actor, memory = starter.out_info
         frames = (spaces.blank((envs,)), np.int32(0), np.zeros(envs, bool) if self._config.atari.life_loss else None)
         self.frame_packing = Packing(frames)
-        acting = jax.jit(self._act).lower(actor, memory, self.frame_packing.pack_host(frames))
+        acting = jax.jit(self._act).trace(actor, memory, self.frame_packing.pack_host(frames))
         extra = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), acting.out_info[2])
         blank, count = spaces.blank(), rows * envs
         outcomes = [Outcome(blank, 0.0, False, False, ())] * count
         block = build_block([blank] * count, [0] * count, outcomes, [extra] * rows, self.block_shape)
         inputs = (block, np.zeros(2, np.int32))
         self.block_packing = Packing(inputs)
-        ending = jax.jit(self._end_cycle, donate_argnums=0).lower(resident, self.block_packing.pack_host(inputs))
-        programs = compile_programs([acting, ending, *([starter.lower()] if with_starter else [])])
-        self.act, self.end_cycle, *self._starters = programs
+        ending = jax.jit(self._end_cycle, donate_argnums=0).trace(resident, self.block_packing.pack_host(inputs))
+        [self.device] = devices_for(ending.jaxpr.jaxpr, 1, usable_cores())
+        with jax.default_device(self.device):
+            lowered = [program.lower() for program in (acting, ending, starter)[: 2 + with_starter]]
+        self.act, self.end_cycle, *self._starters = compile_programs(lowered)
 
     def first_seat(self, seed: int, actor: Any | None) -> Seat:
-        resident, acting, memory = self._starters[0](self._settings, np.uint32(seed))
+        resident, acting, memory = self._starters[0](jax.device_get(self._settings), np.uint32(seed))
         if actor is None:
             return Seat(resident, acting, acting, memory)
         agent, (state, replay) = self._player.agent, self._unpacked(resident).learner

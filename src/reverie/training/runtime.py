@@ -1,8 +1,10 @@
 """Process-wide settings of JAX that make small programs fast, and the options that programs are compiled with."""
 
+import contextlib
 import functools
+import gc
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,20 @@ _FEWER_PASSES = {"xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_
 _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # where the processor has them
 
 
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Importing and tracing make so many objects that looking for garbage takes a tenth of their time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @functools.cache
+@collector_paused()
 def configure() -> None:
     """Call before JAX runs anything: it reads some of these only then. Each yields to the user's own."""
     import jax

@@ -11,6 +11,7 @@ import jax
 from reverie.config.layers import replace
 from reverie.envs.source import EnvSource
 from reverie.errors import InputError, Interrupted, ReverieError, describe, warn
+from reverie.training import runtime
 from reverie.training.archive import Archive
 from reverie.training.arrays import filled, named, plain_name
 from reverie.training.checkpoints import load_checkpoint
@@ -82,6 +83,7 @@ def continue_run(plan: Plan, folder: RunFolder, audience: Audience, is_longer: b
 class _Session:
     """Building it checks everything that can be checked before the folder is touched."""
 
+    @runtime.collector_paused()
     def __init__(self, plan: Plan, audience: Audience) -> None:
         config, source = plan.config, plan.source
         self.plan, self.audience, self.signals = plan, audience, Signals()
@@ -140,6 +142,7 @@ class _Session:
         final = hosted(source) if source.has_twin and config.env.native else periodic
         return Evaluators(periodic, final, {name: fastest(own) for name, own in variants.items()})
 
+    @runtime.collector_paused()
     def _begin(self, folder: RunFolder, actors: Sequence[Any] | None) -> Records:
         is_new = not folder.config.exists()
         # Written before compiling, so that a run killed meanwhile can be resumed.
