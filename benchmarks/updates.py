@@ -88,7 +88,7 @@ class Updater:
 def flops_of(function: Callable[..., Any], *arguments: Any) -> int:
     """In the products and convolutions that the results depend on. A loop of unknown length counts once."""
     jaxpr = jax.make_jaxpr(function)(*arguments).jaxpr
-    return product_flops(dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0])
+    return sum(product_flops(dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0]))
 
 
 def product_rate() -> float:

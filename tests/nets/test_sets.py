@@ -30,7 +30,7 @@ def image(side):
 
 def test_top_two_of_the_worked_logits():
     def top_two(logits):
-        weights = unscaled_weights(logits[None, :, None, None], 2).ravel()
+        weights = unscaled_weights(logits[None, :, None], 2).ravel()
         return weights / weights.sum()
 
     assert top_two(jnp.array([2.0, 1, 0, -1])) == pytest.approx([0.731059, 0.268941, 0, 0], abs=1e-5)

@@ -1,3 +1,5 @@
+import gc
+
 import jax
 import numpy as np
 import pytest
@@ -15,3 +17,14 @@ def test_a_large_sum_of_products_of_broadcast_arrays_is_right(is_loop):
     arrays = [random.normal(size=(2, size, 25, 500)).astype(np.float32) for size in (25, 8)]
     program = runtime.compile_programs([jax.jit(mixed).lower(*arrays)])[0] if is_loop else runtime.jit(mixed)
     np.testing.assert_allclose(program(*arrays), mixed(*arrays), atol=1e-4)
+
+
+@pytest.mark.parametrize("was_enabled", [False, True])
+def test_the_garbage_collector_is_left_as_it_was_even_after_an_error(was_enabled):
+    try:
+        (gc.enable if was_enabled else gc.disable)()
+        with pytest.raises(KeyError), runtime.collector_paused():
+            raise KeyError(during := gc.isenabled())
+        assert (during, gc.isenabled()) == (False, was_enabled)
+    finally:
+        gc.enable()

@@ -11,7 +11,7 @@ from jax.lax import optimization_barrier as fenced
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.errors import InputError
-from reverie.nets.columns import ByHead, Columns, Pairs, joined, mixtures, products, standardised, through
+from reverie.nets.columns import ByHead, Columns, Pairs, joined, long_rows, mixtures, products, standardised, through
 from reverie.nets.dense import Dense, Layers
 
 NORM_EPSILON = 1e-3
@@ -42,16 +42,17 @@ class Norm(eqx.Module):
     def __call__(self, x: Columns) -> Columns:
         if self.gain is None or self.bias is None:
             return x
-        return fenced(standardised(x, NORM_EPSILON) * self.gain[:, None, None] + self.bias[:, None, None])  # type: ignore[no-any-return]
+        rows = standardised(long_rows(x), NORM_EPSILON)
+        return fenced(rows * self.gain[:, None] + self.bias[:, None]).reshape(x.shape)  # type: ignore[no-any-return]
 
 
-def unscaled_weights(logits: Pairs, top: int | None) -> Pairs:
+def unscaled_weights(logits: Float[Array, "heads objects rest"], top: int | None) -> Float[Array, "heads objects rest"]:
     """A softmax over objects, before its division; with `top`, over that many of the largest alone."""
     fixed = jax.lax.stop_gradient(logits)
     weights = jnp.exp(logits - fenced(fixed.max(axis=1, keepdims=True)))
     if top is not None and top < logits.shape[1]:
         # Counting the objects that come before each one is faster than sorting so few.
-        others, own, order = fixed[:, :, None], fixed[:, None], jnp.arange(logits.shape[1])[:, None, None]
+        others, own, order = fixed[:, :, None], fixed[:, None], jnp.arange(logits.shape[1])[:, None]
         ranks = jnp.where(order[:, None] < order, others >= own, others > own).sum(axis=1)
         weights = jnp.where(ranks < top, weights, 0)
     return fenced(weights)  # type: ignore[no-any-return]
@@ -80,10 +81,11 @@ class Attention(eqx.Module):
             return through(projection, x).reshape(self.heads, -1, *x.shape[1:])
 
         query, key, value = by_head(self.query, queries), by_head(self.key, objects), by_head(self.value, objects)
-        weights = unscaled_weights(products(key, query / math.sqrt(key.shape[1])), top)
+        logits = products(key, query / math.sqrt(key.shape[1]))
+        weights = unscaled_weights(long_rows(logits), top)
         shares = fenced(1 / weights.sum(axis=1, keepdims=True))
-        mixed = (mixtures(weights, value) * shares).reshape(-1, *queries.shape[1:])
-        return through(self.output, mixed), weights * shares
+        mixed = long_rows(mixtures(weights.reshape(logits.shape), value)) * shares
+        return through(self.output, mixed.reshape(-1, *queries.shape[1:])), (weights * shares).reshape(logits.shape)
 
 
 class SetLayer(eqx.Module):

@@ -36,12 +36,30 @@ def joined(x: Columns, *more: Float[Array, "width #objects #batch"]) -> Columns:
 def through(layers: Dense | Layers, x: Columns) -> Columns:
     for index, layer in enumerate(layers.layers if isinstance(layers, Layers) else (layers,)):
         rows = (jax.nn.relu(x) if index else x).reshape(len(x), -1)
-        x = (fenced(layer.matrix.T) @ rows + layer.bias[:, None]).reshape(-1, *x.shape[1:])
+        x = _affine(layer.matrix, layer.bias, rows).reshape(-1, *x.shape[1:])
     return x
 
 
-def standardised(x: Columns, epsilon: float) -> Columns:
-    x = fenced(x)
+@jax.custom_vjp
+def _affine(
+    weight: Float[Array, "inputs outputs"], bias: Float[Array, " outputs"], x: Float[Array, "inputs rest"]
+) -> Float[Array, "outputs rest"]:
+    return fenced(weight.T) @ x + bias[:, None]  # type: ignore[no-any-return]
+
+
+# One barrier for all three, or XLA leaves the weight's gradient until its operands have left the cache.
+_affine.defvjp(
+    lambda weight, bias, x: (_affine(weight, bias, x), (weight, x)),
+    lambda saved, upstream: fenced((saved[1] @ upstream.T, upstream.sum(axis=1), fenced(saved[0]) @ upstream)),
+)
+
+
+def long_rows(x: Float[Array, "*first objects batch"]) -> Float[Array, "*first rest"]:
+    """XLA vectorises a long row better than many of one batch each."""
+    return fenced(x.reshape(*x.shape[:-2], -1))  # type: ignore[no-any-return]
+
+
+def standardised(x: Float[Array, "width rest"], epsilon: float) -> Float[Array, "width rest"]:
     x -= fenced(x.mean(axis=0))
     return x * fenced(jax.lax.rsqrt((x * x).mean(axis=0) + epsilon))  # type: ignore[no-any-return]
 

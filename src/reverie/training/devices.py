@@ -14,7 +14,8 @@ from jax.extend import core
 
 from reverie.errors import InputError
 
-MAX_ONE_THREAD_FLOPS = 25e6  # above this, a second thread wins more than it costs
+# A second thread wins more than it costs only where there is much to multiply, and mostly in large products.
+MAX_ONE_THREAD_FLOPS, LARGE_PRODUCT_FLOPS = 25e6, 2e6
 MAX_CLIENTS = 4  # a program is lowered and compiled again for each
 
 
@@ -31,26 +32,29 @@ def find_device(kind: str) -> Any:
 def devices_for(program: core.Jaxpr, copies: int, cores: int) -> list[Any]:
     """A device for each of the copies of a program that run at once."""
     usual = jax.config.jax_default_device or jax.devices()[0]  # type: ignore[attr-defined]
-    wants_threads = copies < cores and product_flops(program) > MAX_ONE_THREAD_FLOPS
+    flops = product_flops(program)
+    in_large = sum(own for own in flops if own > LARGE_PRODUCT_FLOPS)
+    wants_threads = copies < cores and MAX_ONE_THREAD_FLOPS < sum(flops) < 2 * in_large
     if usual.platform != "cpu" or cores == 1 or copies > MAX_CLIENTS or wants_threads:
         return [usual] * copies
     return [_one_thread_cpu(index) or usual for index in range(copies)]
 
 
-def product_flops(program: core.Jaxpr) -> int:
-    """In its matrix products and convolutions. A loop of unknown length counts once."""
-    total = 0
+def product_flops(program: core.Jaxpr) -> list[int]:
+    """Of each matrix product and convolution that it runs. A loop of unknown length counts once."""
+    flops = []
     for equation in program.eqns:
         name, settings = equation.primitive.name, equation.params
         arrays: list[Any] = [variable.aval for variable in (*equation.invars, *equation.outvars)]
         if name == "dot_general":
             summed = math.prod(arrays[0].shape[axis] for axis in settings["dimension_numbers"][0][0])
-            total += 2 * summed * arrays[2].size
+            flops.append(2 * summed * arrays[2].size)
         elif name == "conv_general_dilated":
             summed = arrays[1].size // arrays[1].shape[settings["dimension_numbers"].rhs_spec[0]]
-            total += 2 * summed * arrays[2].size // math.prod(settings["lhs_dilation"])
-        total += settings.get("length", 1) * sum(map(product_flops, core.jaxprs_in_params(settings)))
-    return total
+            flops.append(2 * summed * arrays[2].size // math.prod(settings["lhs_dilation"]))
+        for inner in core.jaxprs_in_params(settings):
+            flops += settings.get("length", 1) * product_flops(inner)
+    return flops
 
 
 @functools.cache
@@ -62,7 +66,8 @@ def _one_thread_cpu(index: int) -> Any | None:
     try:
         from jaxlib.xla_client import make_cpu_client
 
-        return make_cpu_client(asynchronous=False, num_devices=1).devices()[0]
+        client: Any = make_cpu_client(asynchronous=False, num_devices=1)
+        return client.devices()[0]
     except (ImportError, TypeError):
         return None
     finally:
