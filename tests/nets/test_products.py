@@ -9,7 +9,7 @@ from reverie.nets import products
     ("ours", "plain", "shape"),
     [
         (products.times, lambda x, weight: x @ weight, (5, 7)),
-        (products.times, lambda x, weight: x @ weight, (5, 2)),
+        (products.times, lambda x, weight: x @ weight, (5, 1)),
         (products.by_transposed, lambda x, weight: x @ weight.T, (7, 5)),
         (products.plus_bias, lambda x, bias: x + bias, (5,)),
     ],

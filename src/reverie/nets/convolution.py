@@ -11,6 +11,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
+from jax.lax import optimization_barrier as fenced
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.nets.backend import is_for_cpu, is_plain
@@ -66,8 +67,10 @@ class Convolution(eqx.Module):
         height, width = folded.shape[1] - span + 1, folded.shape[2] - span + 1
         if span > 1 and height * width * len(weight) > MAX_PATCH_NUMBERS:
             return _with_fast_gradients(folded, kernel)
-        patches = [folded[:, i : i + height, j : j + width] for i in range(span) for j in range(span)]
-        product = times(jnp.concatenate(patches, axis=-1).reshape(-1, len(weight)), kernel.reshape(-1, outputs))
+        # One axis at a time, so that the larger copy moves longer pieces.
+        strips = fenced(jnp.concatenate([folded[:, :, j : j + width] for j in range(span)], axis=-1))
+        patches = jnp.concatenate([strips[:, i : i + height] for i in range(span)], axis=-1)
+        product = times(patches.reshape(-1, len(weight)), kernel.reshape(-1, outputs))
         return product.reshape(-1, height, width, outputs)
 
 
@@ -109,7 +112,7 @@ def _with_fast_gradients(x: Maps, kernel: Kernel) -> Maps:
 
 def _gradients(inputs: tuple[Maps, Kernel], upstream: Maps) -> tuple[Maps, Kernel]:
     # Without barriers XLA would fold the transposes back into the layout that it is slow in.
-    (x, kernel), fenced = inputs, jax.lax.optimization_barrier
+    x, kernel = inputs
     margin = (len(kernel) - 1,) * 2
     of_x = _in_turn(jnp.pad(upstream, ((0, 0), margin, margin, (0, 0))), fenced(kernel[::-1, ::-1].swapaxes(2, 3)))
     of_kernel = _in_turn(*fenced((x.transpose(3, 1, 2, 0), upstream.transpose(1, 2, 0, 3))))

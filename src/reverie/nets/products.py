@@ -1,7 +1,7 @@
 """Matrix products whose gradients are arranged for XLA's fast CPU kernel.
 
-That kernel takes no transposed left side, and copies its right side first. So each product here transposes its
-smaller operand, and puts the larger one on the left where it can. Barriers keep XLA from undoing that.
+That kernel takes no transposed left side, and copies its right side first. So each product here transposes as few
+numbers as it can, and puts the larger operand on the left where it can. Barriers keep XLA from undoing that.
 """
 
 import jax
@@ -33,7 +33,7 @@ def plus_bias(x: Float[Array, "*batch outputs"], bias: Float[Array, " outputs"])
 
 def _product_gradients(saved: tuple[Inputs, Array], upstream: Outputs) -> tuple[Inputs, Float[Array, "inputs outputs"]]:
     x, weight = saved
-    if x.size <= upstream.size:
+    if x.size <= upstream.size + weight.size:  # the other way also transposes its result
         return upstream @ weight.T, fenced(x.T) @ upstream
     return upstream @ weight.T, fenced(fenced(upstream.T) @ x).T
 
