@@ -16,6 +16,7 @@ from reverie.errors import InputError
 
 # A second thread wins more than it costs only where there is much to multiply, and mostly in large products.
 MAX_ONE_THREAD_FLOPS, LARGE_PRODUCT_FLOPS = 25e6, 2e6
+MAX_HOSTED_FLOPS = 200e6  # in place of the first, where the environments take a core
 MAX_CLIENTS = 4  # a program is lowered and compiled again for each
 
 
@@ -29,12 +30,12 @@ def find_device(kind: str) -> Any:
         ) from None
 
 
-def devices_for(program: core.Jaxpr, copies: int, cores: int) -> list[Any]:
+def devices_for(program: core.Jaxpr, copies: int, cores: int, max_flops: float = MAX_ONE_THREAD_FLOPS) -> list[Any]:
     """A device for each of the copies of a program that run at once."""
     usual = jax.config.jax_default_device or jax.devices()[0]  # type: ignore[attr-defined]
     flops = product_flops(program)
     in_large = sum(own for own in flops if own > LARGE_PRODUCT_FLOPS)
-    wants_threads = copies < cores and MAX_ONE_THREAD_FLOPS < sum(flops) < 2 * in_large
+    wants_threads = copies < cores and max_flops < sum(flops) < 2 * in_large
     if usual.platform != "cpu" or cores == 1 or copies > MAX_CLIENTS or wants_threads:
         return [usual] * copies
     return [_one_thread_cpu(index) or usual for index in range(copies)]

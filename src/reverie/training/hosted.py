@@ -77,7 +77,8 @@ class HostedLoop:
         self, pool: HostedPool, seat: Seat, start: int, cycles: int, updater: ThreadPoolExecutor
     ) -> Stretch:
         programs, cycle = self._programs, self.config.cycle
-        buffers = programs.frame_packing.buffers()
+        with jax.default_device(programs.device):
+            buffers = programs.frame_packing.buffers()
         actions, results = [], []
         updating: Future[Any] = Future()
         updating.set_result((seat.resident, seat.next_acting))

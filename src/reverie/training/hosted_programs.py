@@ -15,7 +15,7 @@ from reverie.spaces.data import Observation
 from reverie.training.blocks import build_block
 from reverie.training.config import RunConfig
 from reverie.training.cycle import Learner, Tally, metric_names, start_learner, store_and_update
-from reverie.training.devices import devices_for
+from reverie.training.devices import MAX_HOSTED_FLOPS, devices_for
 from reverie.training.keys import Purpose, key_for
 from reverie.training.packing import Packing
 from reverie.training.placing import on_device
@@ -85,7 +85,7 @@ class HostedPrograms:
         inputs = (block, np.zeros(2, np.int32))
         self.block_packing = Packing(inputs)
         ending = jax.jit(self._end_cycle, donate_argnums=0).trace(resident, self.block_packing.pack_host(inputs))
-        [self.device] = devices_for(ending.jaxpr.jaxpr, 1, usable_cores())
+        [self.device] = devices_for(ending.jaxpr.jaxpr, 1, usable_cores(), MAX_HOSTED_FLOPS)
         with jax.default_device(self.device):
             lowered = [program.lower() for program in (acting, ending, starter)[: 2 + with_starter]]
         self.act, self.end_cycle, *self._starters = compile_programs(lowered)

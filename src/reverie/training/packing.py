@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.training.placing import on_device
+from reverie.training.placing import on_device, shared_words
 
 MAX_PACKED_SIZE = 4096  # copying a larger leaf costs more than passing it
 
@@ -47,10 +47,11 @@ class Packing:
             leaves[index] = np.asarray(leaves[index])
         return [on_device(array) for array in self.pack_host(leaves)]
 
-    def buffers(self) -> tuple[list[np.ndarray], Any]:
-        """Packed arrays on the host, and a tree of views through which to fill them. Flags are int32 there."""
-        packed = self.pack_host([np.zeros(shape, dtype) for shape, dtype in self._shapes])
-        return packed, self._tree(packed, lambda words: words)
+    def buffers(self) -> tuple[list[Any], Any]:
+        """Packed arrays to pass, and a tree of views through which to fill them on the host. Flags are int32 there."""
+        small, *large = self.pack_host([np.zeros(shape, dtype) for shape, dtype in self._shapes])
+        words, passed = shared_words(len(small))
+        return [passed, *large], self._tree([words, *large], lambda own: own)
 
     def unpack(self, packed: Sequence[Any]) -> Any:
         """For JAX and NumPy arrays alike."""

@@ -1,4 +1,4 @@
-"""Moves saved arrays to the device, never holding a large one twice."""
+"""Moves arrays to the device, never holding a large one twice."""
 
 import functools
 from collections.abc import Sequence
@@ -7,9 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Int
 
 from reverie.training.chunks import Chunked
+
+ALIGNMENT = 64  # in bytes; XLA copies an array that starts anywhere else
 
 
 def on_device(array: Any) -> Array:
@@ -28,6 +30,17 @@ def stacked_on_device(arrays: Sequence[Any]) -> Array:
     for index, array in enumerate(arrays):
         stack = _fill(stack, (index,), array)
     return stack
+
+
+def shared_words(count: int) -> tuple[Int[np.ndarray, " count"], Int[Array | np.ndarray, " count"]]:
+    """A vector to write on the host between calls, and what to pass for it.
+
+    On the CPU that is a device array in the same memory, which spares each call a transfer.
+    """
+    room = np.zeros(count + ALIGNMENT, np.int32)
+    words = room[-room.ctypes.data % ALIGNMENT // room.itemsize :][:count]
+    placed = jax.device_put(words, may_alias=True)
+    return words, placed if placed.unsafe_buffer_pointer() == words.ctypes.data else words
 
 
 def _fill(target: Array, index: tuple[int, ...], array: Chunked) -> Array:
