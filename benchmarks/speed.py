@@ -88,18 +88,23 @@ class Comparison(NamedTuple):
     job: str
     targets: Mapping[tuple[str, ...], float]  # each against the fastest of its jobs
     is_cost: bool = False  # the target caps the ratio of times, rather than asking for a ratio of speeds
+    aim: float | None = None  # a higher target, against the first of the rivals
 
 
 COMPARISONS = {
     "compiled": Comparison(
-        "CartPole, compiled", "reverie", {SB3: 30, ("SBX",): 1, ("rejax",): 1, ("rejax, replay of 1k",): 1}
+        "CartPole, compiled", "reverie", {SB3: 30, ("SBX",): 1, ("rejax",): 1, ("rejax, replay of 1k",): 1}, aim=50
     ),
-    "seeds": Comparison("CartPole, compiled, 32 seeds", "reverie, 32 seeds", {SB3: 100, ("rejax, 32 seeds",): 1}),
-    "hosted": Comparison("CartPole, hosted", "reverie, hosted", {SB3: 5, ("SBX",): 1}),
+    "seeds": Comparison(
+        "CartPole, compiled, 32 seeds", "reverie, 32 seeds", {SB3: 100, ("rejax, 32 seeds",): 1}, aim=200
+    ),
+    "hosted": Comparison("CartPole, hosted", "reverie, hosted", {SB3: 5, ("SBX",): 1}, aim=8),
     "single": Comparison(
         "CartPole, hosted, `train.burst 1`", "reverie, hosted, single updates", {("SB3, single updates",): 5}
     ),
-    "lander": Comparison("LunarLander, hosted", "reverie, LunarLander", {SB3_LANDER: 5, ("SBX, LunarLander",): 1}),
+    "lander": Comparison(
+        "LunarLander, hosted", "reverie, LunarLander", {SB3_LANDER: 5, ("SBX, LunarLander",): 1}, aim=7
+    ),
     "pong": Comparison("Pong, Nature DQN", "reverie, Pong", {SB3_PONG: 2}),
     "minatar": Comparison("MinAtar, 32 copies", "reverie, MinAtar", {SB3_MINATAR: 5, ("rejax, MinAtar",): 1}),
     "minatar-1": Comparison("MinAtar, 1 copy", "reverie, MinAtar, 1 copy", {SB3_ONE_COPY: 5}),
@@ -155,7 +160,7 @@ def median(samples: list[Row], key: str) -> float:
 
 def comparison_lines(comparison: Comparison, samples: Samples) -> Iterator[Row]:
     rates = {job: median(own, "steps_per_second") for job, own in samples.items()}
-    for rivals, target in comparison.targets.items():
+    for index, (rivals, target) in enumerate(comparison.targets.items()):
         if rivals[0] not in rates:
             continue
         rival = max(rivals, key=rates.__getitem__)
@@ -171,6 +176,7 @@ def comparison_lines(comparison: Comparison, samples: Samples) -> Iterator[Row]:
             "ratio": f"{ratio:.2f}× the time" if comparison.is_cost else f"{ratio:.1f}×",
             "target": f"{'≤' if comparison.is_cost else '≥'} {target}×",
             "met": verdict(ratio <= target if comparison.is_cost else ratio >= target),
+            "aim": f"{comparison.aim}×: {verdict(ratio >= comparison.aim)}" if comparison.aim and not index else "",
         }
 
 

@@ -27,6 +27,12 @@ def test_a_peer_counts_at_its_best_median():
     assert (line["against"], line["ratio"], line["met"]) == ("SB3, 2 threads", "4.5×", "**no**")
 
 
+def test_an_aim_is_judged_apart_from_the_target_and_only_against_the_first_rival():
+    samples = {"reverie, hosted": rates(600), "SB3, 1 thread": rates(100), "SB3, 2 threads": rates(90), "SBX": rates(1)}
+    lines = speed.comparison_lines(speed.COMPARISONS["hosted"], samples)
+    assert [(line["met"], line["aim"]) for line in lines] == [("yes", "8×: **no**"), ("yes", "")]
+
+
 def test_a_cost_is_a_ratio_of_times():
     samples = {"reverie, prioritized 3-step": rates(800), "reverie": rates(1_000)}
     [line] = speed.comparison_lines(speed.COMPARISONS["prioritized"], samples)
