@@ -1,5 +1,6 @@
 """Times full replays of 1M and 10k in turns of a tenth of a second, so that both meet the same machine noise."""
 
+import argparse
 import statistics
 import time
 
@@ -30,6 +31,7 @@ def turn_seconds(loop: CompiledLoop, step: int) -> float:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     large, small = filled_loop(1_000_000), filled_loop(10_000)
     steps = range(FILL_STEPS, FILL_STEPS + TURNS * TURN_STEPS, TURN_STEPS)
     low, middle, high = statistics.quantiles(turn_seconds(large, step) / turn_seconds(small, step) for step in steps)

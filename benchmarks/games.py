@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from measuring import Row, markdown, note, parser_for, read_rows, scratch, store_row
+from measuring import Row, markdown, note, parser_for, read_rows, scratch, store_row, verdict
 
 import reverie
 from reverie.config.layers import stack
@@ -36,7 +36,7 @@ STUDIES = {
     "pong": Study(("fast-rainbow",), ("PongNoFrameskip-v4",), 2),
     "others": Study(("fast-rainbow",), ("BoxingNoFrameskip-v4", "BreakoutNoFrameskip-v4"), 1, cpu_minutes=30),
     "100k": Study(("der",), ("FreewayNoFrameskip-v4",), 2),
-    "minatar": Study(("dqn", "rainbow", "m-iqn"), tuple(f"MinAtar/{game}-v1" for game in MINATAR_DQN), 3),
+    "minatar": Study(("dqn", "m-iqn"), tuple(f"MinAtar/{game}-v1" for game in MINATAR_DQN), 3),
     "breakout": Study(("ob2i", "muesli"), ("MinAtar/Breakout-v1",), 1),
 }
 
@@ -103,17 +103,16 @@ def atari_lines(rows: list[Row]) -> Iterator[Row]:
 def minatar_lines(rows: list[Row]) -> Iterator[Row]:
     for game, published in MINATAR_DQN.items():
         own = [row for row in rows if row["env"] == f"MinAtar/{game}-v1"]
-        runs = {preset: [row for row in own if row["preset"] == preset] for preset in STUDIES["minatar"].presets}
+        runs = {preset: [row for row in own if row["preset"] == preset] for preset in ("dqn", "m-iqn")}
         if not all(runs.values()):
             continue
         line: Row = {"game": game, "published DQN": f"≈ {published}"}
         for preset, seeds in runs.items():
             line[preset] = f"{_mean(seeds, 'score'):.1f} ({', '.join(format(row['score'], '.1f') for row in seeds)})"
-        means = {preset: _mean(seeds, "score") for preset, seeds in runs.items()}
         yield line | {
             "in training": " / ".join(f"{_mean(seeds, 'training_return'):.1f}" for seeds in runs.values()),
             "CPU min a seed": " / ".join(f"{_mean(seeds, 'cpu_seconds') / 60:.1f}" for seeds in runs.values()),
-            "above both": ", ".join(own for own in means if means[own] > max(published, means["dqn"])) or "**neither**",
+            "above both": verdict(_mean(runs["m-iqn"], "score") > max(published, _mean(runs["dqn"], "score"))),
         }
 
 

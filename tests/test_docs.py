@@ -61,6 +61,19 @@ def test_the_readme_s_commands_run_in_turn_with_fewer_steps(in_a_clone):
     assert names["actions"].tolist() == [reverie.load("runs/first")([0.0, 0.1, 0.0, -0.1])]
 
 
+def test_the_smallest_environment_is_learned(in_a_clone):
+    Path("corridor.py").write_text(blocks("environments.md", "python")[0])
+    [command] = re.findall(r"`reverie (train dqn corridor.*?)`", PAGES["environments.md"].read_text())
+    assert run_command([*command.split(), "--out", "run"]) == 0
+    policy = reverie.load("run")
+    assert [policy(cell) for cell in range(5)] == [1] * 5
+
+
+def test_the_sweep_file_is_accepted_as_written(in_a_clone):
+    Path("compare.toml").write_text(blocks("experiments.md", "toml")[0])
+    assert run_command(["sweep", "compare.toml", "--dry-run"]) == 0
+
+
 @pytest.mark.parametrize("name", ["README.md", "python.md", "stable-baselines3.md"])
 @pytest.mark.filterwarnings("ignore:The run's")
 def test_the_python_examples_run_with_fewer_steps(name, in_a_clone, monkeypatch):

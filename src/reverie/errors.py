@@ -38,7 +38,7 @@ def nearest(given: str, known: Iterable[str]) -> str:
 
 
 def missing_extra(subject: str, extra: str) -> InputError:
-    return InputError(f'{subject} needs the {extra} extra. In your clone of reverie, run: pip install ".[{extra}]"')
+    return InputError(f'{subject} needs the {extra} extra. In your clone of reverie, run: pip install -e ".[{extra}]"')
 
 
 def require(subject: str, extra: str, *modules: str) -> None:

@@ -46,7 +46,7 @@ def test_an_unknown_game_gets_the_nearest(env_id, nearest):
 def test_a_missing_extra_gets_its_command(env_id, extra, monkeypatch):
     monkeypatch.delitem(gymnasium.registry, env_id, raising=False)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=rf'pip install ".\[{extra}\]"'):
+    with pytest.raises(InputError, match=rf'pip install -e ".\[{extra}\]"'):
         make_plan("dqn", env_id, [])
 
 

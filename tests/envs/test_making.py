@@ -87,7 +87,7 @@ def test_a_wrong_factory_is_explained(factory, message):
 
 def test_minigrid_without_its_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "minigrid", None)
-    with pytest.raises(InputError, match=r'pip install "\.\[minigrid\]"'):
+    with pytest.raises(InputError, match=r'pip install -e "\.\[minigrid\]"'):
         make_env(EnvConfig(id="MiniGrid-Empty-5x5-v0"), None)
 
 
@@ -95,7 +95,7 @@ def test_lunar_lander_without_its_extra_says_how_to_install_it(monkeypatch):
     for name in [name for name in sys.modules if name.startswith("gymnasium.envs.box2d")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "Box2D", None)
-    with pytest.raises(InputError, match=r'pip install "\.\[box2d\]"'):
+    with pytest.raises(InputError, match=r'pip install -e "\.\[box2d\]"'):
         make_env(EnvConfig(id="LunarLander-v3"), None)
 
 

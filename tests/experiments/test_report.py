@@ -154,4 +154,4 @@ def test_bad_input_writes_nothing(tmp_path, monkeypatch, capsys, arguments, mess
 def test_a_missing_extra_gets_its_command(monkeypatch, capsys, module, extra, command):
     monkeypatch.setitem(sys.modules, module, None)
     assert run_command(command.split()) == 2
-    assert f'pip install ".[{extra}]"' in capsys.readouterr().err
+    assert f'pip install -e ".[{extra}]"' in capsys.readouterr().err

@@ -1,11 +1,15 @@
 import json
+import signal
 
 import gymnasium
+import numpy as np
 import pytest
 from run_folders import TINY, as_flags, interrupt, rows, summary, train_tiny
 
 import reverie
 from reverie.cli.main import run as run_command
+from reverie.errors import Interrupted
+from reverie.training.evaluation import NativeEvaluator
 
 PAYS = """
 import gymnasium
@@ -65,3 +69,17 @@ def test_any_agent_meets_four_difficulties_of_dist_shift_in_compiled_code(tmp_pa
     assert [row["variant"] for row in rows(run, "variants.csv")] == ["ood-55"]
     assert "ood-55]\ntransposed = true\ndifficulty = 0.55" in (tmp_path / "config.toml").read_text()
     assert gymnasium.spec("DistShift-v0").entry_point.startswith("reverie.")
+
+
+def test_a_signal_is_heeded_between_compiled_variants(tmp_path, monkeypatch):
+    seeds, variants = [], {"eval.variants.one": {}, "eval.variants.two": {}}
+
+    def signalling(evaluator, actor, seed):
+        seeds.append(seed)
+        signal.raise_signal(signal.SIGTERM)
+        return np.zeros(2)
+
+    monkeypatch.setattr(NativeEvaluator, "__call__", signalling)
+    with pytest.raises(Interrupted):
+        train_tiny(tmp_path / "run", variants | {"eval.episodes": 2}, env="CartPole-v1")
+    assert (len(seeds), summary(tmp_path / "run")["status"]) == (1, "interrupted")

@@ -88,4 +88,4 @@ def test_bad_input_writes_nothing(folder, tmp_path, capsys, name, flags, message
 def test_a_missing_extra_gets_its_command(folder, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     assert watch(folder, tmp_path / "film.gif") == 2
-    assert 'pip install ".[video]"' in capsys.readouterr().err
+    assert 'pip install -e ".[video]"' in capsys.readouterr().err

@@ -38,7 +38,7 @@ def progress_display() -> Iterator[Callback]:
 
 
 def print_run(run: Run) -> None:
-    print(f"Trained {run.steps:,} steps in {run.wall_seconds:.1f} s.")
+    print(f"Trained {run.steps:,} steps in all, in {run.wall_seconds:.1f} s.")
     folder = RunFolder(run.folder)
     summary, env_id = json.loads(folder.summary.read_bytes()), folder.read_config()[1].env.id
     if uncounted := summary.get("environment_steps", run.steps) - run.steps:

@@ -86,7 +86,11 @@ def _make(config: EnvConfig, factory: Factory | None, atari: AtariConfig | None)
             raise missing_extra(config.id, "box2d") from error
         raise InputError(f"The environment needs a missing package ({describe(error)}). Install it.") from error
     except Exception as error:
-        advice = "Check env.kwargs." if config.kwargs else "Fix that in its constructor or factory."
+        advice = (
+            "Check env.kwargs."
+            if config.kwargs
+            else "Give it arguments with env.kwargs, or fix its constructor or factory."
+        )
         raise InputError(f"Could not make the environment {config.id} ({describe(error)}). {advice}") from error
     env = _as_gymnasium(env, config)
     if config.frame_skip > 1 and isinstance(env, AtariGame):

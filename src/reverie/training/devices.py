@@ -26,7 +26,7 @@ def find_device(kind: str) -> Any:
     except RuntimeError:
         raise InputError(
             f"train.device = {kind}, but JAX finds none. Use auto; or, for an NVIDIA card, run in your clone of "
-            'reverie: pip install ".[cuda]"'
+            'reverie: pip install -e ".[cuda]"'
         ) from None
 
 

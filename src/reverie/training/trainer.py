@@ -138,7 +138,11 @@ class Trainer:
             if ledger.seed not in done:
                 try:
                     returns = (evaluators.final if final else evaluators.periodic)(actor, ledger.seed)
-                    variants = {name: play(actor, ledger.seed) for name, play in evaluators.variants.items()}
+                    variants = {}
+                    for name, play in evaluators.variants.items():
+                        if self._signals.received:
+                            raise Abandoned
+                        variants[name] = play(actor, ledger.seed)
                     records.add_evaluation(ledger, actor, returns, variants)
                 except RunError:
                     records.save("failed")  # training itself is sound

@@ -108,6 +108,9 @@ def _curves(comparison: Comparison, styles: Mapping[str, Any], axis: int, unit: 
             if drawn := curve(comparison.groups[method].get(task, []), axis):
                 _band(panel, *drawn, style, f"curve-{unit}-{index}-{number}")
         panel.set(title=_wrapped(task, 90 // columns), xlim=(0, None))
+        if not panel.has_data():
+            panel.text(0.5, 0.5, "no episodes", ha="center", transform=panel.transAxes)
+            panel.set_axis_off()
         panel.set(xlabel=unit if index >= len(tasks) - columns else "", ylabel="" if index % columns else quantity)
         panel.xaxis.set_major_locator(MaxNLocator(8 if columns == 1 else 4, steps=[1, 2, 5, 10]))
         panel.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
