@@ -23,8 +23,9 @@ from reverie.training import runtime
 from reverie.training.cycle import start_learner
 from reverie.training.devices import devices_for, product_flops
 from reverie.training.keys import Purpose, key_for
-from reverie.training.plan import make_plan, usable_cores
+from reverie.training.plan import make_plan
 from reverie.training.player import build_player
+from reverie.training.runtime import usable_cores
 
 ON_VECTORS = ("dqn", "double-dqn", "c51", "qr-dqn", "iqn", "m-dqn", "m-iqn", "rainbow", "bootstrapped", "ob2i", "dyna")
 AGENTS = {preset: "CartPole-v1" for preset in (*ON_VECTORS, "muesli")}

@@ -3,6 +3,12 @@ import numpy as np
 import pytest
 
 from reverie.nets import products
+from reverie.nets.columns import through
+from reverie.nets.dense import Dense
+
+
+def through_columns(x, weight):
+    return through(Dense(weight, weight[0]), x.T[..., None])[..., 0].T
 
 
 @pytest.mark.parametrize(
@@ -12,6 +18,8 @@ from reverie.nets import products
         (products.times, lambda x, weight: x @ weight, (5, 1)),
         (products.by_transposed, lambda x, weight: x @ weight.T, (7, 5)),
         (products.plus_bias, lambda x, bias: x + bias, (5,)),
+        (through_columns, lambda x, weight: x @ weight + weight[0], (5, 5)),
+        (through_columns, lambda x, weight: x @ weight + weight[0], (5, 7)),
     ],
 )
 def test_values_and_gradients_match_the_plain_form(ours, plain, shape):

@@ -11,7 +11,6 @@ from reverie.config.layers import Layer, differences, replace
 from reverie.errors import InputError, ReverieError, ReverieWarning, describe
 from reverie.training.api import resume_with
 from reverie.training.config import RunConfig
-from reverie.training.devices import find_device
 from reverie.training.folder import RunFolder
 from reverie.training.plan import make_plan
 from reverie.training.progress import Callback
@@ -71,7 +70,8 @@ def checked_config(preset: str, env: str, layers: Sequence[Layer], is_local: boo
     """The preset's name and the settings, after the checks that a run makes before it compiles."""
     plan = make_plan(preset, env, layers)
     with contextlib.closing(plan.source):
-        from reverie.training.memory import check_memory  # JAX is slow to import
+        from reverie.training.devices import find_device  # JAX is slow to import
+        from reverie.training.memory import check_memory
         from reverie.training.player import build_player
         from reverie.training.variants import open_variant
 

@@ -11,7 +11,7 @@ from reverie.experiments.jobs import Job, Result, train_folder
 from reverie.experiments.sweep_file import read_sweep
 from reverie.experiments.workers import Died, in_workers, share_machine
 from reverie.training.folder import RunFolder
-from reverie.training.plan import usable_cores
+from reverie.training.runtime import usable_cores
 
 Say = Callable[[str], object]
 

@@ -22,7 +22,8 @@ from reverie.experiments.trials import FIRST_TRIALS, Study
 from reverie.experiments.workers import Died, in_workers, share_machine
 from reverie.training.config import RunConfig
 from reverie.training.folder import RunFolder
-from reverie.training.plan import make_plan, usable_cores
+from reverie.training.plan import make_plan
+from reverie.training.runtime import usable_cores
 
 FIRST_SEED = 1000  # far from the seeds that results are usually reported on
 INCIDENTAL = ("train.threads", "checkpoint.seconds", "env.search_path")

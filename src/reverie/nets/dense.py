@@ -62,7 +62,7 @@ class Dense(eqx.Module):
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         rows = x.reshape(-1, x.shape[-1])
         if not isinstance(self.weight, Transposed):
-            product = times(rows, self.weight)
+            product = times(rows.astype(jnp.result_type(rows, self.weight)), self.weight)
         elif len(rows) <= FEW_ROWS:
             product = by_transposed(rows, self.weight.transposed)
         else:

@@ -2,6 +2,7 @@
 
 That kernel takes no transposed left side, and copies its right side first. So each product here transposes as few
 numbers as it can, and puts the larger operand on the left where it can. Barriers keep XLA from undoing that.
+They have no forward-mode derivative.
 """
 
 import jax

@@ -22,9 +22,8 @@ from reverie.training.devices import devices_for
 from reverie.training.groups import Group
 from reverie.training.keys import BEFORE_START, Purpose, key_for
 from reverie.training.loop import STEPS_PER_CALL, Stretch
-from reverie.training.plan import usable_cores
 from reverie.training.player import Memory, Player
-from reverie.training.runtime import compile_programs, in_threads
+from reverie.training.runtime import compile_programs, in_threads, usable_cores
 
 
 class World(NamedTuple):

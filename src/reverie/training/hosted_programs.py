@@ -19,9 +19,8 @@ from reverie.training.devices import MAX_HOSTED_FLOPS, devices_for
 from reverie.training.keys import Purpose, key_for
 from reverie.training.packing import Packing
 from reverie.training.placing import on_device
-from reverie.training.plan import usable_cores
 from reverie.training.player import Memory, Player
-from reverie.training.runtime import compile_programs
+from reverie.training.runtime import compile_programs, usable_cores
 
 
 class World(NamedTuple):

@@ -1,7 +1,6 @@
 """Resolves a preset, an environment and the user's layers into everything that a run needs."""
 
 import dataclasses
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,7 +87,7 @@ def _settled(config: RunConfig, source: "EnvSource") -> RunConfig:
         "net.torso": plugins.anchored(config.net.torso),
         "train.steps": steps,
         "train.init_from": train.init_from and str(Path(train.init_from).expanduser().resolve()),
-        "train.threads": min(train.threads or usable_cores(), train.seeds),
+        "train.threads": min(train.threads or runtime.usable_cores(), train.seeds),
     }
     if spec := atari_spec(source.config.id):
         settled["atari.sticky"], settled["atari.noops"] = atari.settled(config.atari, spec)
@@ -106,7 +105,3 @@ def _check_variants(config: RunConfig) -> None:
                 f"eval.variants.{name} = {kwargs!r} is not a table. Give the keyword arguments that differ, "
                 f"as in --eval.variants '{name}={{size = 20}}'."
             )
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -86,9 +86,16 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any
         return list(threads.map(function, items))
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _cache_folder() -> Path | None:
+    # XLA splits loops by the number of threads, which JAX leaves out of the cache's keys.
+    chosen = os.environ.get("PJRT_NPROC", "")
+    name = f"jax-{chosen if chosen.isdigit() else usable_cores()}"
     try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reverie" / "jax"
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reverie" / name
         folder.mkdir(parents=True, exist_ok=True)
     except (OSError, RuntimeError):
         return None
