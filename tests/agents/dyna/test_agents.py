@@ -102,12 +102,10 @@ def test_the_model_trains_the_shared_positions_and_the_target_keeps_its_own():
     frames = agent.blueprint.spaces.blank((8, 2))
     block = block_of(np.zeros((8, 2), int), 0, terminated=False)._replace(observation=frames, next_observation=frames)
 
-    def run():
-        before, replay = agent.observe(agent.init(KEY), agent.init_replay(), block, KEY)
-        after = agent.learn(before, replay, KEY, jnp.int32(8))[0].value
-        return objects_of(before.value.actor), objects_of(after.actor), after.target.network.torso.objects
-
-    before, online, target = run_once(run)
+    # Two programs, because one might make the first weights twice, and round them differently.
+    state, replay = run_once(lambda: agent.observe(agent.init(KEY), agent.init_replay(), block, KEY))
+    after = run_once(lambda *learner: agent.learn(*learner, KEY, jnp.int32(8))[0].value, state, replay)
+    before, online, target = objects_of(state.value.actor), objects_of(after.actor), after.target.network.torso.objects
     assert (online.positions != before.positions).any() and (target.positions == before.positions).all()
     assert eqx.tree_equal(online.extractor, before.extractor)
 
