@@ -51,6 +51,16 @@ def test_a_browser_draws_the_page_with_no_error_and_no_request(tmp_path):
     assert complaints == [] and requests == [address]
 
 
+def test_a_task_in_which_no_episode_ended_gets_a_panel_that_says_so(tmp_path):
+    write_run(tmp_path / "runs" / "usual", 5)
+    report(tmp_path, tmp_path / "runs")
+    assert "no episodes" not in (tmp_path / "report.html").read_text(encoding="utf-8")
+    write_run(tmp_path / "runs" / "endless", 5, env="Endless-v0", episodes=0)
+    (other := tmp_path / "other").mkdir()
+    report(other, tmp_path / "runs")
+    assert (other / "report.html").read_text(encoding="utf-8").count("no episodes</text>") == 2  # by steps and by time
+
+
 def test_only_runs_that_differ_in_their_seed_alone_are_pooled(tmp_path, capsys):
     runs = tmp_path / "runs"
     for seed in range(10):

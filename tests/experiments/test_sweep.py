@@ -17,6 +17,7 @@ from reverie.cli.main import run as run_command
 from reverie.config.layers import replace
 from reverie.errors import InputError
 from reverie.experiments.sweep_file import read_sweep
+from reverie.experiments.workers import in_workers
 
 
 def start(*arguments):
@@ -76,6 +77,19 @@ def test_a_file_gives_every_combination_its_own_folder_and_label(tmp_path):
 def test_a_bad_file_is_refused_whole(tmp_path, capsys, document, message):
     assert run_command(["sweep", write_sweep(tmp_path, **document), "--out", str(tmp_path / "out")]) == 2
     assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_a_sweep_leaves_the_variables_of_its_process_as_they_were(tmp_path, monkeypatch):
+    monkeypatch.delenv("PJRT_NPROC", raising=False)
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "true")
+    assert run_command(["sweep", write_sweep(tmp_path), "--out", str(tmp_path / "out"), "--dry-run"]) == 0
+    assert (os.getenv("PJRT_NPROC"), os.getenv("XLA_PYTHON_CLIENT_PREALLOCATE")) == (None, "true")
+
+
+def test_a_worker_has_one_thread(monkeypatch):
+    monkeypatch.delenv("PJRT_NPROC", raising=False)
+    assert list(in_workers(os.getenv, ["PJRT_NPROC"], 1)) == [("PJRT_NPROC", "1")]
+    assert "PJRT_NPROC" not in os.environ
 
 
 def test_an_argument_of_the_environment_names_a_folder_but_no_method(tmp_path):
@@ -160,13 +174,14 @@ def kill_tree(node):
         node.wait()
 
 
-def test_a_cluster_that_loses_a_node_ends_with_the_results_of_a_local_sweep(tmp_path, local):
+def test_a_cluster_that_loses_a_node_ends_with_the_results_of_a_local_sweep(tmp_path, local, monkeypatch):
     gate, code, port = tmp_path / "gate", tmp_path / "code", free_port()
     gate.touch()
     # With no time between checkpoints, a run comes home after every `log.every` steps.
     file = write_sweep(code, {"env.kwargs.gate": str(gate), "checkpoint.seconds": 0, "log.every": 200}, seeds=3)
-    os.environ |= {"PYTHONUNBUFFERED": "1", "RAY_health_check_period_ms": "1000", "RAY_memory_monitor_refresh_ms": "0"}
-    os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
+    variables = {"PYTHONUNBUFFERED": "1", "RAY_health_check_period_ms": "1000", "RAY_memory_monitor_refresh_ms": "0"}
+    for name, value in (variables | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}).items():
+        monkeypatch.setenv(name, value)
     head = ray_node("--head", f"--port={port}", "--include-dashboard=false", f"--ray-client-server-port={free_port()}")
     with head, ray_node(f"--address=127.0.0.1:{port}") as second:
         process = start(file, "--out", tmp_path / "out", "--ray", f"127.0.0.1:{port}")

@@ -4,9 +4,15 @@ import jax
 import numpy as np
 import pytest
 
+from reverie.errors import InputError
 from reverie.training import devices
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="other devices have no threads to choose")
+
+
+@pytest.fixture(autouse=True)
+def threads_not_chosen(monkeypatch):
+    monkeypatch.delenv("PJRT_NPROC", raising=False)
 
 
 def powers(side, count):
@@ -44,8 +50,12 @@ def test_only_large_products_with_a_core_to_spare_keep_their_threads(side, count
     assert "PJRT_NPROC" not in os.environ
 
 
+def test_a_device_that_is_absent_gets_the_ways_out():
+    with pytest.raises(InputError, match=r"train.device = gpu.*Use auto.*pip install -e .*\[cuda\]"):
+        devices.find_device("gpu")
+
+
 def test_a_number_of_threads_that_the_user_has_set_stands(monkeypatch):
     monkeypatch.setenv("PJRT_NPROC", "3")
-    monkeypatch.setattr(devices, "_one_thread_cpu", devices._one_thread_cpu.__wrapped__)
     assert devices.devices_for(powers(16, 1), 1, 2) == [jax.devices()[0]]
     assert os.environ["PJRT_NPROC"] == "3"

@@ -14,7 +14,7 @@ from typing import Any
 from reverie import plugins
 from reverie.errors import InputError, describe, require, warn
 from reverie.experiments.jobs import Job, Result, train_folder
-from reverie.experiments.workers import share_machine
+from reverie.experiments.workers import sharing_machine
 from reverie.training.config import RunConfig
 from reverie.training.folder import RunFolder
 
@@ -81,14 +81,13 @@ def on_cluster(jobs: Sequence[Job]) -> Iterator[tuple[Job, Result]]:
 
 
 def _train_leg(files: Files, code: Files, seconds: float) -> tuple[Result, Files]:
-    share_machine()
     began = time.monotonic()
 
     def pause_when_due(progress: Any) -> None:
         if time.monotonic() - began > seconds and progress.step < progress.total_steps:
             raise KeyboardInterrupt
 
-    with tempfile.TemporaryDirectory(prefix="reverie-") as scratch:
+    with sharing_machine(), tempfile.TemporaryDirectory(prefix="reverie-") as scratch:
         folder, mirror = Path(scratch) / "run", Path(_mirror().name)
         os.environ[plugins.MIRROR] = str(mirror)
         for root, own in ((folder, files), (mirror, code)):

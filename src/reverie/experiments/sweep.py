@@ -9,17 +9,17 @@ from reverie.errors import InputError, Interrupted, warn
 from reverie.experiments import cluster
 from reverie.experiments.jobs import Job, Result, train_folder
 from reverie.experiments.sweep_file import read_sweep
-from reverie.experiments.workers import Died, in_workers, share_machine
+from reverie.experiments.workers import Died, in_workers, sharing_machine
 from reverie.training.folder import RunFolder
 from reverie.training.runtime import usable_cores
 
 Say = Callable[[str], object]
 
 
+@sharing_machine()
 def sweep(
     file: Path, out: Path, workers: int | None, address: str | None, say: Say, is_dry: bool = False
 ) -> dict[Path, Result]:
-    share_machine()
     if address is not None:
         cluster.check_address(address)
     if RunFolder(out).config.exists():

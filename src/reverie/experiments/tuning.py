@@ -19,7 +19,7 @@ from reverie.experiments.search_space import SearchSpace, default_space
 from reverie.experiments.sweep import Say, run_jobs
 from reverie.experiments.sweep_file import OF_THE_SWEEP, shown
 from reverie.experiments.trials import FIRST_TRIALS, Study
-from reverie.experiments.workers import Died, in_workers, share_machine
+from reverie.experiments.workers import Died, in_workers, sharing_machine
 from reverie.training.config import RunConfig
 from reverie.training.folder import RunFolder
 from reverie.training.plan import make_plan
@@ -47,9 +47,9 @@ class Winner(NamedTuple):
     confirmed: dict[str, list[Result]]  # "tuned" and "untuned", by seed
 
 
+@sharing_machine()
 def tune(preset: str, env: str, layers: Sequence[Layer], fixed: Collection[str], request: Request, say: Say) -> Winner:
     """`fixed` holds the keys that the default space must leave alone."""
-    share_machine()
     study = _planned(preset, env, (Layer("tuning", {"train.seed": FIRST_SEED}), *layers), fixed, request)
     with RunFolder(study.out).locked():
         record = study.open()

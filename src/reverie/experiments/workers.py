@@ -12,21 +12,28 @@ from typing import Any, Generic, NamedTuple, TypeVar
 Task = TypeVar("Task")
 
 ORPHAN_SECONDS = 60.0  # for a worker to save, once its parent is gone
+# With one thread each, a run's rounding does not depend on where it lands.
+_SHARING = {"PJRT_NPROC": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
 class Died(NamedTuple):
     reason: str
 
 
-def share_machine() -> None:
-    """Call before JAX starts. With one thread each, a run's rounding does not depend on where it lands."""
-    os.environ.setdefault("PJRT_NPROC", "1")
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+@contextlib.contextmanager
+def sharing_machine() -> Iterator[None]:
+    """For JAX, and for processes, that start within it. The user's own variables stand."""
+    added = {name: value for name, value in _SHARING.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            del os.environ[name]
 
 
 def in_workers(function: Callable[[Task], Any], tasks: Iterable[Task], count: int) -> Iterator[tuple[Task, Any]]:
     """Yields each task with its result or a `Died`, as they end. Closing it stops the workers, which save first."""
-    share_machine()
     started: list[_Worker[Task]] = []
     idle: list[_Worker[Task]] = []
     busy: dict[Any, _Worker[Task]] = {}
@@ -60,7 +67,8 @@ class _Worker(Generic[Task]):
         context = multiprocessing.get_context("spawn")  # JAX's threads do not survive a fork
         self.connection, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(function, theirs))
-        self.process.start()
+        with sharing_machine():
+            self.process.start()
         theirs.close()
 
     def begin(self, task: Task) -> None:

@@ -143,25 +143,25 @@ class CompiledLoop:
         world, records, tally = jax.lax.fori_loop(jnp.int32(0), cycles, cycle, carry)
         return jax.tree.leaves(world), records, tally
 
-    def _compile(self, with_starters: bool) -> list[Callable[[], list[Array]]]:
+    def _compile(self, with_starters: bool) -> Sequence[Callable[[], list[Array]]]:
         """Gives each group its device and its loop, and returns the programs that make their first worlds."""
         traced = {size: self._traced(group) for size, group in {group.size: group for group in self._groups}.items()}
         devices = devices_for(traced[self._groups[0].size][0].jaxpr.jaxpr, len(self._groups), usable_cores())
-        lowered = {}
+        lowered: dict[tuple[int, Any], list[jax.stages.Lowered]] = {}
         for group, device in zip(self._groups, devices, strict=True):
             group.device = device
-            with jax.default_device(device):
-                for role, program in enumerate(traced[group.size][: 1 + with_starters]):
-                    if (role, group.size, device) not in lowered:
-                        lowered[role, group.size, device] = program.lower()
-        programs = dict(zip(lowered, compile_programs(list(lowered.values())), strict=True))
-
-        def bound(role: int, group: Group, *arguments: Any) -> Callable[..., Any]:
+            if (group.size, device) not in lowered:
+                with jax.default_device(device):
+                    lowered[group.size, device] = [own.lower() for own in traced[group.size][: 1 + with_starters]]
+        in_order = iter(compile_programs([program for own in lowered.values() for program in own]))
+        compiled = {kind: [next(in_order) for _ in own] for kind, own in lowered.items()}
+        self._programs, starters = [], []
+        for group in self._groups:
+            loop, *starter = compiled[group.size, group.device]
             settings = jax.device_put(jax.device_get(self._settings), group.device)
-            return functools.partial(programs[role, group.size, group.device], settings, *arguments)
-
-        self._programs = [bound(0, group) for group in self._groups]
-        return [bound(1, group, group.seeds) for group in self._groups if with_starters]
+            self._programs.append(functools.partial(loop, settings))
+            starters += [functools.partial(own, settings, group.seeds) for own in starter]
+        return starters
 
     def _traced(self, group: Group) -> tuple[jax.stages.Traced, jax.stages.Traced]:
         """The loop and its starter, for groups of this size."""

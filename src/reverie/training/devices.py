@@ -12,7 +12,7 @@ from typing import Any
 import jax
 from jax.extend import core
 
-from reverie.errors import InputError
+from reverie.errors import InputError, missing_extra
 
 # A second thread wins more than it costs only where there is much to multiply, and mostly in large products.
 MAX_ONE_THREAD_FLOPS, LARGE_PRODUCT_FLOPS = 25e6, 2e6
@@ -24,19 +24,15 @@ def find_device(kind: str) -> Any:
     try:
         return jax.devices(None if kind == "auto" else kind)[0]
     except RuntimeError:
-        raise InputError(
-            f"train.device = {kind}, but JAX finds none. Use auto; or, for an NVIDIA card, run in your clone of "
-            'reverie: pip install -e ".[cuda]"'
-        ) from None
+        advice = missing_extra("An NVIDIA card", "cuda")
+        raise InputError(f"train.device = {kind}, but JAX finds none. Use auto. {advice}") from None
 
 
 def devices_for(program: core.Jaxpr, copies: int, cores: int, max_flops: float = MAX_ONE_THREAD_FLOPS) -> list[Any]:
     """A device for each of the copies of a program that run at once."""
     usual = jax.config.jax_default_device or jax.devices()[0]  # type: ignore[attr-defined]
-    flops = product_flops(program)
-    in_large = sum(own for own in flops if own > LARGE_PRODUCT_FLOPS)
-    wants_threads = copies < cores and max_flops < sum(flops) < 2 * in_large
-    if usual.platform != "cpu" or cores == 1 or copies > MAX_CLIENTS or wants_threads:
+    can_choose = usual.platform == "cpu" and cores > 1 and copies <= MAX_CLIENTS and "PJRT_NPROC" not in os.environ
+    if not can_choose or (copies < cores and _gains_from_threads(program, max_flops)):
         return [usual] * copies
     return [_one_thread_cpu(index) or usual for index in range(copies)]
 
@@ -58,11 +54,14 @@ def product_flops(program: core.Jaxpr) -> list[int]:
     return flops
 
 
+def _gains_from_threads(program: core.Jaxpr, max_flops: float) -> bool:
+    flops = product_flops(program)
+    return max_flops < sum(flops) < 2 * sum(own for own in flops if own > LARGE_PRODUCT_FLOPS)
+
+
 @functools.cache
 def _one_thread_cpu(index: int) -> Any | None:
-    """None if the user has chosen the number of threads, or if this jaxlib makes clients in another way."""
-    if "PJRT_NPROC" in os.environ:
-        return None
+    """None if this jaxlib makes clients in another way."""
     os.environ["PJRT_NPROC"] = "1"
     try:
         from jaxlib.xla_client import make_cpu_client

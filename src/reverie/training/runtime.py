@@ -70,10 +70,11 @@ def compile_programs(programs: Sequence[Any]) -> list[Any]:
     device = jax.config.jax_default_device or jax.devices()[0]  # type: ignore[attr-defined]
 
     def compile_one(lowered: Any) -> Any:
-        try:
-            return lowered.compile(safe_options() | (_FEWER_PASSES | _WIDE_VECTORS if device.platform == "cpu" else {}))
-        except jax.errors.JaxRuntimeError:
-            return lowered.compile(safe_options())  # JAX 0.10 cannot keep a barrier in a tiny loop
+        # Not every XLA has a vector width, and JAX 0.10 cannot keep a barrier in a tiny loop.
+        for faster in (_FEWER_PASSES | _WIDE_VECTORS, _FEWER_PASSES) if device.platform == "cpu" else ():
+            with contextlib.suppress(jax.errors.JaxRuntimeError):
+                return lowered.compile(safe_options() | faster)
+        return lowered.compile(safe_options())
 
     return in_threads(compile_one, programs)
 
