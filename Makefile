@@ -2,7 +2,6 @@
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTHON ?= python3 python3.13 python3.12 python3.11 python
-PYTEST_ARGS ?=
 
 .PHONY: demo test lint
 
@@ -10,7 +9,8 @@ demo: $(VENV)/installed
 	$(BIN)/reverie train rainbow CartPole-v1
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -n auto $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n auto -m shipped_compiler
+	$(BIN)/python -m pytest -n auto -m "not shipped_compiler" --quick-compiler
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

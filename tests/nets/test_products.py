@@ -22,6 +22,7 @@ def through_columns(x, weight):
         (through_columns, lambda x, weight: x @ weight + weight[0], (5, 7)),
     ],
 )
+@pytest.mark.shipped_compiler
 def test_values_and_gradients_match_the_plain_form(ours, plain, shape):
     def with_gradients(function, *inputs):
         output, pull_back = jax.vjp(function, *inputs)

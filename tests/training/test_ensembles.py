@@ -20,6 +20,7 @@ def test_ob2i_resumes_exactly_in_the_middle_of_a_backward_pass(native, tmp_path)
     assert_same_run(reverie.resume(tmp_path / "stopped").folder, whole)
 
 
+@pytest.mark.shipped_compiler
 def test_priors_find_the_treasure_of_a_deep_sea_and_the_heads_come_to_agree(tmp_path):
     seen = []
     overrides = {"env.kwargs": {"size": 12}, "log.every": 200}

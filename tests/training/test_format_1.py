@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 from run_folders import rows, summary
 
 import reverie
@@ -15,6 +16,7 @@ import reverie
 FOLDER = Path(__file__).parents[1] / "fixtures" / "format-1"
 
 
+@pytest.mark.shipped_compiler
 def test_its_policy_gives_the_values_that_it_gave_when_new():
     known = json.loads(FOLDER.with_suffix(".json").read_text())
     policy, observations = reverie.load(FOLDER), np.array(known["observations"], np.float32)

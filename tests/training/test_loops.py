@@ -54,6 +54,7 @@ def bits(run, seed):
 
 
 @both_loops
+@pytest.mark.shipped_compiler
 def test_values_look_past_a_time_limit(tmp_path, native):
     run = train_briefly(OneState, tmp_path, {"env.native": native}, steps=5000)
     assert read_policy(run).config.env.native == native

@@ -66,6 +66,7 @@ def test_frames_are_averaged_by_area_and_come_with_the_number_of_the_last_action
     assert make_env(EnvConfig(id=LAMP, pixels=True, pixel_size=()), None).observation_space.shape == (40, 60, 3)
 
 
+@pytest.mark.shipped_compiler
 def test_a_value_agent_learns_from_pictures_and_the_action_plane_and_its_policy_takes_what_is_rendered(tmp_path):
     settings = PIXELS | {"env.action_plane": True, "env.frame_stack": 1, "agent.gamma": 0, "agent.epsilon": 1}
     settings |= {
@@ -118,7 +119,7 @@ def logged_pictures(folder):
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
-        ("CartPole-v1", {"train.seeds": 2, "train.threads": 1}),
+        pytest.param("CartPole-v1", {"train.seeds": 2, "train.threads": 1}, marks=pytest.mark.shipped_compiler),
         (LAMP, PIXELS | {"log.images_seen": True, "log.images_every": 200}),
     ],
 )

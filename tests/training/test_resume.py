@@ -56,6 +56,7 @@ def cut_in_half(path):
     ids=["compiled", "hosted", "box2d"],
 )
 @pytest.mark.filterwarnings("error:.*does not repeat itself")
+@pytest.mark.shipped_compiler
 def test_resuming_after_the_replay_has_wrapped_gives_the_same_bits(tmp_path, monkeypatch, preset, env, settings):
     if env == "LunarLander-v3":
         pytest.importorskip("Box2D")

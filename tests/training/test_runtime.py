@@ -13,6 +13,7 @@ def mixed(weights, objects):
 
 
 @pytest.mark.parametrize("is_loop", [False, True])
+@pytest.mark.shipped_compiler
 def test_a_large_sum_of_products_of_broadcast_arrays_is_right(is_loop):
     random = np.random.default_rng(0)
     arrays = [random.normal(size=(2, size, 25, 500)).astype(np.float32) for size in (25, 8)]

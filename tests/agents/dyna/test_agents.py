@@ -197,6 +197,7 @@ def test_dyna_star_resumes_exactly_in_the_compiled_loop_and_reports_its_true_ste
     assert 300 < sum(int(row["length"]) for row in rows(whole, "episodes.csv")) <= 400
 
 
+@pytest.mark.shipped_compiler
 def test_a_planner_learns_a_model_in_which_it_finds_the_whole_way_and_resumes_exactly(tmp_path):
     settings = {key: value for key, value in TINY_SETS.items() if key.startswith(("net", "dyna"))}
     settings |= {"agent.gamma": 0.7, "optimiser.learning_rate": "0:1e-2, 1500:1e-3", "env.max_steps": 8}
