@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+import offline
+
 QUICK_FLAGS = [
     "--xla_backend_optimization_level=1",
     "--xla_cpu_parallel_codegen_split_count=1",
@@ -17,6 +19,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    offline.enforce()
     gc.set_threshold(200_000, 20, 20)  # tracing makes many objects and little garbage
     is_worker = hasattr(config, "workerinput")  # which inherits the flags
     if config.getoption("--quick-compiler") and not is_worker:

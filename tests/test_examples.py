@@ -160,7 +160,6 @@ def test_callbacks(tmp_path, monkeypatch, capsys):
 def test_tracking(tmp_path, monkeypatch):
     _, script, tracker, _ = command_of("tracking.py")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     monkeypatch.setattr(sys, "argv", [script, tracker, str(tmp_path / "run")])
     runpy.run_path(str(ROOT / script), run_name="__main__")

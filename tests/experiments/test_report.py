@@ -1,6 +1,7 @@
 import shutil
 import sys
 
+import offline
 import pytest
 from made_up_runs import write_run
 from playwright.sync_api import sync_playwright
@@ -35,7 +36,8 @@ def test_a_browser_draws_the_page_with_no_error_and_no_request(tmp_path):
 
     complaints, requests, address = [], [], (tmp_path / "report.html").as_uri()
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline.BROWSER_FLAGS)
+        page = browser.new_page()
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", complaints.append)
         page.on("request", lambda request: requests.append(request.url))

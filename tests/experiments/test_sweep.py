@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import offline
 import psutil
 import pytest
 from run_folders import assert_same_run, contents, saved_step, summary
@@ -155,10 +156,11 @@ def test_a_stopped_sweep_goes_on_to_the_same_results_and_then_has_nothing_to_do(
 
 
 @contextlib.contextmanager
-def ray_node(*flags):
+def ray_node(home, *flags):
     ray = shutil.which("ray", path=Path(sys.executable).parent)
     small = ["--num-cpus=1", "--object-store-memory=100000000", "--node-ip-address=127.0.0.1", "--disable-usage-stats"]
-    node = subprocess.Popen([ray, "start", "--block", *small, *flags], stdout=subprocess.PIPE, text=True)
+    command, variables = [ray, "start", "--block", *small, *flags], os.environ | {"HOME": str(home)}
+    node = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables)
     try:
         assert any("--block" in line for line in node.stdout)
         yield node
@@ -182,8 +184,9 @@ def test_a_cluster_that_loses_a_node_ends_with_the_results_of_a_local_sweep(tmp_
     variables = {"PYTHONUNBUFFERED": "1", "RAY_health_check_period_ms": "1000", "RAY_memory_monitor_refresh_ms": "0"}
     for name, value in (variables | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}).items():
         monkeypatch.setenv(name, value)
-    head = ray_node("--head", f"--port={port}", "--include-dashboard=false", f"--ray-client-server-port={free_port()}")
-    with head, ray_node(f"--address=127.0.0.1:{port}") as second:
+    home, ports = offline.ray_home(tmp_path / "home"), [f"--port={port}", f"--ray-client-server-port={free_port()}"]
+    head = ray_node(home, "--head", "--include-dashboard=false", *ports)
+    with head, ray_node(home, f"--address=127.0.0.1:{port}") as second:
         process = start(file, "--out", tmp_path / "out", "--ray", f"127.0.0.1:{port}")
         try:
             wait_for(lambda: len(list(tmp_path.glob("waiting-*"))) == 2, process)
