@@ -1,38 +1,44 @@
-"""Every version must load and resume a run folder of format 1.
-
-The fixture and its values were made by `python tests/fixtures/make_format_1.py`.
-"""
-
-import json
-import shutil
-from pathlib import Path
+"""Every version must load, evaluate and resume the run folders of format 1."""
 
 import numpy as np
 import pytest
 from run_folders import rows, summary
+from stored_tasks import answers
+from stored_work import KNOWN, unpacked
 
 import reverie
+from reverie.cli.main import run as run_command
 
-FOLDER = Path(__file__).parents[1] / "fixtures" / "format-1"
-
-
-@pytest.mark.shipped_compiler
-def test_its_policy_gives_the_values_that_it_gave_when_new():
-    known = json.loads(FOLDER.with_suffix(".json").read_text())
-    policy, observations = reverie.load(FOLDER), np.array(known["observations"], np.float32)
-    np.testing.assert_allclose(policy.values(observations), known["values"], rtol=1e-4, atol=1e-5)
-    assert policy(observations).tolist() == np.argmax(known["values"], axis=1).tolist()
+NAMES = [pytest.param(name, marks=[pytest.mark.shipped_compiler] * (name == "rainbow")) for name in KNOWN["runs"]]
 
 
-def test_a_copy_resumes_and_carries_on_its_open_episode(tmp_path):
-    old = rows(FOLDER, "episodes.csv")
-    run = reverie.resume(shutil.copytree(FOLDER, tmp_path / "run"), steps=summary(FOLDER)["steps"] + 600)
-    new = rows(run, "episodes.csv")
-    assert summary(run)["steps"] == summary(FOLDER)["steps"] + 600
+@pytest.mark.parametrize("name", NAMES)
+def test_a_policy_gives_the_values_and_actions_that_it_gave_when_new(name, tmp_path):
+    folder, known = unpacked(tmp_path) / name, KNOWN["runs"][name]
+    found = answers(reverie.load(folder), summary(folder)["env"])
+    np.testing.assert_allclose(found["values"], known["values"], rtol=1e-4, atol=1e-5)
+    assert found["actions"] == known["actions"]
+
+
+@pytest.mark.parametrize("name", KNOWN["runs"])
+@pytest.mark.filterwarnings("error::reverie.ReverieWarning", "ignore:.*outside the support")
+def test_a_run_resumes_and_carries_on_its_open_episode(name, tmp_path):
+    folder = unpacked(tmp_path) / name
+    old, steps = rows(folder, "episodes.csv"), summary(folder)["steps"] + 400
+    new = rows(reverie.resume(folder, steps=steps), "episodes.csv")
+    assert summary(folder)["steps"] == steps
     assert len(new) > len(old) and new[: len(old)] == old
     assert np.cumsum([int(row["length"]) for row in new]).tolist() == [int(row["step"]) for row in new]
+    assert np.isfinite(answers(reverie.load(folder), summary(folder)["env"])["values"]).all()
 
 
-def test_weights_that_were_saved_plain_load_into_layers_that_keep_them_transposed(monkeypatch):
+@pytest.mark.parametrize("name", ["image", "masked", "mixed"])
+def test_a_run_evaluates_to_its_stored_score(name, tmp_path, capsys):
+    folder = unpacked(tmp_path) / name
+    assert run_command(["eval", str(folder)]) == 0
+    assert f"mean return {summary(folder)['seeds'][0]['eval_return']:.5g} " in capsys.readouterr().out
+
+
+def test_weights_that_were_saved_plain_load_into_layers_that_keep_them_transposed(monkeypatch, tmp_path):
     monkeypatch.setattr("reverie.nets.dense.LARGE_WEIGHTS", 1)
-    test_its_policy_gives_the_values_that_it_gave_when_new()
+    test_a_policy_gives_the_values_and_actions_that_it_gave_when_new("rainbow", tmp_path)
