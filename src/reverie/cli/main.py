@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from cyclopts import CycloptsError, MissingArgumentError, UnknownOptionError
 
-from reverie.cli import studies  # noqa: F401  # it adds its commands to the app
+from reverie.cli import exporting, studies  # noqa: F401  # they add their commands to the app
 from reverie.cli.commands import app
 from reverie.cli.flags import split_settings
 from reverie.errors import InputError, Interrupted, ReverieError, ReverieWarning, describe

@@ -1,4 +1,4 @@
-"""The commands that work on many runs, and the one that ships a policy."""
+"""The commands that work on many runs."""
 
 import contextlib
 import re
@@ -168,43 +168,6 @@ def report(
     figures, csv = (path and path.expanduser() for path in (figures, csv))
     count = write_report(folders, out.expanduser(), figures, csv, baseline, curves, title, replace)
     print(f"Wrote {out}, from {count:,} run(s).")
-
-
-@app.command(sort_key=13)
-def export(
-    folder: Path,
-    /,
-    *,
-    out: Path,
-    seed: int | None = None,
-    which: Literal["last", "best"] = "last",
-    env: str | None = None,
-    replace: bool = False,
-) -> None:
-    """Write a run's greedy policy as an ONNX file, preprocessing included.
-
-    Parameters
-    ----------
-    folder
-        The run folder.
-    out
-        A new file that ends in .onnx.
-    seed
-        Whose policy. By default, the first seed's.
-    which
-        The last policy, or the best evaluated.
-    env
-        The environment, if it has moved and the policy learned from its rendered frames.
-    replace
-        Overwrite the file if it exists.
-    """
-    require("reverie export", "onnx", "jax2onnx", "onnxruntime")
-    from reverie.export.onnx_file import export
-
-    ports = export(folder, out.expanduser(), seed, which, env, replace)
-    print(f"Wrote {out}. Its inputs:")
-    for port in ports:
-        print(f"  {port.name}: {port.dtype} [{', '.join(map(str, ('batch', *port.shape)))}]")
 
 
 def _say(line: str) -> None:

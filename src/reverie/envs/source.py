@@ -1,25 +1,23 @@
 """An environment that has been tried once, and hands out copies."""
 
-import dataclasses
 import functools
 from typing import Any
 
-import gymnasium
-import numpy as np
-
 from reverie.envs.adapter import AsGymnasium
 from reverie.envs.atari import FRAMES_PER_STEP, AtariGame
-from reverie.envs.checked import CheckedEnv, EnvFault, reset_result
+from reverie.envs.checked import CheckedEnv
 from reverie.envs.classic import TWINS
 from reverie.envs.config import AtariConfig, EnvConfig
-from reverie.envs.describe import describe_spaces
+from reverie.envs.games import game_family
 from reverie.envs.making import Factory, checked, is_registered_by_hand, make_checked, make_env, portable_factory
 from reverie.envs.native import NativePool, WithStandardKeys
 from reverie.envs.pool import Copy
 from reverie.envs.registration import OWN
 from reverie.envs.rendering import RenderedEnv
+from reverie.envs.trial import read_env
 from reverie.envs.worker import RemoteEnv
 from reverie.errors import InputError
+from reverie.spaces.observations import Spaces
 
 
 class EnvSource:
@@ -31,16 +29,18 @@ class EnvSource:
         factory: Factory | None = None,
         info_keys: tuple[str, ...] = (),
         atari: AtariConfig | None = None,
+        stored: Spaces | None = None,
     ) -> None:
         self.config, self._factory, self._info_keys, self._atari = config, factory, info_keys, atari or AtariConfig()
         env = make_env(config, factory, atari)
         try:
-            self._first: CheckedEnv | None = self._try(env)
+            self.spaces = read_env(env, config, lambda spaces: checked(env, config, spaces, info_keys), stored)
         except BaseException:
             getattr(env, "close", lambda: None)()
             raise
+        self._first: CheckedEnv | None = checked(env, config, self.spaces, info_keys)
         self._open: list[Copy | EnvSource] = [self._first]
-        self.spaces = self._first.spaces
+        self.family = game_family(config.id)
         spec = getattr(env, "spec", None)
         # What a factory makes may wrap a known environment into quite another one.
         is_named = factory is None and spec is not None and config.id.rpartition(":")[2] in (spec.id, spec.name)
@@ -85,7 +85,7 @@ class EnvSource:
         return copies
 
     def variant(self, config: EnvConfig) -> "EnvSource":
-        self._open.append(variant := EnvSource(config, self._factory, (), self._atari))
+        self._open.append(variant := EnvSource(config, self._factory, (), self._atari, self.spaces))
         return variant
 
     def rendered(self) -> RenderedEnv:
@@ -96,23 +96,6 @@ class EnvSource:
     def close(self) -> None:
         while self._open:
             self._open.pop().close()
-
-    def _try(self, env: gymnasium.Env[Any, Any]) -> CheckedEnv:
-        """One reset and one step find most mistakes before a run folder exists."""
-        spaces = describe_spaces(env, self.config)
-        try:
-            masked = reset_result(env, seed=0)[1].get("action_mask") is not None
-            if masked and self.config.frame_skip > 1:
-                raise InputError("env.frame_skip would repeat actions that the mask has forbidden. Set it to 1.")
-            spaces = dataclasses.replace(spaces, actions=dataclasses.replace(spaces.actions, masked=masked))
-            copy = checked(env, self.config, spaces, self._info_keys)
-            mask = copy.reset(seed=0).mask
-            copy.send(0 if mask is None else int(np.argmax(mask)))
-            copy.receive()
-        except EnvFault as fault:
-            step = 1 if str(fault).startswith("step") else 0
-            raise InputError(str(fault.at(f"at step {step} of a trial episode"))) from fault.__cause__
-        return copy
 
 
 def _is_twin(spec: Any) -> bool:

@@ -79,7 +79,7 @@ def _row_by_row(step: Step) -> onnx.ModelProto:
 
 
 def _picture_shape(saved: SavedPolicy, env: str | None) -> tuple[int, ...]:
-    source = reopen("", saved.config, env).source
+    source = reopen("", saved.config, env, saved.spaces).source
     source.close()  # before the next copy is made, for simulators that allow only one
     with contextlib.closing(source):
         stage = source.rendered()

@@ -12,6 +12,7 @@ from typing import Any
 from reverie.config.layers import Layer, replace, stack
 from reverie.envs.making import Factory, is_registered_by_hand, with_identity
 from reverie.errors import InputError, warn
+from reverie.spaces.observations import Spaces
 from reverie.training.config import RunConfig
 from reverie.training.folder import RunFolder
 from reverie.training.plan import Plan, make_plan, open_source
@@ -103,7 +104,9 @@ def resume_with(
     folder.read_config()  # so that a folder with no run gets no lock file
     with folder.locked():
         preset, config = folder.read_config()
-        plan = reopen(preset, config if steps is None else _extended(config, steps), env)
+        from reverie.training.checkpoints import stored_spaces  # JAX is slow to import
+
+        plan = reopen(preset, config if steps is None else _extended(config, steps), env, stored_spaces(folder))
         is_longer = plan.config.train.steps > config.train.steps
         with contextlib.closing(plan.source):
             from reverie.training.session import Audience, continue_run
@@ -111,8 +114,8 @@ def resume_with(
             return continue_run(plan, folder, Audience(began, callbacks, display), is_longer)
 
 
-def reopen(preset: str, config: RunConfig, env: str | Factory | None) -> Plan:
-    """The plan of a stored run, on its recorded environment or on `env`."""
+def reopen(preset: str, config: RunConfig, env: str | Factory | None, stored: Spaces | None = None) -> Plan:
+    """The plan of a stored run, on its recorded environment or on `env`. `stored` is how the run read it."""
     if env is None and not config.env.id:
         raise InputError(
             "This run could not record how to import its environment. Give it again: in Python with "
@@ -120,9 +123,8 @@ def reopen(preset: str, config: RunConfig, env: str | Factory | None) -> Plan:
         )
     located = config if env is None else dataclasses.replace(config, env=with_identity(config.env, env))
     # An id is worth recording for next time. A factory may be a lambda, and would only erase the old one.
-    return Plan(
-        preset, located if isinstance(env, str) else config, open_source(located, None if isinstance(env, str) else env)
-    )
+    source = open_source(located, None if isinstance(env, str) else env, stored)
+    return Plan(preset, located if isinstance(env, str) else config, source)
 
 
 def _extended(config: RunConfig, steps: int | str) -> RunConfig:

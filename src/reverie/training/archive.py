@@ -10,8 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from reverie.training.arrays import Arrays
-from reverie.training.config import FORMAT
-from reverie.training.settings import check_format
+from reverie.training.formats import FORMAT, check_format
 
 TRIM_BYTES = 4096  # larger arrays are stored without their trailing zeros, which is most of a young replay
 UNREADABLE = (SafetensorError, OSError, ValueError, TypeError, KeyError)

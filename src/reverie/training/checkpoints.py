@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from reverie.errors import InputError, RunError, warn
+from reverie.spaces.observations import Spaces
 from reverie.training.archive import Archive, Damaged, read_archive, read_header, write_archive
 from reverie.training.chunks import DIGEST_BYTES, Chunked, ChunkStore
 from reverie.training.folder import RunFolder, writing
@@ -60,6 +61,14 @@ def load_checkpoint(folder: RunFolder) -> Archive | None:
             f"{folder.checkpoints} holds no sound checkpoint{': ' if damaged else ''}{'; '.join(damaged.values())}. "
             "Restore one from a backup, or start a new run from this one's policy with --init-from."
         )
+    return None
+
+
+def stored_spaces(folder: RunFolder) -> Spaces | None:
+    """How the run read its environment; None before its first checkpoint."""
+    for path in _newest_first(folder):
+        with contextlib.suppress(Damaged, LookupError, TypeError):  # `load_checkpoint` reports it
+            return Spaces.from_json(read_header(path)["spaces"])
     return None
 
 

@@ -10,7 +10,6 @@ from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.nets.config import NetConfig
 from reverie.replay.config import ReplayConfig
 
-FORMAT = 1  # of the run folder and everything in it
 MAX_STEPS = 2_000_000_000  # counters are int32
 RETURN_WINDOW = 20
 SHORT_CYCLE = 20  # long enough to spread the cost of a call, and it divides round step counts

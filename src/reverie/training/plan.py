@@ -64,12 +64,12 @@ def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> 
         raise
 
 
-def open_source(config: RunConfig, factory: Factory | None) -> "EnvSource":
+def open_source(config: RunConfig, factory: Factory | None, stored: "Spaces | None" = None) -> "EnvSource":
     runtime.configure()
     # Imported late, so that a mistyped setting is reported before JAX loads.
     from reverie.envs.source import EnvSource
 
-    return EnvSource(config.env, factory, config.log.info_keys, config.atari)
+    return EnvSource(config.env, factory, config.log.info_keys, config.atari, stored)
 
 
 def _settled(config: RunConfig, source: "EnvSource") -> RunConfig:

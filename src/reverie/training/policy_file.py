@@ -47,6 +47,10 @@ def read_policy(run: str | os.PathLike[str], seed: int | None = None, which: str
     return SavedPolicy(config, Spaces.from_json(header["spaces"]), arrays, header["step"])
 
 
+def is_policy_of(path: Path, config: RunConfig) -> bool:
+    return read_policy(path).config == config
+
+
 def _find(folder: RunFolder, seed: Any, which: str) -> Path:
     if which not in ("last", "best"):
         raise InputError(f"which = {which!r} names no policy. Use 'last' or 'best'.")

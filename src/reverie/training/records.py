@@ -12,20 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from reverie.envs.games import game_family
 from reverie.errors import InputError
 from reverie.spaces.observations import Spaces
 from reverie.training.archive import Archive
 from reverie.training.arrays import Arrays, loaded, named, under, within
 from reverie.training.checkpoints import save_checkpoint
-from reverie.training.config import FORMAT, RunConfig
+from reverie.training.config import RunConfig
 from reverie.training.evaluation import Returns
 from reverie.training.folder import RunFolder
+from reverie.training.formats import FORMAT
 from reverie.training.ledger import Episode, Evaluation, Ledger
 from reverie.training.logs import Events, Table
 from reverie.training.loop import Loop
 from reverie.training.plan import Plan
-from reverie.training.policy_file import SavedPolicy, read_policy, save_policy
+from reverie.training.policy_file import SavedPolicy, is_policy_of, save_policy
 from reverie.training.progress import Run
 
 LIBRARIES = ("reverie", "jax", "jaxlib", "equinox", "optax", "gymnasium", "numpy")
@@ -48,7 +48,7 @@ def ended_run(folder: RunFolder, config: RunConfig, checkpoint: Archive) -> Run 
             return None
         for entry in summary["seeds"]:
             for which in ("last",) if entry["best_step"] is None else ("last", "best"):
-                if read_policy(folder.policy(entry["seed"], which)).config != config:
+                if not is_policy_of(folder.policy(entry["seed"], which), config):
                     return None
         returns = {entry["seed"]: entry["eval_return"] for entry in summary["seeds"] if config.eval.episodes}
         return Run(folder.path, summary["steps"], summary["wall_seconds"], returns, summary["status"])
@@ -162,7 +162,7 @@ class Records:
         save_checkpoint(self._folder, self.step, Archive(arrays, header))
 
     def _summary(self, status: str) -> dict[str, Any]:
-        returns, libraries = self.eval_returns, LIBRARIES + GAME_LIBRARIES[game_family(self._plan.config.env.id)]
+        returns, libraries = self.eval_returns, LIBRARIES + GAME_LIBRARIES[self._plan.source.family]
         return {
             "format": FORMAT,
             "preset": self._plan.preset,

@@ -31,7 +31,7 @@ def score_run(
     if count == 0:
         raise InputError("--episodes 0 leaves nothing to evaluate. Give at least 1.")
     policies = {own: read_policy(run, own, which) for own in (config.seeds if seed is None else [seed])}
-    plan = reopen(preset, replace(config, {"eval.episodes": count}), env)
+    plan = reopen(preset, replace(config, {"eval.episodes": count}), env, next(iter(policies.values())).spaces)
     with contextlib.closing(plan.source):
         for policy in policies.values():
             plan.require_spaces(policy.spaces, run)

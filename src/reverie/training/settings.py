@@ -8,8 +8,9 @@ import tomli_w
 
 from reverie.config.files import read_toml
 from reverie.config.layers import Layer, as_tables
-from reverie.errors import InputError, warn
-from reverie.training.config import FORMAT, RunConfig
+from reverie.errors import warn
+from reverie.training.config import RunConfig
+from reverie.training.formats import FORMAT, check_format, upgraded_settings
 
 
 def to_document(preset: str, config: RunConfig) -> dict[str, Any]:
@@ -21,8 +22,8 @@ def to_toml(preset: str, config: RunConfig) -> str:
 
 
 def document_layer(source: str, document: Mapping[str, Any]) -> Layer:
-    check_format(source, document.get("format", FORMAT))
-    return Layer(source, {key: value for key, value in document.items() if key not in ("format", "preset")})
+    tables = {key: value for key, value in document.items() if key not in ("format", "preset")}
+    return Layer(source, upgraded_settings(tables, check_format(source, document.get("format", FORMAT))))
 
 
 def file_layer(path: Path) -> Layer:
@@ -30,8 +31,3 @@ def file_layer(path: Path) -> Layer:
     if not document:
         warn(f"{path} holds no settings.")
     return document_layer(str(path), document)
-
-
-def check_format(source: str, version: Any) -> None:
-    if str(version) != str(FORMAT):
-        raise InputError(f"{source} has format {version}, and this reverie reads format {FORMAT}. Upgrade reverie.")

@@ -1,0 +1,44 @@
+"""The command that ships a policy."""
+
+from pathlib import Path
+from typing import Literal
+
+from reverie.cli.commands import app
+from reverie.errors import require
+
+
+@app.command(sort_key=13)
+def export(
+    folder: Path,
+    /,
+    *,
+    out: Path,
+    seed: int | None = None,
+    which: Literal["last", "best"] = "last",
+    env: str | None = None,
+    replace: bool = False,
+) -> None:
+    """Write a run's greedy policy as an ONNX file, preprocessing included.
+
+    Parameters
+    ----------
+    folder
+        The run folder.
+    out
+        A new file that ends in .onnx.
+    seed
+        Whose policy. By default, the first seed's.
+    which
+        The last policy, or the best evaluated.
+    env
+        The environment, if it has moved and the policy learned from its rendered frames.
+    replace
+        Overwrite the file if it exists.
+    """
+    require("reverie export", "onnx", "jax2onnx", "onnxruntime")
+    from reverie.export.onnx_file import export
+
+    ports = export(folder, out.expanduser(), seed, which, env, replace)
+    print(f"Wrote {out}. Its inputs:")
+    for port in ports:
+        print(f"  {port.name}: {port.dtype} [{', '.join(map(str, ('batch', *port.shape)))}]")
