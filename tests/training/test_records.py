@@ -77,7 +77,7 @@ def test_evaluations_come_at_each_period_with_rising_seconds(run, seed):
 
 def test_the_summary_describes_the_run(run):
     written = summary(run)
-    assert (written["format"], written["steps"], written["status"]) == (1, 400, "finished")
+    assert (written["format"], written["steps"], written["status"]) == (2, 400, "finished")
     assert 0 < written["training_seconds"] < written["wall_seconds"]
     assert written["versions"]["jax"] == importlib.metadata.version("jax")
     last = {seed: float(of_seed(run, "evals.csv", seed)[-1]["mean_return"]) for seed in SEEDS}

@@ -2,10 +2,12 @@
 
 import contextlib
 import itertools
+import json
 import os
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import filelock
 
@@ -13,7 +15,8 @@ from reverie.config.files import read_toml
 from reverie.config.layers import pin_schedules, stack
 from reverie.errors import InputError, RunError
 from reverie.training.config import RunConfig
-from reverie.training.settings import document_layer
+from reverie.training.relocation import relocated
+from reverie.training.settings import document_layer, to_toml
 
 
 @contextlib.contextmanager
@@ -41,6 +44,7 @@ class RunFolder:
         self.tensorboard = self.path / "tensorboard"
         self._scratch = self.path / ".partial"
         self._lock = self.path / ".lock"
+        self._origin = self.path / ".origin"
 
     @classmethod
     def fresh(cls, stem: Path) -> "RunFolder":
@@ -82,7 +86,25 @@ class RunFolder:
                 )
 
     def read_config(self) -> tuple[str, RunConfig]:
-        """The preset's name and the settings."""
+        """The preset's name and the settings. Their paths follow the files that came along with a copy or a move."""
+        preset, config = self._stored_config()
+        origin = Path(os.fsdecode(self._origin.read_bytes())) if self._origin.is_file() else None
+        return preset, relocated(config, self.path.resolve(), origin, self.read_summary().get("code"))
+
+    def write_config(self, preset: str, config: RunConfig) -> None:
+        """A file that says the same already keeps its comments."""
+        if not self.config.exists() or self._stored_config() != (preset, config):
+            self.write_text(self.config, to_toml(preset, config))
+        self.write(self._origin, lambda partial: partial.write_bytes(bytes(self.path.resolve())))
+
+    def read_summary(self) -> dict[str, Any]:
+        """Empty if it is missing or damaged: the next save writes it again."""
+        try:
+            return dict(json.loads(self.summary.read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return {}
+
+    def _stored_config(self) -> tuple[str, RunConfig]:
         if not self.config.is_file():
             reason = "has no config.toml" if self.path.is_dir() else "is not a folder"
             raise InputError(f"{self.path} {reason}, so it holds no run. Give the folder that `reverie train` wrote.")

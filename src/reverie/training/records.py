@@ -40,10 +40,15 @@ def spaces_of(checkpoint: Archive) -> Spaces:
     return Spaces.from_json(checkpoint.header["spaces"])
 
 
+def edited_code(header: Mapping[str, Any], code: Mapping[str, str]) -> list[str]:
+    """The settings whose code is not what it was at the checkpoint."""
+    return [key for key, digest in header.get("code", {}).items() if code.get(key, digest) != digest]
+
+
 def ended_run(folder: RunFolder, config: RunConfig, checkpoint: Archive) -> Run | None:
     """The run, if under these settings it has nothing left to train and nothing to write again."""
     try:
-        summary = json.loads(folder.summary.read_bytes())
+        summary = folder.read_summary()
         if summary["status"] not in ("finished", "solved") or summary["steps"] != checkpoint.header["step"]:
             return None
         for entry in summary["seeds"]:
@@ -57,12 +62,15 @@ def ended_run(folder: RunFolder, config: RunConfig, checkpoint: Archive) -> Run 
 
 
 class Records:
-    def __init__(self, folder: RunFolder, plan: Plan, loop: Loop, checkpoint: Archive | None, began: float) -> None:
+    def __init__(
+        self, folder: RunFolder, plan: Plan, loop: Loop, checkpoint: Archive | None, began: float, code: dict[str, str]
+    ) -> None:
         self._folder, self._plan, self._loop, config = folder, plan, loop, plan.config
         header = checkpoint.header if checkpoint else {}
         self.step: int = header.get("step", 0)
         self.training_seconds: float = header.get("training_seconds", 0.0)  # inside the loop alone
         self._origin = began - header.get("wall_seconds", 0.0)
+        self._first_step, self._code, self._earlier = self.step, code, header
         self.ledgers = [
             Ledger(config, seed, plan.source.spaces.actions.count, loop.metric_names) for seed in config.seeds
         ]
@@ -158,8 +166,18 @@ class Records:
             "evals_bytes": self._evals.sync(),
             "variants_bytes": self._variants.sync() if self._variants else 0,
             "spaces": dataclasses.asdict(self._plan.source.spaces),
+            **self._provenance(),
         }
         save_checkpoint(self._folder, self.step, Archive(arrays, header))
+
+    def _provenance(self) -> dict[str, Any]:
+        """An edit counts once steps have been taken both before and after it."""
+        code, is_edited = self._code, self._earlier.get("code_edited", False)
+        if 0 < self._first_step == self.step:
+            code = self._earlier.get("code", code)
+        elif self._first_step:
+            is_edited = is_edited or bool(edited_code(self._earlier, code))
+        return {"code": code} | ({"code_edited": True} if is_edited else {})
 
     def _summary(self, status: str) -> dict[str, Any]:
         returns, libraries = self.eval_returns, LIBRARIES + GAME_LIBRARIES[self._plan.source.family]
@@ -182,6 +200,7 @@ class Records:
                 }
                 for ledger in self.ledgers
             ],
+            **self._provenance(),
             "versions": {"python": platform.python_version()} | {name: _version(name) for name in libraries},
         }
 

@@ -28,8 +28,8 @@ from reverie.training.plan import Plan
 from reverie.training.player import Player, build_player
 from reverie.training.policy_file import read_policy
 from reverie.training.progress import Callback, Run
-from reverie.training.records import Records, ended_run, seed_arrays, spaces_of
-from reverie.training.settings import to_toml
+from reverie.training.provenance import code_digests
+from reverie.training.records import Records, edited_code, ended_run, seed_arrays, spaces_of
 from reverie.training.trainer import Trainer
 from reverie.training.variants import open_variant
 
@@ -70,6 +70,11 @@ def continue_run(plan: Plan, folder: RunFolder, audience: Audience, is_longer: b
                 f"{folder.path} has already taken {step:,} steps, more than "
                 f"{train.steps:,}. --steps is the new total, so give a larger one."
             )
+        if edited := edited_code(checkpoint.header, session.code):
+            warn(
+                f"The code that {' and '.join(edited)} names was edited after step {step:,} of this run. "
+                "Any further steps use the new code. To keep the two apart, start a new run with --init-from."
+            )
         has_reached_goal = train.stop_at_return is not None and checkpoint.header["reached_goal"]
         if has_reached_goal and is_longer:
             warn(
@@ -88,6 +93,7 @@ class _Session:
         config, source = plan.config, plan.source
         self.plan, self.audience, self.signals = plan, audience, Signals()
         self.player = build_player(config, source.spaces)
+        self.code = code_digests(config)  # now, as it was imported: it may be edited while the run goes on
         check_memory(config, self.player.agent, find_device(config.train.device))
         if config.env.native and source.native is None:
             raise InputError("This run was trained on a native environment, and this one is not. Use the same one.")
@@ -146,7 +152,7 @@ class _Session:
     def _begin(self, folder: RunFolder, actors: Sequence[Any] | None) -> Records:
         is_new = not folder.config.exists()
         # Written before compiling, so that a run killed meanwhile can be resumed.
-        folder.write_text(folder.config, to_toml(self.plan.preset, self.plan.config))
+        folder.write_config(self.plan.preset, self.plan.config)
         try:
             self.loop.start(actors)
         except Exception as error:
@@ -158,7 +164,7 @@ class _Session:
                 f"Could not compile the run ({describe(error)}). Check that your own environment, torso or agent "
                 "is pure JAX, with shapes that never change."
             ) from error
-        records = Records(folder, self.plan, self.loop, None, self.audience.began)
+        records = Records(folder, self.plan, self.loop, None, self.audience.began, self.code)
         records.save("running")
         return records
 
@@ -166,9 +172,8 @@ class _Session:
         plan, config = self.plan, self.plan.config
         snapshots = [seed_arrays(checkpoint, seed) for seed in config.seeds]
         losses = self.loop.restore(snapshots, checkpoint.header["step"])
-        if folder.read_config()[1] != config:
-            folder.write_text(folder.config, to_toml(plan.preset, config))
-        records = Records(folder, plan, self.loop, checkpoint, self.audience.began)
+        folder.write_config(plan.preset, config)
+        records = Records(folder, plan, self.loop, checkpoint, self.audience.began, self.code)
         for ledger, lost in zip(records.ledgers, losses, strict=True):
             ledger.drop_open(lost)
         if count := sum(int(lost.sum()) for lost in losses):
