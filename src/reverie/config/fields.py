@@ -11,12 +11,16 @@ class Share:
 
     fraction: float
 
+    def __str__(self) -> str:
+        return f"{100 * self.fraction:.12g}%"
+
 
 @dataclass(frozen=True)
 class Schedule:
     """A value that is linear between (step, value) knots and constant outside them."""
 
     knots: tuple[tuple[int | Share, float], ...]
+    unpinned: "Schedule | None" = dataclasses.field(default=None, compare=False, repr=False)  # with its shares
 
     @staticmethod
     def constant(value: float) -> "Schedule":

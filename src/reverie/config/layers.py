@@ -23,6 +23,8 @@ class Layer:
 
     source: str
     entries: Mapping[str, Any]
+    # Stored work brings the presets that it was made with, by name. They stand in for today's.
+    presets: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
 
 
 def settings_of(schema: Any) -> dict[str, dataclasses.Field[Any]]:
@@ -66,8 +68,14 @@ def pin_schedules(config: Config, steps: int) -> Config:
             ]
             if any(before[0] > after[0] for before, after in itertools.pairwise(knots)):
                 raise InputError(f"The knots of {key} go back in time: {knots}. List them by rising step.")
-            pinned[key] = Schedule(tuple(knots))
+            pinned[key] = Schedule(tuple(knots), value.unpinned or value)
     return replace(config, pinned)
+
+
+def unpin_schedules(config: Config) -> Config:
+    """With the shares that `pin_schedules` replaced."""
+    schedules = {key: value for key, value in _entries(config) if isinstance(value, Schedule)}
+    return replace(config, {key: value.unpinned or value for key, value in schedules.items()})
 
 
 def as_tables(config: Any) -> dict[str, dict[str, Any]]:
@@ -123,7 +131,7 @@ def _read_layer(layer: Layer, known: Mapping[str, dataclasses.Field[Any]]) -> di
             value = values.read(given, known[key].type, known[key].metadata["bounds"])
         except values.BadValue as error:
             reason = str(error) if str(error).endswith((".", "?")) else f"{error}."
-            raise InputError(f"{layer.source}: {key} = {given!r} {reason}") from None
+            raise InputError(f"{layer.source}: {key} = {given!r:.200} {reason}") from None
         if isinstance(value, dict):
             value = chosen.get(key, {}) | value
         elif chosen.get(key, value) != value:

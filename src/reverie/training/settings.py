@@ -11,6 +11,7 @@ from reverie.config.layers import Layer, as_tables
 from reverie.errors import warn
 from reverie.training.config import RunConfig
 from reverie.training.formats import FORMAT, check_format, upgraded_settings
+from reverie.training.stored_presets import read_stored
 
 
 def to_document(preset: str, config: RunConfig) -> dict[str, Any]:
@@ -22,8 +23,15 @@ def to_toml(preset: str, config: RunConfig) -> str:
 
 
 def document_layer(source: str, document: Mapping[str, Any]) -> Layer:
-    tables = {key: value for key, value in document.items() if key not in ("format", "preset")}
-    return Layer(source, upgraded_settings(tables, check_format(source, document.get("format", FORMAT))))
+    tables = {key: value for key, value in document.items() if key not in ("format", "preset", "stored_presets")}
+    version = check_format(source, document.get("format", 1 if _is_from_tuning(document) else FORMAT))
+    presets = read_stored(source, document.get("stored_presets", {}), version)
+    return Layer(source, upgraded_settings(tables, version), presets)
+
+
+def _is_from_tuning(document: Mapping[str, Any]) -> bool:
+    """A best.toml of format 1 named no format, but always had these two keys."""
+    return "preset" in document and isinstance(env := document.get("env"), Mapping) and "pixels" in env
 
 
 def file_layer(path: Path) -> Layer:
