@@ -1,5 +1,7 @@
 """Config files as people save them."""
 
+import re
+
 import pytest
 
 from reverie import InputError, ReverieWarning
@@ -21,7 +23,7 @@ SPELLINGS = {
     "suffix": CLEAN.replace("300000", "300k  # plenty").encode(),
     "hyphen": CLEAN.replace("n_step", "n-step").encode(),
     "python": CLEAN.replace("true", "True").replace("0.5", ".5").encode(),
-    "pasted": f"```toml\n{CLEAN}```\n".replace(" ", "\N{NO-BREAK SPACE}").encode(),
+    "inline": b"agent = {n_step = 7, gamma = 0.5, double = true}\nreplay = {capacity = 0.3M}",
     "dotted": b"agent.n_step = 7\nagent.gamma = 0.5\nagent.double = true\nreplay.capacity = 300000\n",
 }
 
@@ -42,25 +44,31 @@ def test_every_spelling_gives_the_same_settings(tmp_path, spelling):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("0.5", "0,5", "line 4: agent.gamma = 0,5 has a comma"),
+        ("0.5", "0,5", "line 4: `gamma = 0,5` is not valid TOML .* has a comma"),
         ("0.5", '"0,5"', "agent.gamma = '0,5' has a comma"),
-        ("300000", "300,000", "replay.capacity = 300,000 has a comma"),
-        ("300000", "300.000", "replay.capacity = '300.000' may mean thousands"),
+        ("300000", "300,000", "line 7: `capacity = 300,000` .* has a comma"),
+        ("300000", "300.000", "replay.capacity = 300.000 may mean thousands"),
         ("300000", "2.5", "replay.capacity = 2.5 is not a whole number"),
         ("0.5", "nan", "agent.gamma = nan is not finite"),
         ("0.5", "1.5", "agent.gamma = 1.5 is out of range"),
         ("gamma", "gama", "no setting 'agent.gama'. Did you mean 'agent.gamma'?"),
         ("[agent]\n", "", "no setting 'n_step'. Did you mean 'agent.n_step'?"),
-        ("gamma = 0.5", "n_step = 2", "agent.n_step = 2 is set twice"),
+        ("gamma = 0.5", "n_step = 2", "line 4: `n_step = 2` .* is set twice"),
         ("gamma = 0.5", "n-step = 2", "agent.n_step is set twice"),
-        ("gamma = 0.5", "gamma: 0.5", "line 4: not valid TOML"),
+        ("gamma = 0.5", "gamma: 0.5", "line 4: .* key = value"),
+        ("true", "[True]", "line 5: .* in lower case"),
+        ("0.5", "[.5]", "line 4: .* each side of the point"),
+        ("gamma =", "gamma\xa0=", "line 4: .* no-break space"),
+        ("300000", "[1", "never closed"),
+        pytest.param("0.5", "[" * 5000 + "]" * 5000, "nested more than 32 deep", id="deep-list"),
+        pytest.param("gamma", "kwargs" + ".a" * 1500, "nested more than 32 deep", id="deep-key"),
         ("# Réglages", "format = 99", "has format 99"),
     ],
 )
 def test_a_mistake_gets_the_file_the_key_and_the_cause(tmp_path, old, new, message):
     with pytest.raises(InputError, match=r"mes réglages\.toml") as caught:
         read(tmp_path, CLEAN.replace(old, new).encode())
-    assert message in str(caught.value)
+    assert re.search(message, str(caught.value))
 
 
 def test_an_empty_file_gets_a_warning(tmp_path):
@@ -68,10 +76,10 @@ def test_an_empty_file_gets_a_warning(tmp_path):
         assert read(tmp_path, b"") == RunConfig()
 
 
-def test_a_no_break_space_inside_quotes_is_kept(tmp_path):
-    assert read(tmp_path, 'train.init_from\xa0= "n°\xa01"'.encode()).train.init_from == "n°\xa01"
-
-
-def test_three_decimals_are_plain_where_a_fraction_is_allowed(tmp_path):
-    config = read(tmp_path, b"agent.gamma = 1.000\n[env.kwargs]\nmass = 2.000\n")
-    assert (config.agent.gamma, config.env.kwargs) == (1.0, {"mass": 2.0})
+def test_arguments_keep_the_types_that_they_are_written_in(tmp_path):
+    arguments = 'mass = 2.000\nsize = 10k\nname = "a = 5k"\nmore = """\nb = 1M"""\nuses = {python = "3.11"}\n'
+    arguments += "wet = False  # as in Python\nrate = 1.\n"
+    config = read(tmp_path, f"agent.gamma = 1.000\n[env.kwargs]\n{arguments}[eval.variants.dry]\n{arguments}".encode())
+    meant = {"mass": 2.0, "size": 10_000, "name": "a = 5k", "more": "b = 1M", "uses": {"python": "3.11"}}
+    meant |= {"wet": False, "rate": 1.0}
+    assert config.agent.gamma == 1 and repr(config.env.kwargs) == repr(config.eval.variants["dry"]) == repr(meant)

@@ -1,9 +1,10 @@
+import http
 import tomllib
 
 import pytest
 
 from reverie import InputError
-from reverie.config.layers import Layer, pin_schedules, settings_of, stack
+from reverie.config.layers import Layer, flat, pin_schedules, settings_of, stack, unpin_schedules
 from reverie.training.config import RunConfig
 from reverie.training.settings import document_layer, to_toml
 
@@ -23,8 +24,14 @@ def test_a_later_layer_replaces_values_and_adds_to_tables():
 def test_shares_of_the_run_become_steps_in_rising_order():
     config = stacked({"agent.epsilon": "100:1, 25%:0"})
     assert pin_schedules(config, 2000).agent.epsilon.knots == ((100, 1.0), (500, 0.0))
+    assert flat(unpin_schedules(pin_schedules(config, 2000)))["agent.epsilon"] == "100:1.0, 25%:0.0"
     with pytest.raises(InputError, match=r"agent\.epsilon go back in time"):
         pin_schedules(config, 200)
+
+
+def test_an_argument_that_a_resumed_run_would_get_as_another_type_is_refused():
+    with pytest.raises(InputError, match="pass it in a factory"):
+        stacked({"env.kwargs.status": http.HTTPStatus.OK})
 
 
 def test_printed_settings_are_complete_and_read_back_the_same():

@@ -32,6 +32,9 @@ def typed(key, text):
         ("agent.epsilon", "0.1", Schedule(((0, 0.1),))),
         ("agent.epsilon", "0:1, 10k:0.5, 50%:0", Schedule(((0, 1.0), (10_000, 0.5), (Share(0.5), 0.0)))),
         ("env.kwargs", "size=20 map=4x4 wet=False at=(1,2)", {"size": 20, "map": "4x4", "wet": False, "at": (1, 2)}),
+        ("env.kwargs", 'a={"on":true} b={"on":True} c={on=true}', {name: {"on": True} for name in "abc"}),
+        ("agent.kwargs", 'day=2024-01-31 bus=1#2 size="4k"', {"day": "2024-01-31", "bus": "1#2", "size": "4k"}),
+        ("agent.kwargs", "low=\N{MINUS SIGN}1 none=[null]", {"low": -1, "none": [None]}),
     ],
 )
 def test_a_value_means_what_was_typed(key, text, meant):
@@ -55,6 +58,12 @@ def test_a_value_means_what_was_typed(key, text, meant):
         ("agent.epsilon", "0:1 10", "not a schedule"),
         ("env.kwargs", "size", "not a table"),
         ("env.kwargs", "mass=0,5", "has a comma"),
+        ("env.kwargs", "config={on=True}", "not valid TOML, Python or JSON"),
+        ("env.kwargs", "sizes=[a,b]", "not valid TOML, Python or JSON"),
+        ("env.kwargs", "wet=FALSE", "may be text or a value"),
+        ("env.kwargs", "size=10k", "may be text or a value"),
+        pytest.param("env.kwargs", "a=" + "[" * 5000 + "]" * 5000, "not valid", id="too-deep-to-parse"),
+        pytest.param("env.kwargs", "a=" + "[" * 40 + "]" * 40, "nested more than", id="deep"),
     ],
 )
 def test_a_bad_value_gets_its_key_and_the_cause(key, text, cause):

@@ -1,80 +1,66 @@
-"""Reads a TOML file as people save it."""
+"""Reads a TOML file of settings."""
 
-import codecs
+import json
 import re
 import tomllib
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from reverie.config.values import DOTTED_THOUSANDS
+from reverie.config import values
 from reverie.errors import InputError
 
-_ASSIGNMENT = re.compile(r"\s*([\w.\-\"]+)\s*=\s*([^#]*?)\s*(#.*)?$")
-_SECTION = re.compile(r"\s*\[\s*([\w.\-]+)\s*\]")
-# Forms that flags accept and TOML does not: 100k, .5, True.
-_BARE_WORD = re.compile(r"-?[\d_.]+[kKM]|-?\.\d+|\d+\.|True|False|TRUE|FALSE")
+_TEXT = (r'"""(?:\\.|[^\\])*?"""', r"'''.*?'''", r'"(?:\\.|[^"\\\n])*"', r"'[^'\n]*'", r"#[^\n]*")
+_AS_IN_FLAGS = r"(?P<switch>(?i:true|false))|(?P<number>-?(?:\d++(?:_\d++)*+\.?\d*|\.\d+))(?P<suffix>[kKM]?)"
+# Strings and comments come first, so that nothing inside one is taken for a value.
+_VALUE = re.compile("|".join((*_TEXT, rf"=[ \t]*(?:{_AS_IN_FLAGS})(?=[ \t]*[\n#,}}])")), re.DOTALL)
+_CAUSES = {
+    r"[\u00a0\u202f]": "It holds a no-break space, as text copied from a page does. Type the spaces again.",
+    r"=\s*-?[\d.]+,\d": "It has a comma. Write decimals as 0.99, thousands as 100_000, and lists in brackets.",
+    r"\b(True|False|TRUE|FALSE)\b": "Write true and false in lower case.",
+    r"[=\[,]\s*-?(\.\d|\d+\.(?!\d))": "Write a digit on each side of the point, as in 0.5.",
+    r"=": 'Text goes in straight quotes ("adam"), and lists in brackets.',
+    r"": "Write each line as key = value, or as a [heading].",
+}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    lines = re.split(r"\r\n|\r|\n", _read_text(path))
-    for index, line in enumerate(lines):
-        # Kept as text, or 100.000 would pass for the integer 100.
-        if (assignment := _ASSIGNMENT.match(line)) and re.fullmatch(DOTTED_THOUSANDS, assignment[2]):
-            _quote(lines, index, assignment)
-    while True:
-        try:
-            return tomllib.loads("\n".join(lines) + "\n")
-        except tomllib.TOMLDecodeError as error:
-            found = re.search(r"at line (\d+)", str(error))
-            index = min(int(found[1]), len(lines)) - 1 if found else len(lines) - 1
-            if (plain := _without_paste_marks(lines[index])) != lines[index]:
-                lines[index] = plain
-                continue
-            assignment = _ASSIGNMENT.match(lines[index])
-            key = _section_of(lines, index) + assignment[1] if assignment else ""
-            if assignment and _BARE_WORD.fullmatch(assignment[2]) and _quote(lines, index, assignment):
-                continue
-            place = f"{path}, line {index + 1}"
-            if not assignment:
-                raise InputError(f"{place}: not valid TOML ({error}). Write lines as key = value.") from None
-            raise InputError(f"{place}: {key} = {assignment[2]} {_cause(assignment[2], error)}") from None
-
-
-def _without_paste_marks(line: str) -> str:
-    """Drops what copying from a web page brings: code fences, and no-break spaces outside quotes."""
-    if re.fullmatch(r"\s*```\w*\s*", line):
-        return ""
-    return re.sub(r"""("(?:\\.|[^"\\])*"|'[^']*')|[\u00a0\u202f]""", lambda found: found[1] or " ", line)
-
-
-def _quote(lines: list[str], index: int, assignment: re.Match[str]) -> bool:
-    """Leaves a value for its setting to read as text. A keyword argument has no known type, so it stays as it is."""
-    if "kwargs" in _section_of(lines, index) + assignment[1]:
-        return False
-    lines[index] = f'{assignment[1]} = "{assignment[2]}"'
-    return True
-
-
-def _read_text(path: Path) -> str:
+    """TOML, in which a value may also be spelt as in a flag: 100k, .5, True."""
     try:
         data = path.read_bytes()
+        lines = re.split(r"\r\n?|\n", data.decode(json.detect_encoding(data)))
     except OSError as error:
         raise InputError(f"Cannot read the config file {path}: {error.strerror}. Check the path.") from None
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding.") from None
+    try:
+        document = tomllib.loads(_VALUE.sub(_as_toml, "\n".join(lines) + "\n"), parse_float=values.read_float)
+    except RecursionError:
+        raise InputError(f"{path} {values.TOO_DEEP}.") from None
+    except ValueError as error:
+        raise InputError(_explained(path, lines, str(error))) from None
+    if values.is_too_deep(document):
+        raise InputError(f"{path} {values.TOO_DEEP}.")
+    return document
 
 
-def _section_of(lines: list[str], index: int) -> str:
-    headers = (_SECTION.match(line) for line in reversed(lines[:index]))
-    return next((f"{header[1]}." for header in headers if header), "")
+def _as_toml(found: re.Match[str]) -> str:
+    if found["switch"]:
+        return found[0].lower()
+    if found["suffix"]:
+        number = Decimal(found["number"]) * values.MULTIPLIERS[found["suffix"]]
+        return f"= {int(number) if number == int(number) else number}"
+    if found["number"] and not re.search(r"\d\.\d|^[^.]*$", found["number"]):
+        return f"= {float(found['number'])}"
+    return found[0]
 
 
-def _cause(text: str, error: tomllib.TOMLDecodeError) -> str:
-    if re.fullmatch(r"-?[\d.]+(,[\d.]+)+([eE]-?\d+)?", text):
-        return "has a comma. Write decimals with a point (0.99), thousands as 100_000, and lists in brackets."
-    if "overwrite" in str(error):
-        return "is set twice. Keep one."
-    return f'is not valid TOML ({error}). Text goes in straight quotes ("adam"), and lists in brackets.'
+def _explained(path: Path, lines: list[str], error: str) -> str:
+    if not (place := re.search(r" \(at line (\d+), column \d+\)", error)):
+        return f"{path} is not valid TOML: {error}. Look for a bracket or a quote that is never closed."
+    line = lines[min(int(place[1]), len(lines)) - 1].strip(" \t")
+    if re.search("overwrite|twice", error):
+        cause = "It is set twice. Keep one."
+    else:
+        cause = next(cause for pattern, cause in _CAUSES.items() if re.search(pattern, line))
+    return f"{path}, line {place[1]}: `{line[:100]}` is not valid TOML ({error[: place.start()]}). {cause}"

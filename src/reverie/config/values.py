@@ -1,6 +1,9 @@
 """Reads one value, as people type it in a file or on the command line."""
 
 import ast
+import contextlib
+import datetime
+import json
 import math
 import numbers
 import os
@@ -17,9 +20,13 @@ import tomli_w
 from reverie.config.fields import Bounds, Schedule, Share
 from reverie.errors import nearest
 
-DOTTED_THOUSANDS = r"[1-9]\d{0,2}\.000"
+MULTIPLIERS = {"k": 1_000, "K": 1_000, "M": 1_000_000, "m": 1_000_000}
+MAX_DEPTH = 32
+TOO_DEEP = f"has lists or tables nested more than {MAX_DEPTH} deep. Flatten them"
 
-_MULTIPLIERS = {"k": 1_000, "K": 1_000, "M": 1_000_000, "m": 1_000_000}
+_DOTTED_THOUSANDS = r"[1-9]\d{0,2}\.000"
+_SCALARS = (type(None), bool, int, float, str, datetime.date, datetime.time, datetime.datetime)
+_UNSTORABLE = "cannot be stored in config.toml. Use numbers, text, lists and tables, or pass it in a factory"
 _TRUTHS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _COMMA_ADVICE = "has a comma. Write decimals with a point (0.99) and thousands as 100_000 or 100k"
 
@@ -33,6 +40,24 @@ class Words(tuple[str, ...]):
 
     def __repr__(self) -> str:
         return repr(" ".join(self))
+
+
+class _ThreeZeros(float):
+    """A number that keeps its spelling, 100.000, so that an integer setting can refuse it."""
+
+    def __repr__(self) -> str:
+        return f"{self:.3f}"
+
+
+def read_float(text: str) -> float:
+    return _ThreeZeros(text) if re.fullmatch(_DOTTED_THOUSANDS, text) else float(text)
+
+
+def is_too_deep(value: Any, room: int = MAX_DEPTH) -> bool:
+    if not isinstance(value, Mapping | list | tuple):
+        return False
+    items = value.values() if isinstance(value, Mapping) else value
+    return room == 0 or any(is_too_deep(item, room - 1) for item in items)
 
 
 def read(value: Any, kind: Any, bounds: Bounds) -> Any:
@@ -93,7 +118,7 @@ def _number(value: Any) -> Decimal:
     text = str(value).strip().replace("\N{MINUS SIGN}", "-")
     if "," in text:
         raise BadValue(_COMMA_ADVICE)
-    multiplier = _MULTIPLIERS.get(text[-1:], 1)
+    multiplier = MULTIPLIERS.get(text[-1:], 1)
     try:
         number = Decimal(text[:-1] if multiplier > 1 else text) * multiplier
     except (InvalidOperation, ArithmeticError):
@@ -105,7 +130,7 @@ def _number(value: Any) -> Decimal:
 
 def _integer(value: Any) -> int:
     number = _number(value)
-    if re.fullmatch(DOTTED_THOUSANDS, str(value).strip()):
+    if re.fullmatch(_DOTTED_THOUSANDS, str(value).strip()):
         raise BadValue("may mean thousands or decimals. Write thousands as 100_000 or 100k, and leave out decimals")
     if number != number.to_integral_value():
         raise BadValue("is not a whole number")
@@ -166,27 +191,38 @@ def _table(value: Any) -> dict[str, Any]:
         value = {name: _literal(text) for name, _, text in (word.partition("=") for word in value)}
     if not isinstance(value, Mapping):
         raise BadValue("is not a table. Write it like {size = 20}")
+    if is_too_deep(value, MAX_DEPTH - 3):  # config.toml adds its own levels
+        raise BadValue(TOO_DEEP)
     table = {str(name): _read_argument(argument) for name, argument in value.items()}
     try:
         tomli_w.dumps(write(table))
     except TypeError:
-        raise BadValue(
-            "cannot be stored in config.toml. Use numbers, text, lists and tables, or pass it in a factory"
-        ) from None
+        raise BadValue(_UNSTORABLE) from None
     return table
 
 
 def _literal(text: str) -> Any:
-    """A keyword argument's type is unknown, so its spelling decides: TOML, then Python, then text."""
+    """A keyword argument's type is unknown, so its spelling decides. What only resembles a value is refused."""
     if re.fullmatch(r"-?\d+,\d+", text):
         raise BadValue(f"{_COMMA_ADVICE}; a list goes in brackets")
-    try:
-        return tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
-        try:
-            return ast.literal_eval(text)
-        except (ValueError, SyntaxError):
-            return text
+    as_text = f"For text, put it in quotes, as in 'name=\"{text[:40]}\"'"
+    if text.lstrip().startswith(tuple("[{(\"'")):
+        for parse in (_toml_value, ast.literal_eval, json.loads):
+            with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(text)
+        raise BadValue(f'is not valid TOML, Python or JSON. Write it like {{on = true, name = "a"}}. {as_text}')
+    # Either language would cut the value at a #, and TOML would make a date of 2024-01-31.
+    for parse in () if "#" in text else (_toml_value, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            value = parse(text.replace("\N{MINUS SIGN}", "-"))
+            return text if isinstance(value, datetime.date | datetime.time) else value
+    if re.fullmatch(r"(?i:true|false|null)|-?[\d.]*\d[kKM]", text.strip()):
+        raise BadValue(f"may be text or a value. Write true, false, None, or a number in digits. {as_text}")
+    return text
+
+
+def _toml_value(text: str) -> Any:
+    return tomllib.loads(f"value = {text}")["value"]
 
 
 # TOML has neither None nor tuples, and an environment must get on resume what it got at first.
@@ -203,15 +239,23 @@ def _read_argument(value: Any) -> Any:
         return value.item()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if isinstance(value, tuple):
-        return _read_argument({"python": repr(tuple(_read_argument(item) for item in value))})
+    if isinstance(value, _ThreeZeros):
+        return float(value)
+    if type(value) is tuple:
+        return _python(repr(tuple(_read_argument(item) for item in value)))
     if isinstance(value, list):
         return [_read_argument(item) for item in value]
-    if not isinstance(value, Mapping):
-        return value
-    if set(value) != {"python"}:
+    if isinstance(value, Mapping):
+        if set(value) == {"python"} and re.fullmatch(r"None|\(.*\)", str(value["python"])):
+            return _python(value["python"])
         return {name: _read_argument(item) for name, item in value.items()}
+    if type(value) not in _SCALARS:  # an enum or a named tuple would come back as its base class
+        raise BadValue(_UNSTORABLE)
+    return value
+
+
+def _python(text: str) -> Any:
     try:
-        return ast.literal_eval(value["python"])
-    except (ValueError, SyntaxError):
-        raise BadValue("cannot be stored in config.toml. Use plain values, or pass it in a factory") from None
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        raise BadValue(_UNSTORABLE) from None
