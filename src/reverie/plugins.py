@@ -40,7 +40,7 @@ def load(reference: str) -> Any:
 def import_source(source: str, search_path: str = "") -> ModuleType:
     """The module that the first half of a reference names."""
     return (
-        _import_file(_mirrored(Path(source).expanduser()))
+        _import_file(mirrored(Path(source).expanduser()))
         if source.endswith(".py")
         else import_module(source, search_path)
     )
@@ -48,7 +48,7 @@ def import_source(source: str, search_path: str = "") -> ModuleType:
 
 def import_module(name: str, search_path: str = "") -> ModuleType:
     # Unlike `python -m`, a console script does not look in the working directory.
-    _also_search(_mirrored(Path(search_path or ".")))
+    _also_search(mirrored(Path(search_path or ".")))
     try:
         return importlib.import_module(name)
     except Exception as error:
@@ -57,7 +57,7 @@ def import_module(name: str, search_path: str = "") -> ModuleType:
         ) from error
 
 
-def _mirrored(path: Path) -> Path:
+def mirrored(path: Path) -> Path:
     root = os.environ.get(MIRROR)
     return Path(root) / path.relative_to(path.anchor) if root and path.is_absolute() else path
 

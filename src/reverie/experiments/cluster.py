@@ -2,14 +2,16 @@
 
 import collections
 import functools
+import importlib
 import logging
 import os
 import socket
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from reverie import plugins
 from reverie.errors import InputError, describe, require, warn
@@ -17,12 +19,20 @@ from reverie.experiments.jobs import Job, Result, train_folder
 from reverie.experiments.workers import sharing_machine
 from reverie.training.config import RunConfig
 from reverie.training.folder import RunFolder
+from reverie.training.provenance import code_files, code_key, is_users
 
 CHECKPOINTS_PER_LEG = 10  # a run comes home this often, which bounds what the loss of a node costs
 RETRIES = 5
 CONNECT_SECONDS = 10.0
 
 Files = dict[str, bytes]
+
+
+class Code(NamedTuple):
+    """Each path is the absolute one, without its root."""
+
+    files: Files
+    search_path: list[str]
 
 
 def check_address(address: str) -> None:
@@ -57,14 +67,15 @@ def on_cluster(jobs: Sequence[Job]) -> Iterator[tuple[Job, Result]]:
         warn("The cluster has no GPU, so runs with train.device = gpu wait until one joins.")
     try:
         # Read once, so that every run gets the same code.
-        code = {own: ray.put(_code_in(own)) for own in {_code_folders(job.config) for job in jobs}}
+        configs = {code_key(job.config): job.config for job in jobs}
+        code = {key: ray.put(code_to_send(config)) for key, config in configs.items()}
         while waiting or running:
             # More than there are cores, so that a cluster that can grow sees the demand.
             while waiting and len(running) < 2 * max(1, ray.cluster_resources().get("CPU", 1)):
                 job = waiting.popleft()
                 task = remote.options(num_cpus=1, num_gpus=int(job.config.train.device == "gpu"), max_retries=RETRIES)
                 seconds = CHECKPOINTS_PER_LEG * job.config.checkpoint.seconds
-                running[task.remote(_files_in(job.prepare()), code[_code_folders(job.config)], seconds)] = job
+                running[task.remote(_files_in(job.prepare()), code[code_key(job.config)], seconds)] = job
             for ready in ray.wait(list(running), timeout=1)[0]:
                 job = running.pop(ready)
                 try:
@@ -80,7 +91,7 @@ def on_cluster(jobs: Sequence[Job]) -> Iterator[tuple[Job, Result]]:
         ray.shutdown()
 
 
-def _train_leg(files: Files, code: Files, seconds: float) -> tuple[Result, Files]:
+def _train_leg(files: Files, code: Code, seconds: float) -> tuple[Result, Files]:
     began = time.monotonic()
 
     def pause_when_due(progress: Any) -> None:
@@ -90,10 +101,12 @@ def _train_leg(files: Files, code: Files, seconds: float) -> tuple[Result, Files
     with sharing_machine(), tempfile.TemporaryDirectory(prefix="reverie-") as scratch:
         folder, mirror = Path(scratch) / "run", Path(_mirror().name)
         os.environ[plugins.MIRROR] = str(mirror)
-        for root, own in ((folder, files), (mirror, code)):
+        for root, own in ((folder, files), (mirror, code.files)):
             for name, content in own.items():
                 (root / name).parent.mkdir(parents=True, exist_ok=True)
                 (root / name).write_bytes(content)
+        sys.path += [str(mirror / own) for own in code.search_path if str(mirror / own) not in sys.path]
+        importlib.invalidate_caches()
         return train_folder(folder, [pause_when_due]), _files_in(folder)
 
 
@@ -103,19 +116,21 @@ def _mirror() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="reverie-code-")
 
 
-def _code_folders(config: RunConfig) -> frozenset[Path]:
-    references = (config.env.id, config.agent.kind, config.net.torso)
-    folders = [Path(own.rpartition(":")[0]).parent for own in references if plugins.names_file(own)]
-    return frozenset(folders + ([Path(config.env.search_path)] if config.env.search_path else []))
+def code_to_send(config: RunConfig) -> Code:
+    """Only what is imported: a neighbouring file may hold anything."""
+    found = [file for files in code_files(config).values() for file in files]
+    paths, roots = {file.path for file in found}, dict.fromkeys(file.root for file in found)
+    # Checking the sweep has also run the imports whose names are computed.
+    for name, module in list(sys.modules.items()):
+        path = Path(str(getattr(module, "__dict__", {}).get("__file__")))
+        stems = (root.joinpath(*name.split(".")) for root in roots)
+        if is_users(name, path) and (path.parent if path.stem == "__init__" else path.with_suffix("")) in stems:
+            paths.add(path)
+    return Code({_rootless(path): path.read_bytes() for path in paths}, list(map(_rootless, roots)))
 
 
-def _code_in(folders: frozenset[Path]) -> Files:
-    """Their Python files and packages."""
-    files: list[Path] = []
-    for folder in folders:
-        files += folder.glob("*.py")
-        files += (file for marker in folder.glob("*/__init__.py") for file in marker.parent.rglob("*.py"))
-    return {file.relative_to(file.anchor).as_posix(): file.read_bytes() for file in files}
+def _rootless(path: Path) -> str:
+    return path.relative_to(path.anchor).as_posix()
 
 
 def _files_in(folder: Path) -> Files:
