@@ -1,9 +1,16 @@
 """A sweep file on an environment that can be made to fail, and ways to wait for what other processes do."""
 
+import json
 import time
 
 import tomli_w
 from run_folders import TINY
+
+from reverie.config.layers import Layer
+from reverie.experiments import tuning
+from reverie.experiments.sweep_file import read_sweep
+from reverie.experiments.sweep_record import SweepRecord
+from reverie.training.provenance import code_digests
 
 ENV = '''
 import os, pathlib, signal, time
@@ -48,6 +55,27 @@ def write_sweep(folder, settings=None, **document):
     plain = {"presets": ["dqn"], "envs": ["bandit.py:Bandit"], "steps": 400, "settings": SETTINGS | (settings or {})}
     (folder / "sweep.toml").write_text(tomli_w.dumps(plain | document))
     return str(folder / "sweep.toml")
+
+
+def begin(file, out):
+    """Leaves what a sweep does when it is stopped early in its first run, without training. Returns that job."""
+    record = SweepRecord(out)
+    job = read_sweep(file, out, record=record)[0]
+    summary = {"status": "interrupted", "steps": 100, "code": code_digests(job.config)}
+    (job.prepare() / "summary.json").write_text(json.dumps(summary))
+    record.save()
+    return job
+
+
+def tune_untrained(folder, monkeypatch, space, score, settings=None, **request):
+    """Tunes in this process, with `score(parameters)` in the place of training."""
+    monkeypatch.setattr(tuning.Study, "_train", lambda _, record, trial, parameters: score(parameters))
+    monkeypatch.setattr(tuning, "in_workers", lambda run, turns, _: ((turn, run(turn)) for turn in turns))
+    env = f"{folder}/bandit.py:Bandit" if (folder / "bandit.py").exists() else write_env(folder)
+    (folder / "space.toml").write_text(space)
+    request = {"out": folder / "out", "confirming_seeds": 0, "space": folder / "space.toml"} | request
+    layers = [Layer("test", TINY | {"eval.episodes": 2, "train.steps": 400} | (settings or {}))]
+    return tuning.tune("dqn", env, layers, (), tuning.Request(**request), print)
 
 
 def wait_for(condition, process):

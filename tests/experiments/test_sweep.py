@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 import secrets
 import shutil
@@ -12,13 +13,17 @@ import offline
 import psutil
 import pytest
 from run_folders import assert_same_run, contents, saved_step, summary
-from sweeps import wait_for, write_sweep
+from sweeps import begin, wait_for, write_sweep
 
 from reverie.cli.main import run as run_command
-from reverie.config.layers import replace
+from reverie.config.layers import flat, replace
 from reverie.errors import InputError
+from reverie.experiments import sweep
+from reverie.experiments.cluster import code_to_send
+from reverie.experiments.jobs import Result
 from reverie.experiments.sweep_file import read_sweep
 from reverie.experiments.workers import in_workers
+from reverie.training.provenance import code_digests
 
 
 def start(*arguments):
@@ -71,6 +76,8 @@ def test_a_file_gives_every_combination_its_own_folder_and_label(tmp_path):
         ({"cases": {"a": {"agent.gama": 0.9}}}, "Did you mean 'agent.gamma'"),
         ({"cases": {"a": {}, "b": {"agent.backward": True, "agent.n_step": 3}}}, "dqn b on bandit.py:Bandit: The back"),
         ({"grid": {"replay.capacity": [10**11]}}, "Lower replay.capacity"),
+        ({"grid": {f"env.kwargs.a{number}": [0, 1] for number in range(40)}}, "makes 1,099,511,627,776 runs"),
+        ({"seeds": 10**9}, "1,000,000,000 seeds"),
         ({"cases": {"a": {"seeds": 3}}}, "Move it above"),
         ({"config": "absent.toml"}, "Cannot read"),
     ],
@@ -116,6 +123,54 @@ def test_a_run_takes_new_settings_until_it_has_started_and_any_length_that_it_ha
     (job.folder / "checkpoints" / "step-0000000300.safetensors").touch()
     with pytest.raises(InputError, match="300 steps already"):
         shorter.check_folder()
+
+
+def test_more_steps_extend_every_run_with_the_schedules_that_the_sweep_began_with(tmp_path):
+    def planned(steps, cases):
+        file = write_sweep(tmp_path, {"agent.epsilon": "0:1, 50%:0.1"}, steps=steps, seeds=2, cases=cases)
+        return Path(file), tmp_path / "out"
+
+    begin(*planned(400, {"begun": {}, "waiting": {}}))
+    jobs = read_sweep(*planned(4000, {"new": {}, "begun": {}, "waiting": {}, "own": {"train.steps": 1000}}))
+    for job in jobs:
+        job.check_folder()
+    lengths = [(job.config.train.steps, flat(job.config)["agent.epsilon"]) for job in jobs]
+    assert lengths == [(4000, "0:1.0, 200:0.1")] * 6 + [(1000, "0:1.0, 500:0.1")] * 2
+    with pytest.raises(InputError, match=r"agent\.epsilon"):  # a shorter run would end in the middle of its schedules
+        read_sweep(*planned(200, {"begun": {}}))[0].check_folder()
+
+
+@pytest.mark.parametrize("edited", ["bandit.py", "stakes.py"])
+def test_runs_from_before_an_edit_to_the_code_do_not_count(tmp_path, edited):
+    job = begin(Path(write_sweep(tmp_path)), tmp_path / "out")
+    job.check_folder()
+    (tmp_path / edited).write_text((tmp_path / edited).read_text() + "STAKES = 4\n")
+    with pytest.raises(InputError, match=r"before an edit to .*bandit\.py:Bandit .* Undo the edit"):
+        job.check_folder()
+    (job.folder / "summary.json").write_text(json.dumps({"code": code_digests(job.config), "code_edited": True}))
+    with pytest.raises(InputError, match="resumed after an edit"):
+        job.check_folder()
+
+
+def test_an_edit_during_a_sweep_starts_no_further_run(tmp_path, monkeypatch):
+    def edit_after_each(_, folders, __):
+        for folder in folders:
+            (tmp_path / "stakes.py").write_text("STAKES = 4")
+            yield folder, Result("done")
+
+    monkeypatch.setattr(sweep, "in_workers", edit_after_each)
+    first, second = sweep.sweep(Path(write_sweep(tmp_path, seeds=2)), tmp_path / "out", 1, None, print).values()
+    assert (first.status, second.status) == ("done", "failed") and "after an edit" in second.error
+
+
+def test_a_cluster_is_sent_only_the_files_that_are_imported(tmp_path):
+    file = Path(write_sweep(tmp_path))
+    for name in ("passwords.py", "computed_name.py", "unused/__init__.py"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "bandit.py").write_text((tmp_path / "bandit.py").read_text() + "__import__('computed' + '_name')")
+    sent = code_to_send(read_sweep(file, tmp_path / "out")[0].config)
+    assert {Path(name).name for name in sent.files} == {"bandit.py", "stakes.py", "computed_name.py"}
 
 
 def test_an_address_where_no_cluster_listens_is_refused(tmp_path, capsys):

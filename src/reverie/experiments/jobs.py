@@ -3,17 +3,19 @@
 import contextlib
 import json
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from reverie.config.layers import Layer, differences, replace
 from reverie.errors import InputError, ReverieError, ReverieWarning, describe
+from reverie.presets import load_preset
 from reverie.training.api import resume_with
 from reverie.training.config import RunConfig
 from reverie.training.folder import RunFolder
 from reverie.training.plan import make_plan
 from reverie.training.progress import Callback
+from reverie.training.provenance import code_digests, code_references
 from reverie.training.settings import to_toml
 
 ENDED = ("finished", "solved")
@@ -41,6 +43,7 @@ class Job(NamedTuple):
                     f"{self.folder} holds a run with {key} = {old!r}, and it is now {new!r}. "
                     "Change that back, delete that folder, or choose another --out."
                 )
+        return self._check_code()
 
     def prepare(self) -> Path:
         folder, text = RunFolder(self.folder), to_toml(self.preset, self.config)
@@ -51,12 +54,30 @@ class Job(NamedTuple):
 
     def ending(self) -> "Result | None":
         """None unless the run is over."""
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            summary = json.loads(RunFolder(self.folder).summary.read_bytes())
+        with contextlib.suppress(LookupError, TypeError):
+            summary = self._summary()
             has_ended = summary["status"] == "solved" or summary["steps"] == self.config.train.steps
             if has_ended and summary["status"] in ENDED:
                 return Result("done", summary["seeds"][0]["eval_return"])
         return None
+
+    def _summary(self) -> dict[str, Any]:
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            return dict(json.loads(RunFolder(self.folder).summary.read_bytes()))
+        return {}
+
+    def _check_code(self) -> None:
+        summary = self._summary()
+        if summary.get("code_edited"):
+            raise InputError(
+                f"{self.folder} was resumed after an edit to its code, so it is like no other run. "
+                "Delete that folder to train it again, or choose another --out."
+            )
+        if summary.get("steps") and (edited := edited_code(summary.get("code") or {}, self.config)):
+            raise InputError(
+                f"{self.folder} was trained before an edit to {edited}. "
+                "Undo the edit, delete the folders of the old runs to train them again, or choose another --out."
+            )
 
 
 class Result(NamedTuple):
@@ -66,9 +87,15 @@ class Result(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
+def edited_code(digests: Mapping[str, str], config: RunConfig) -> str:
+    """Names the code that no longer has its digest; empty if there is none."""
+    keys = [key for key, now in code_digests(config).items() if digests.get(key, now) != now] if digests else []
+    return " and ".join(f"{code_references(config)[key]} or a file that it imports" for key in keys)
+
+
 def checked_config(preset: str, env: str, layers: Sequence[Layer], is_local: bool = True) -> tuple[str, RunConfig]:
     """The preset's name and the settings, after the checks that a run makes before it compiles."""
-    plan = make_plan(preset, env, layers)
+    plan = make_plan(load_preset(preset, layers), env, layers)  # type: ignore[arg-type]
     with contextlib.closing(plan.source):
         from reverie.training.devices import find_device  # JAX is slow to import
         from reverie.training.memory import check_memory

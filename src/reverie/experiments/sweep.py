@@ -7,10 +7,12 @@ from typing import Any
 
 from reverie.errors import InputError, Interrupted, warn
 from reverie.experiments import cluster
-from reverie.experiments.jobs import Job, Result, train_folder
+from reverie.experiments.jobs import Job, Result, edited_code, train_folder
 from reverie.experiments.sweep_file import read_sweep
+from reverie.experiments.sweep_record import SweepRecord
 from reverie.experiments.workers import Died, in_workers, sharing_machine
 from reverie.training.folder import RunFolder
+from reverie.training.provenance import code_digests, code_key
 from reverie.training.runtime import usable_cores
 
 Say = Callable[[str], object]
@@ -24,9 +26,13 @@ def sweep(
         cluster.check_address(address)
     if RunFolder(out).config.exists():
         raise InputError(f"{out} holds a run. Give --out a folder of its own.")
-    jobs = read_sweep(file, out, is_local=address is None)
+    record = SweepRecord(out)
+    jobs = read_sweep(file, out, address is None, record)
     for job in jobs:
         job.check_folder()
+    if record.kept_lengths:
+        lengths = " or ".join(f"{length:,}" for length in sorted(record.kept_lengths))
+        say(f"Schedules stay sized for the {lengths} steps that the sweep began with. A new --out sizes them anew.")
     if is_dry:
         for job in jobs:
             say(f"{job.folder}{'  (done)' if job.ending() else ''}")
@@ -34,6 +40,7 @@ def sweep(
     if address is not None:
         cluster.connect(address)
     with RunFolder(out).locked():
+        record.save()
         return run_jobs(jobs, workers, say, on_cluster=address is not None)
 
 
@@ -60,9 +67,20 @@ def run_jobs(jobs: Sequence[Job], workers: int | None, say: Say, on_cluster: boo
 
 
 def _locally(jobs: Sequence[Job], workers: int) -> Iterator[tuple[Job, Result]]:
-    by_folder = {job.folder: job for job in jobs}
-    with contextlib.closing(in_workers(train_folder, (job.prepare() for job in jobs), workers)) as ends:  # type: ignore[type-var]
+    by_folder, unstarted = {job.folder: job for job in jobs}, []
+    digests = {key: code_digests(config) for key, config in {code_key(job.config): job.config for job in jobs}.items()}
+
+    def prepared() -> Iterator[Path]:
+        for job in jobs:
+            # A worker keeps the modules that it has imported, so it would run a mix of old and new.
+            if edited := edited_code(digests[code_key(job.config)], job.config):
+                unstarted.append((job, Result("failed", error=f"Not started, after an edit to {edited}.")))
+            else:
+                yield job.prepare()
+
+    with contextlib.closing(in_workers(train_folder, prepared(), workers)) as ends:  # type: ignore[type-var]
         for folder, result in ends:
             if isinstance(result, Died) or result.status == "paused":
                 result = Result("failed", error=result.reason if isinstance(result, Died) else "A signal stopped it.")
             yield by_folder[folder], result
+    yield from unstarted

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import math
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,7 +14,7 @@ from reverie.config.files import read_toml
 from reverie.config.layers import Layer, dotted, replace, stack
 from reverie.errors import InputError, nearest, warn
 from reverie.experiments.jobs import Job, checked_config, for_seed
-from reverie.presets import load_preset
+from reverie.experiments.sweep_record import SweepRecord
 from reverie.training.config import RunConfig
 from reverie.training.settings import file_layer
 
@@ -24,24 +25,28 @@ MAX_RUNS = 100_000
 LONGEST_NAME = 80
 
 
-def read_sweep(file: Path, out: Path, is_local: bool = True) -> list[Job]:
+def read_sweep(file: Path, out: Path, is_local: bool = True, record: SweepRecord | None = None) -> list[Job]:
     """Every combination is checked. Nothing is written."""
-    document = read_toml(file)
+    document, record = read_toml(file), record or SweepRecord(out)
     for key in document.keys() - set(KEYS):
         advice = nearest(key, KEYS) or " A setting goes under [settings]."
         raise InputError(f"{file}: there is no key '{key}'.{advice} A sweep has {', '.join(KEYS)}.")
-    presets = [load_preset(name).name for name in _names(file, document, "presets", "dqn")]
+    presets = [record.keep_preset(name) for name in _names(file, document, "presets", "dqn")]
     envs, seeds = _names(file, document, "envs", "CartPole-v1"), _seeds(file, document.get("seeds", 1))
-    shared = [file_layer(file.parent / _text(file, document, "config"))] if "config" in document else []
+    shared = [record.layer]
+    shared += [file_layer(file.parent / _text(file, document, "config"))] if "config" in document else []
     shared += [_layer(file, "steps", {"train.steps": document["steps"]})] if "steps" in document else []
     shared.append(_layer(file, "[settings]", _table(file, document, "settings")))
-    variations = list(_variations(file, document))
-    if (count := len(presets) * len(envs) * len(variations) * len(seeds)) > MAX_RUNS:
-        raise InputError(f"{file} makes {count:,} runs, and the limit is {MAX_RUNS:,}. Shorten its lists.")
+    grid, cases = _grid(file, document), _table(file, document, "cases")
+    if (count := math.prod(map(len, (presets, envs, seeds, cases or [""], *grid.values())))) > MAX_RUNS:
+        runs = f"{count:,}" if count < 10**15 else f"about 1e{math.log10(count):.0f}"
+        raise InputError(f"{file} makes {runs} runs, and the limit is {MAX_RUNS:,}. Shorten its lists.")
+    variations = list(_variations(file, grid, cases))
     for _, layers in variations:  # mistyped settings first, which take no time to find
         stack(RunConfig, [*shared, *layers])
 
-    jobs: dict[Path, Job] = {}
+    configs: dict[Path, RunConfig] = {}
+    preset_of: dict[Path, str] = {}
     for env, preset, (words, layers) in itertools.product(envs, presets, variations):
         name = " ".join([preset, *words])
         # A report tells tasks apart itself, and can compare only methods that have the same name on each.
@@ -52,20 +57,29 @@ def read_sweep(file: Path, out: Path, is_local: bool = True) -> list[Job]:
             raise InputError(f"{file}: {name} on {env}: {error}") from error.__cause__
         if config.train.steps < config.warmup:
             warn(f"{name} on {env} ends within its warm-up of {config.warmup:,} steps, so it will learn nothing.")
-        for seed in seeds:
-            folder = out / _folder_name(env) / _folder_name(name) / f"seed-{seed}"
-            if folder in jobs:
-                raise InputError(f"{file} would use the folder {folder.parent} twice. Drop or rename {name} on {env}.")
-            jobs[folder] = Job(folder, preset, replace(for_seed(config, seed), {"log.label": label}))
-    return list(jobs.values())
+        folder = out / _folder_name(env) / _folder_name(name)
+        if folder in configs:
+            raise InputError(f"{file} would use the folder {folder} twice. Drop or rename {name} on {env}.")
+        configs[folder], preset_of[folder] = replace(config, {"log.label": label}), preset
+    return [
+        Job(folder / f"seed-{seed}", preset_of[folder], for_seed(config, seed))
+        for folder, config in record.with_first_schedules(configs).items()
+        for seed in seeds
+    ]
 
 
-def _variations(file: Path, document: Mapping[str, Any]) -> Iterator[tuple[list[str], list[Layer]]]:
-    """Each case at each point of the grid: the words of its name, and its settings."""
-    grid, cases = dotted(_table(file, document, "grid")), _table(file, document, "cases")
+def _grid(file: Path, document: Mapping[str, Any]) -> dict[str, list[Any]]:
+    grid = dotted(_table(file, document, "grid"))
     for key, choices in grid.items():
         if not (isinstance(choices, list) and choices):
             raise InputError(f"{file}: [grid] {key} = {choices!r} is no list of values. Write it like [1, 3].")
+    return grid
+
+
+def _variations(
+    file: Path, grid: Mapping[str, list[Any]], cases: Mapping[str, Any]
+) -> Iterator[tuple[list[str], list[Layer]]]:
+    """Each case at each point of the grid: the words of its name, and its settings."""
     for name in cases or [""]:
         own = _layer(file, f"[cases.{name}]", _table(file, cases, name))
         for key in grid.keys() & own.entries.keys():
@@ -112,7 +126,9 @@ def _names(file: Path, document: Mapping[str, Any], key: str, example: str) -> l
 
 
 def _seeds(file: Path, given: Any) -> list[int]:
-    seeds = list(range(min(given, MAX_RUNS + 1))) if type(given) is int else given
+    if type(given) is int and given > MAX_RUNS:
+        raise InputError(f"{file} asks for {given:,} seeds, and the limit is {MAX_RUNS:,} runs. Give fewer.")
+    seeds = list(range(given)) if type(given) is int else given
     is_list = isinstance(seeds, list) and seeds and all(type(seed) is int and 0 <= seed < 2**31 for seed in seeds)
     if not is_list or len(set(seeds)) < len(seeds):
         raise InputError(f"{file}: seeds = {given!r:.60} cannot be used. Give a count, or a list of different seeds.")
