@@ -6,15 +6,17 @@ import optuna
 import psutil
 import pytest
 from run_folders import as_flags, summary
-from sweeps import SETTINGS, wait_for, write_env
+from sweeps import SETTINGS, tune_untrained, wait_for, write_env
 
 from reverie.cli.main import run as run_command
-from reverie.config.layers import Layer, pin_schedules, stack
+from reverie.config.layers import Layer, flat, pin_schedules, stack
+from reverie.errors import InputError, RunError
 from reverie.experiments.jobs import checked_config
 from reverie.experiments.search_space import SearchSpace, default_space
-from reverie.experiments.trials import Study
+from reverie.experiments.trials import Study, is_behind
 from reverie.presets import load_preset, preset_names
 from reverie.training.config import RunConfig
+from reverie.training.settings import file_layer
 
 
 def stored(out):
@@ -93,6 +95,64 @@ def test_a_trial_that_is_behind_the_others_is_pruned(tmp_path):
     study.open().add_trials([unbeatable] * 5)
     assert study.run_trial(0)[:2] == (5, "pruned")
     assert 300 <= summary(tmp_path / "trials" / "5")["steps"] < 400
+
+
+def test_a_trial_that_has_collapsed_is_behind_whatever_it_once_scored():
+    record = optuna.create_study(direction="maximize")
+    record.add_trials([optuna.trial.create_trial(value=5, intermediate_values=dict.fromkeys(range(8), 5))] * 5)
+    assert [is_behind(record, index, score) for index, score in enumerate([0, 9, 9, 1])] == [False] * 3 + [True]
+
+
+def test_a_choice_that_always_fails_is_seldom_tried_again(tmp_path, monkeypatch):
+    def score(parameters):
+        if parameters["agent.n_step"] == "2":
+            raise RunError("it diverged")
+        return parameters["agent.gamma"]
+
+    space = "agent.n_step = [1, 2, 3]\nagent.gamma = {low = 0.5, high = 1}"
+    tune_untrained(tmp_path, monkeypatch, space, score, trials=30)
+    states = [trial.state.name for trial in stored(tmp_path / "out").trials]
+    assert len(states) == 30 and 1 <= states.count("FAIL") <= 6
+
+
+def test_two_tuners_share_a_study_and_leave_each_others_trials_alone(tmp_path, monkeypatch):
+    def tune(out, score):
+        storage = f"sqlite:///{tmp_path}/study.db"
+        space = "agent.gamma = {low = 0.5, high = 1}"
+        tune_untrained(tmp_path, monkeypatch, space, score, trials=4, out=tmp_path / out, storage=storage)
+
+    def join_in_the_first_trial(_):
+        if len(stored(tmp_path).trials) == 1:
+            tune("second", lambda _: 1)
+        return 2
+
+    tune("first", join_in_the_first_trial)
+    trials = stored(tmp_path).trials
+    assert [trial.value for trial in trials] == [2, 1, 1, 1, 1]
+    assert len({trial.params["agent.gamma"] for trial in trials}) == 5
+
+
+def test_an_edit_to_the_code_is_refused_once_a_trial_has_a_score(tmp_path, monkeypatch):
+    def fail(_):
+        raise RunError("a bug")
+
+    with pytest.raises(RunError, match="a bug"):
+        tune_untrained(tmp_path, monkeypatch, "agent.n_step = [1, 2]", fail, trials=2)
+    (tmp_path / "stakes.py").write_text("STAKES = 4")
+    assert tune_untrained(tmp_path, monkeypatch, "agent.n_step = [1, 2]", lambda _: 7, trials=2).score == 7
+    (tmp_path / "stakes.py").write_text("STAKES = 5")
+    with pytest.raises(InputError, match=r"before an edit to .*bandit\.py:Bandit .* Undo the edit"):
+        tune_untrained(tmp_path, monkeypatch, "agent.n_step = [1, 2]", lambda _: 7, trials=3)
+
+
+def test_the_best_settings_of_short_trials_spread_their_schedules_over_a_longer_run(tmp_path, monkeypatch):
+    space, settings = (
+        "optimiser.learning_rate = {times = [2, 2.0001]}",
+        {"optimiser.learning_rate": "0:1e-3, 100%:1e-4"},
+    )
+    winner = tune_untrained(tmp_path, monkeypatch, space, lambda _: 1, settings, trials=1)
+    _, config = checked_config("dqn", write_env(tmp_path), [file_layer(winner.file), Layer("", {"train.steps": "1M"})])
+    assert flat(config)["optimiser.learning_rate"] == "0:0.002, 1000000:0.0002"
 
 
 def test_a_study_survives_a_kill_finds_the_best_setting_and_confirms_it(tmp_path, capsys):

@@ -7,7 +7,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 from reverie.config import values
 from reverie.config.fields import Bounds, Schedule
-from reverie.config.layers import Layer, dotted, settings_of, stack, value_of
+from reverie.config.layers import Layer, dotted, settings_of, stack, unpin_schedules, value_of
 from reverie.errors import InputError
 from reverie.experiments.sweep_file import OF_THE_SWEEP, shown
 from reverie.training.config import RunConfig
@@ -46,7 +46,7 @@ class Dimension(NamedTuple):
 
 class SearchSpace:
     def __init__(self, source: str, table: Mapping[str, Any], config: RunConfig) -> None:
-        self._source, self._config, self.table = source, config, dotted(table, _is_range)
+        self._source, self._config, self.table = source, unpin_schedules(config), dotted(table, _is_range)
         if not self.table:
             raise InputError(f'{source} leaves nothing to tune. Add a line such as "agent.n_step" = [1, 3].')
         self._dimensions = {key: self._dimension(key, entry) for key, entry in self.table.items()}
@@ -97,7 +97,7 @@ class SearchSpace:
             stack(RunConfig, [Layer(self._source, {key: entry})])  # its error offers the nearest name
         is_range = _is_range(entry) and (entry.keys() == {"times"} or entry.keys() - {"log"} == {"low", "high"})
         ends = entry.get("times", [entry.get("low"), entry.get("high")]) if is_range else None
-        is_pair = isinstance(ends, list) and len(ends) == 2 and all(type(end) in (int, float) for end in ends)
+        is_pair = isinstance(ends, list) and len(ends) == 2 and all(map(_is_number, ends))
         if not (ends and is_pair and ends[0] < ends[1] < float("inf")):
             raise InputError(
                 f"{place} = {entry!r:.60} is nothing to search. Give a list, "
@@ -123,6 +123,10 @@ class SearchSpace:
 
 def _is_range(entry: Any) -> bool:
     return isinstance(entry, dict) and bool(entry.keys() & {"low", "high", "times"})
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
 
 
 def _rounded(number: float) -> float:

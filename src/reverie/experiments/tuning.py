@@ -3,30 +3,39 @@
 import contextlib
 import itertools
 import urllib.parse
-from collections.abc import Collection, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
 
 import optuna
 import tomli_w
 from optuna.trial import TrialState
 
 from reverie.config.files import read_toml
-from reverie.config.layers import Layer, differences, flat, replace
+from reverie.config.layers import Layer, differences, flat, replace, unpin_schedules
 from reverie.errors import InputError, Interrupted, RunError
-from reverie.experiments.jobs import Job, Result, checked_config, for_seed
+from reverie.experiments.jobs import Job, Result, checked_config, edited_code, for_seed
 from reverie.experiments.search_space import SearchSpace, default_space
 from reverie.experiments.sweep import Say, run_jobs
 from reverie.experiments.sweep_file import OF_THE_SWEEP, shown
-from reverie.experiments.trials import FIRST_TRIALS, Study
+from reverie.experiments.trials import EXCUSED, FIRST_TRIALS, SCORED_STATES, Study, failed_trials, open_storage
 from reverie.experiments.workers import Died, in_workers, sharing_machine
+from reverie.presets import load_preset
 from reverie.training.config import RunConfig
 from reverie.training.folder import RunFolder
+from reverie.training.formats import FORMAT, check_format
 from reverie.training.plan import make_plan
+from reverie.training.provenance import code_digests
 from reverie.training.runtime import usable_cores
+from reverie.training.stored_presets import StoredPresets, read_stored, to_store
 
 FIRST_SEED = 1000  # far from the seeds that results are usually reported on
 INCIDENTAL = ("train.threads", "checkpoint.seconds", "env.search_path")
+SETTINGS, ORIGIN = "reverie", "reverie's presets and code"  # the study's attributes
+STORED_PRESETS_HEADING = """
+# The preset and the defaults as they were when this was tuned. They stand in for those of a later release.
+# Delete all from here on to use today's. Make your own changes above.
+"""
 
 
 class Request(NamedTuple):
@@ -37,6 +46,10 @@ class Request(NamedTuple):
     space: Path | None = None
     storage: str | None = None
     name: str = "reverie"
+
+    @property
+    def url(self) -> str:
+        return self.storage or f"sqlite:///{urllib.parse.quote(str(RunFolder(self.out).path / 'study.db'))}"
 
 
 class Winner(NamedTuple):
@@ -50,10 +63,11 @@ class Winner(NamedTuple):
 @sharing_machine()
 def tune(preset: str, env: str, layers: Sequence[Layer], fixed: Collection[str], request: Request, say: Say) -> Winner:
     """`fixed` holds the keys that the default space must leave alone."""
-    study = _planned(preset, env, (Layer("tuning", {"train.seed": FIRST_SEED}), *layers), fixed, request)
+    presets = to_store(preset, [Layer("the study", {}, _presets_of_study(request))])
+    study = _planned(preset, env, (Layer("tuning", {"train.seed": FIRST_SEED}, presets), *layers), fixed, request)
     with RunFolder(study.out).locked():
         record = study.open()
-        _claim(study, record)
+        _claim(study, record, presets)
         _search(study, record, request, say)
         if not record.get_trials(states=[TrialState.COMPLETE]):
             errors = [trial.user_attrs["error"] for trial in record.trials if "error" in trial.user_attrs]
@@ -66,6 +80,20 @@ def tune(preset: str, env: str, layers: Sequence[Layer], fixed: Collection[str],
     return Winner(
         best.number, record.best_value, settings, file, dict(zip(("tuned", "untuned"), confirmed, strict=True))
     )
+
+
+def _presets_of_study(request: Request) -> StoredPresets:
+    """Empty for a study that has not begun."""
+    if request.storage is None and not (RunFolder(request.out).path / "study.db").exists():
+        return {}
+    try:
+        attributes = optuna.load_study(study_name=request.name, storage=open_storage(request.url)).user_attrs
+    except (InputError, KeyError):  # the storage may lie in a folder that is yet to be made
+        return {}
+    if SETTINGS not in attributes:
+        return {}
+    origin = attributes.get(ORIGIN, {"format": 1, "presets": {}})
+    return read_stored("The study", origin["presets"], check_format("The study", origin["format"]))
 
 
 def _planned(preset: str, env: str, layers: tuple[Layer, ...], fixed: Collection[str], request: Request) -> Study:
@@ -82,71 +110,101 @@ def _planned(preset: str, env: str, layers: tuple[Layer, ...], fixed: Collection
         raise InputError(f"{key} is both searched and given as a flag. Keep one.")
     if out.config.exists():
         raise InputError(f"{out.path} holds a run. Give --out a folder of its own.")
-    url = request.storage or f"sqlite:///{urllib.parse.quote(str(out.path / 'study.db'))}"
-    return Study(preset, base.env.id, layers, base, space, out.path, url, request.name)
+    return Study(preset, base.env.id, layers, base, space, out.path, request.url, request.name)
 
 
-def _claim(study: Study, record: optuna.Study) -> None:
-    """Scores from other settings would mislead the search."""
+def _claim(study: Study, record: optuna.Study, presets: StoredPresets) -> None:
+    """Scores from other settings, or from other code, would mislead the search."""
     identity = {key: shown(value) for key, value in flat(study.base).items() if key not in INCIDENTAL}
     identity["the search space"] = shown(study.space.table)
-    stored = record.user_attrs.get("reverie")
+    stored, code = record.user_attrs.get(SETTINGS), record.user_attrs.get(ORIGIN, {}).get("code", {})
     if stored is None and record.trials:
         raise InputError(f"The storage has a study named '{study.name}' that is not reverie's. Choose another --study.")
-    for key in (key for key in identity if (stored or {}).get(key, identity[key]) != identity[key]):
-        raise InputError(
-            f"The study began with {key} = {stored[key]}, and it is now {identity[key]}. "  # type: ignore[index]
-            "Change that back, or choose another --out; with --storage, another --study too."
-        )
+    way_out = "choose another --out; with --storage, another --study too."
+    for key, now in identity.items():
+        then = (stored or {}).get(key, now)
+        if then != now and not (key in code and PurePath(then).name == PurePath(now).name):  # code may move
+            raise InputError(
+                f"The study began with {key} = {then}, and it is now {now}. Change that back, or {way_out}"
+            )
     if stored is None and (study.out / "trials").exists():
         raise InputError(f"{study.out} holds the trials of another study. Choose another --out.")
-    record.set_user_attr("reverie", identity)
+    if not record.get_trials(states=SCORED_STATES):  # if all failed, the cause may have been repaired
+        record.set_user_attr(EXCUSED, [trial.number for trial in record.get_trials(states=[TrialState.FAIL])])
+    elif edited := edited_code(code, study.base):
+        raise InputError(f"The study's trials were made before an edit to {edited}. Undo the edit, or {way_out}")
+    record.set_user_attr(ORIGIN, {"format": FORMAT, "presets": presets, "code": code_digests(study.base)})
+    record.set_user_attr(SETTINGS, identity)
 
 
 def _search(study: Study, record: optuna.Study, request: Request, say: Say) -> None:
+    def is_own(trial: optuna.trial.FrozenTrial) -> bool:
+        return study.folder_of(trial.number).exists()
+
     def open_trials() -> list[optuna.trial.FrozenTrial]:
-        running = record.get_trials(states=[TrialState.RUNNING])
-        return [trial for trial in running if trial.user_attrs.get("folder", str(study.out)) == str(study.out)]
+        return list(filter(is_own, record.get_trials(states=[TrialState.RUNNING])))
+
+    def ended() -> list[optuna.trial.FrozenTrial]:
+        return [*record.get_trials(states=SCORED_STATES), *failed_trials(record)]
+
+    def turns() -> Iterator[int]:
+        """What another tuner on this storage ends meanwhile counts too."""
+        first, own = len(record.trials), sum(map(is_own, ended()))
+        for started in itertools.count():
+            others = sum(not is_own(trial) for trial in ended())
+            if own + started + others >= request.trials or edited_code(code, study.base):
+                return
+            yield first + started
 
     # This process holds the folder's lock, so its open trials are those of one that was stopped.
     for trial in open_trials():
         record.tell(trial.number, state=TrialState.FAIL)
         record.enqueue_trial(trial.params)
-    ended = (TrialState.COMPLETE, TrialState.PRUNED)
-    done = sum(trial.state in ended or "error" in trial.user_attrs for trial in record.trials)
-    done = done if record.get_trials(states=ended) else 0  # if all failed, the cause may have been repaired
+    done, failures, code = len(ended()), 0, record.user_attrs[ORIGIN]["code"]
     say(f"{request.trials} trials of {study.base.train.steps:,} steps" + (f"; {done} are done." if done else "."))
-    turns, failures = itertools.islice(itertools.count(len(record.trials)), max(0, request.trials - done)), 0
     try:
-        with contextlib.closing(in_workers(study.run_trial, turns, request.workers or usable_cores())) as ends:  # type: ignore[type-var]
+        with contextlib.closing(in_workers(study.run_trial, turns(), request.workers or usable_cores())) as ends:  # type: ignore[type-var]
             for count, (turn, verdict) in enumerate(ends, 1):
                 if isinstance(verdict, Died):
                     for trial in (own for own in open_trials() if own.user_attrs.get("turn") == turn):
-                        record.tell(trial.number, state=TrialState.FAIL)
+                        study.note_failure(record, trial.number, verdict.reason)
                     say(f"[{done + count}/{request.trials}] A trial failed. {verdict.reason}")
                 else:
                     outcome = verdict.error or ("" if verdict.score is None else f"{verdict.score:.5g}")
                     say(f"[{done + count}/{request.trials}] Trial {verdict.number} {verdict.state}: {outcome}")
                 failures += isinstance(verdict, Died) or verdict.state == "failed"
-                if failures == count >= FIRST_TRIALS and not record.get_trials(states=ended):
+                if failures == count >= FIRST_TRIALS and not record.get_trials(states=SCORED_STATES):
                     return
     except KeyboardInterrupt:
         raise Interrupted("Interrupted. The same command continues the study.") from None
+    if edited := edited_code(code, study.base):
+        raise RunError(
+            f"The study stopped, after an edit to {edited}. Undo the edit to go on, or choose another --out."
+        )
 
 
-def _write_config(study: Study, tuned: RunConfig) -> Path:
-    """All that differs from the preset. An earlier file of another content is kept under a number."""
+def best_toml(study: Study, tuned: RunConfig) -> str:
+    """All that differs from the preset, and then the preset. Shares of the run stay shares, to suit any length."""
+    presets, tuned = to_store(study.preset, study.layers), unpin_schedules(tuned)
     # These two decide which of the preset's layers apply.
     deciding = {key: flat(tuned)[key] for key in ("env.kwargs", "env.pixels")}
-    plain = make_plan(study.preset, study.env, [Layer("tuning", deciding)])
+    layers = [Layer("tuning", deciding, presets)]
+    plain = make_plan(load_preset(study.preset, layers), study.env, layers)  # type: ignore[arg-type]
     plain.source.close()
-    changed = {key: new for key, (_, new) in differences(plain.config, tuned).items() if key not in OF_THE_SWEEP}
+    changes = differences(unpin_schedules(plain.config), tuned)
+    changed = {key: new for key, (_, new) in changes.items() if key not in OF_THE_SWEEP}
     changed |= {key: value for key, value in deciding.items() if value or key == "env.pixels"}
-    tables: dict[str, dict[str, object]] = {}
+    tables: dict[str, dict[str, Any]] = {}
     for key, value in changed.items():
         section, name = key.split(".")
         tables.setdefault(section, {})[name] = value
-    text, path = tomli_w.dumps({"preset": study.preset, **tables}), study.out / "best.toml"
+    own = tomli_w.dumps({"format": FORMAT, "preset": study.preset, **tables})
+    return own + STORED_PRESETS_HEADING + tomli_w.dumps({"stored_presets": presets})
+
+
+def _write_config(study: Study, tuned: RunConfig) -> Path:
+    """An earlier file of another content is kept under a number."""
+    text, path = best_toml(study, tuned), study.out / "best.toml"
     if path.exists() and path.read_bytes() != text.encode():
         path.rename(next(own for count in itertools.count(1) if not (own := study.out / f"best-{count}.toml").exists()))
     RunFolder(study.out).write_text(path, text)
