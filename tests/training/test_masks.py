@@ -70,7 +70,7 @@ def test_the_loaded_policy_takes_the_best_allowed_action(strict_run):
 
 
 def test_the_loaded_policy_misses_its_mask(strict_run):
-    with pytest.warns(reverie.ReverieWarning, match="Pass action_mask"):
+    with pytest.raises(reverie.InputError, match="Pass action_mask"):
         reverie.load(strict_run)(0)
 
 

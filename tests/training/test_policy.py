@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 from envs.brief_runs import train_briefly
+from untrained import untrained
 
 import reverie
 from reverie.training.policy_file import read_policy
@@ -85,6 +86,43 @@ def test_reset_forgets_the_episode(policy):
     assert not np.array_equal(policy.values(BLANK), fresh)
     policy.reset()
     np.testing.assert_array_equal(policy.values(BLANK), fresh)
+
+
+def test_one_row_of_a_batch_starts_again_while_the_others_go_on(policy):
+    fresh = policy.values([BLANK, BLANK])
+    policy([[1], [-1]])
+    remembered = policy.values([BLANK, BLANK])
+    policy.reset(np.array([True, False]))
+    assert policy.values([BLANK, BLANK]).tolist() == [fresh[0].tolist(), remembered[1].tolist()]
+    assert policy([[-1], BLANK])[1] == -1
+    assert policy([BLANK, [1]])[0] == -1
+
+
+def test_a_row_that_starts_again_forgets_its_age_and_its_last_action(tmp_path):
+    settings = {"env.pixels": True, "env.pixel_size": [20, 20], "env.action_plane": True, "net.elapsed_steps": True}
+    policy = reverie.load(untrained(tmp_path, "dqn", "CartPole-v1", settings))
+    pictures = np.random.default_rng(0).integers(256, size=(2, 40, 60, 3), dtype=np.uint8)
+    fresh = policy.values(pictures)
+    policy(pictures, [[0, 1], [0, 1]])
+    policy.reset([False, True])
+    assert (policy.values(pictures) == fresh).all(axis=1).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("rows", [[0, 1], [True], [[True, False]], 1])
+def test_rows_to_reset_are_one_bool_for_each(policy, rows):
+    policy([[1], [-1]])
+    with pytest.raises(reverie.InputError, match="True or False for each"):
+        policy.reset(rows)
+
+
+def test_a_policy_that_was_trained_with_masks_never_acts_without_one(tmp_path):
+    policy = reverie.load(untrained(tmp_path, "dqn", "Taxi-v4", {}))
+    for observation, mask in [(3, None), (3, None), ([3, 3], None), ([3, 3], [np.ones(6), None])]:
+        with pytest.raises(reverie.InputError, match="action_mask"):
+            policy(observation, mask)
+    best, worst = policy.values(3).argmax(), policy.values(3).argmin()
+    assert policy(3, "all") == best
+    assert policy([3, 3], ["all", np.eye(6)[worst]]).tolist() == [best, worst]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from reverie.agents.protocol import Mode
 from reverie.envs.pictures import as_picture, shrunk
 from reverie.envs.pool import batch_frames
-from reverie.errors import InputError, warn
+from reverie.errors import InputError
 from reverie.spaces.actions import Mismatch, as_array
 from reverie.spaces.data import Observation
 from reverie.training import runtime
@@ -47,24 +47,41 @@ class Policy:
         self._act, self._values, self._uncertainty = map(compiled, (act, self._player.values, self._player.uncertainty))
         self._env = saved.config.env
         self.frame_skip = self._env.frame_skip  # how often to repeat each action
-        self._misses_masks = self._spaces.actions.masked
         self.reset()
 
-    def reset(self) -> None:
-        """Call between episodes: it clears frame stacks and recurrent state."""
-        self._memory: Any = None
-        self._age, self._batch = 0, 0
-        self._last_actions = np.zeros(0, np.int32)
+    def reset(self, rows: Any = None) -> None:
+        """Call between episodes: it clears frame stacks and recurrent state.
+
+        `rows` has a bool for each member of the batch, such as `terminated | truncated`. Only those start again.
+        """
+        if rows is None:
+            self._memory: Any = None
+            self._ages, self._last_actions = np.zeros(0, np.int32), np.zeros(0, np.int32)
+            return
+        ended, batch = np.atleast_1d(as_array(rows)), len(self._ages)
+        if ended.dtype != bool or ended.ndim != 1 or batch not in (0, len(ended)):  # 0 and 1 could be indices
+            raise InputError(
+                f"reset was given {rows!r:.60}. Give True or False for each observation of the last batch, "
+                "such as terminated | truncated."
+            )
+        if batch and ended.any():
+            # That restarts the carry. A stack restarts by itself at age 0.
+            self._memory = self._player.after_lost_lives(self._memory, jnp.asarray(ended))
+            self._ages, self._last_actions = (np.where(ended, 0, own) for own in (self._ages, self._last_actions))
 
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
-        """An action of the environment's own space, or an array of them for a batch."""
-        if action_mask is None and self._misses_masks:
-            self._misses_masks = False
-            warn("This policy was trained with action masks. Pass action_mask, or it may choose a forbidden action.")
+        """An action of the environment's own space, or an array of them for a batch.
+
+        A policy that was trained with masks needs `action_mask`. The word "all" allows every action.
+        """
+        if action_mask is None and self._spaces.actions.masked:
+            raise InputError(
+                "This policy was trained with action masks, and could choose a forbidden action without one. "
+                'Pass action_mask, or action_mask="all" where every action is allowed.'
+            )
         frames, is_batch = self._frames(observation, action_mask)
         chosen, self._memory = self._act(self._actor, self._memory_for(frames), frames)
-        self._age, self._batch = int(frames.age[0]) + 1, len(frames.age)
-        self._last_actions = np.asarray(chosen)
+        self._ages, self._last_actions = frames.age + 1, np.asarray(chosen)
         actions = self._spaces.actions.decode(np.asarray(chosen).astype(np.int64))
         if is_batch:
             return actions
@@ -90,11 +107,11 @@ class Policy:
             frames = frames._replace(mask=self._masks(mask, count, is_batch))
         except Mismatch as error:
             raise InputError(f"The policy was given {error}.") from None
-        return frames._replace(age=np.full(count, self._age if count == self._batch else 0, np.int32)), is_batch
+        return frames._replace(age=self._ages if count == len(self._ages) else np.zeros(count, np.int32)), is_batch
 
     def _memory_for(self, frames: Observation) -> Any:
         """A batch of another size cannot continue the same episodes."""
-        return self._memory if len(frames.age) == self._batch else self._player.start(len(frames.age))
+        return self._memory if len(frames.age) == len(self._ages) else self._player.start(len(frames.age))
 
     def _as_seen(self, pictures: Any) -> Any:
         """What the environment rendered, as it was shown in training."""
@@ -106,7 +123,7 @@ class Policy:
                 f"the shape {as_array(pictures).shape}, but it learned from pixels. Give what env.render() returns"
             )
         frames = np.array([shrunk(as_picture(one[..., :3]), self._env) for one in array.reshape(-1, *array.shape[-3:])])
-        last = self._last_actions if len(frames) == self._batch else np.zeros(len(frames), np.int32)
+        last = self._last_actions if len(frames) == len(self._ages) else np.zeros(len(frames), np.int32)
         frames, last = (frames, last) if array.ndim == 4 else (frames[0], last[0])
         return (frames, last) if self._env.action_plane else frames
 
@@ -131,13 +148,18 @@ class Policy:
 
     def _masks(self, given: Any, count: int, is_batch: bool) -> np.ndarray:
         actions = self._spaces.actions
-        if given is None:
+        if given is None or _allows_all(given):
             return np.ones((count, actions.count), bool)
         if is_batch and not np.iterable(given):
             given = [given]
-        masks = np.array([actions.read_mask(mask) for mask in (given if is_batch else [given])])
+        rows, everything = given if is_batch else [given], np.ones(actions.count, bool)
+        masks = np.array([everything if _allows_all(row) else actions.read_mask(row) for row in rows])
         if len(masks) != count:
             raise Mismatch(f"{len(masks)} action masks for {count} observations. Give one for each")
         if not masks.any(axis=1).all():
             raise Mismatch("an action_mask that allows nothing. Allow at least one action")
         return masks
+
+
+def _allows_all(mask: Any) -> bool:
+    return isinstance(mask, str) and mask == "all"
