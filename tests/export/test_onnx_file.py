@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import gymnasium
 import jax
@@ -8,20 +9,17 @@ import numpy as np
 import onnxruntime
 import pytest
 from gymnasium import spaces
-from run_folders import TINY, train_tiny
+from run_folders import train_tiny
+from untrained import untrained
 
 import reverie
 from reverie.cli.main import run as run_command
-from reverie.config.layers import Layer
 from reverie.envs.config import EnvConfig
 from reverie.envs.pictures import shrunk
 from reverie.export import pictures
-from reverie.training.arrays import named
-from reverie.training.folder import RunFolder
-from reverie.training.plan import make_plan
-from reverie.training.player import build_player
-from reverie.training.policy_file import SavedPolicy, save_policy
+from reverie.export.step import NO_ACTION
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 WITHOUT_JAX = """
 import json, sys
 sys.modules["jax"] = sys.modules["reverie"] = None
@@ -100,23 +98,6 @@ def test_onnx_runtime_without_jax_picks_the_same_actions_on_a_thousand_observati
     assert actions == [policy(observation) for observation in observations] and len(set(actions)) > 1
 
 
-def untrained(folder, preset, env, settings):
-    """A policy file with random weights, which spares compiling a training loop."""
-    plan, random = make_plan(preset, env, [Layer("test", TINY | settings)]), np.random.default_rng(0)
-    plan.source.close()
-
-    def drawn(path, shape):
-        is_weight = shape.dtype.kind == "f" and not {"observations", "rewards", "support"} & set(
-            jax.tree_util.keystr(path).split(".")
-        )
-        values = random.normal(size=shape.shape) / np.sqrt(max(shape.shape[-2:], default=1))
-        return (values if is_weight else 1 + np.arange(shape.size).reshape(shape.shape) % 2).astype(shape.dtype)
-
-    actor = jax.tree.map_with_path(drawn, build_player(plan.config, plan.source.spaces).actor_shapes())
-    save_policy(RunFolder(folder), 0, "last", preset, SavedPolicy(plan.config, plan.source.spaces, named(actor), 0))
-    return RunFolder(folder).policy(0, "last")
-
-
 @pytest.mark.parametrize(
     ("preset", "env", "settings"),
     [
@@ -167,3 +148,26 @@ def test_a_file_is_replaced_only_on_request(tmp_path, capsys):
     assert "--replace" in capsys.readouterr().err and out.read_text() == "mine"
     assert run_command(["export", str(file), "--out", str(out), "--replace"]) == 0
     assert "observation: float32 [batch, 4]" in capsys.readouterr().out and out.stat().st_size > 100
+
+
+class Gated(Chase):
+    def step(self, action):
+        return (*super().step(action)[:4], {"action_mask": np.int8([0, 1, 1])})
+
+    def reset(self, **arguments):
+        return super().reset(**arguments)[0], {"action_mask": np.int8([0, 1, 1])}
+
+
+def test_a_row_that_the_policy_would_refuse_gets_no_action_and_spoils_no_other(tmp_path):
+    file = untrained(tmp_path, "dqn", Gated, {"env.frame_stack": 2, "net.embedding": 4})
+    session = onnxruntime.InferenceSession(exported(file, tmp_path / "policy.onnx"))
+    feed = {
+        "observation.ball": np.array([24, 24, 24, 24, 25, 4]),
+        "observation.paddle": np.float32([[1], [np.nan], [-np.inf], [1], [1], [1]]),
+        "action_mask": np.array([[0, 1, 1]] * 3 + [[0, 0, 0]] + [[0, 1, 1]] * 2, bool),
+        "memory": np.zeros((6, session.get_inputs()[-1].shape[1]), np.float32),
+    }
+    actions, values, memory = session.run(None, feed)
+    assert actions.tolist() == [reverie.load(file)({"ball": 24, "paddle": [1]}, [0, 1, 1])] + [NO_ACTION] * 5
+    assert np.isfinite(values[0]).all() and np.isnan(values[1:]).all()
+    assert memory[0].any() and not memory[1:].any()

@@ -10,14 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from reverie.agents.protocol import Mode
 from reverie.export.pictures import shrunk
 from reverie.nets.backend import plain_operations
+from reverie.spaces.observations import MAX_MAGNITUDE
 from reverie.training.arrays import filled
 from reverie.training.player import build_player
 from reverie.training.policy_file import SavedPolicy
+
+NO_ACTION = -(2**31)  # -1 may be an action, and is a valid index in Python
 
 
 class Port(NamedTuple):
@@ -26,6 +29,7 @@ class Port(NamedTuple):
     name: str
     shape: tuple[int, ...]
     dtype: str
+    limits: tuple[np.ndarray, np.ndarray] | None = None  # the first and last of each category
 
 
 class Step(NamedTuple):
@@ -78,15 +82,47 @@ def policy_step(saved: SavedPolicy, picture_shape: tuple[int, ...] | None) -> St
         memory = [jnp.concatenate([leaf.ravel().astype(jnp.float32) for leaf in following])] if following else []
         return [action, values, *memory]
 
-    if not any(needed):
-        return Step(ports, ["action", "values"], function)
-    return Step([*ports, Port("memory", (sum(sizes),), "float32")], ["action", "values", "next_memory"], function)
+    outputs = ["action", "values", "next_memory"][: 2 + any(needed)]
+    memory = [Port("memory", (sum(sizes),), "float32")] if any(needed) else []
+    return _guarded(Step([*ports, *memory], outputs, function))
+
+
+def _guarded(step: Step) -> Step:
+    """A graph cannot raise. So a row that `Policy` would refuse gets no action and NaN values, and is not a step."""
+
+    def function(*inputs: Array) -> list[Array]:
+        faults = (_faults(port, own) for port, own in zip(step.inputs, inputs, strict=True))
+        is_sound = sum(faults, jnp.float32(0)) == 0
+        # A category out of range would make a lookup fail for the whole batch.
+        safe = [
+            jnp.where(is_sound, own, port.limits[0]) if port.limits else own
+            for port, own in zip(step.inputs, inputs, strict=True)
+        ]
+        action, values, *following = step.function(*safe)
+        return [
+            jnp.where(is_sound, action, np.int32(NO_ACTION)),
+            jnp.where(is_sound, values, np.float32(np.nan)),
+            *(jnp.where(is_sound, own, inputs[-1]) for own in following),
+        ]
+
+    return step._replace(function=function)
+
+
+def _faults(port: Port, given: Float[Array, "*shape"]) -> Float[Array, ""] | float:
+    if port.name == "action_mask":
+        return jnp.where(given.sum() > 0, 0.0, 1.0)
+    if port.dtype == "uint8":
+        return 0.0
+    is_fine = (given >= port.limits[0]) & (given <= port.limits[1]) if port.limits else abs(given) < MAX_MAGNITUDE
+    return jnp.where(is_fine, 0.0, 1.0).sum()
 
 
 def _port(part: Any) -> Port:
-    return Port(
-        ".".join(map(str, ("observation", *part.path))), part.shape, "int64" if part.role == "codes" else part.dtype
-    )
+    name = ".".join(map(str, ("observation", *part.path)))
+    if part.role != "codes":
+        return Port(name, part.shape, part.dtype)
+    first, sizes = (np.reshape(own, part.shape).astype(np.float32) for own in (part.starts, part.sizes))
+    return Port(name, part.shape, "int64", (first, first + sizes - 1))
 
 
 def _needed_memory(traced: Any, inputs: int) -> list[bool]:
