@@ -17,13 +17,15 @@ def export(
     which: Literal["last", "best"] = "last",
     env: str | None = None,
     replace: bool = False,
+    trust_code: bool = False,
+    code_dir: Path | None = None,
 ) -> None:
     """Write a run's greedy policy as an ONNX file, preprocessing included.
 
     Parameters
     ----------
     folder
-        The run folder.
+        The run folder, or a policy file.
     out
         A new file that ends in .onnx.
     seed
@@ -34,11 +36,15 @@ def export(
         The environment, if it has moved and the policy learned from its rendered frames.
     replace
         Overwrite the file if it exists.
+    trust_code
+        Import and run the torso, agent or environment that the policy names.
+    code_dir
+        The folder that holds the file of that torso or agent, if it is not where the run recorded it.
     """
     require("reverie export", "onnx", "jax2onnx", "onnxruntime")
     from reverie.export.onnx_file import export
 
-    ports = export(folder, out.expanduser(), seed, which, env, replace)
+    ports = export(folder, out.expanduser(), seed, which, env, replace, trust_code, code_dir)
     print(f"Wrote {out}. Its inputs:")
     for port in ports:
         print(f"  {port.name}: {port.dtype} [{', '.join(map(str, ('batch', *port.shape)))}]")

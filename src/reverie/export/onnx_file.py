@@ -15,12 +15,13 @@ import onnxruntime
 from onnx import helper
 
 import reverie
+from reverie.config import layers
 from reverie.destinations import check_destination, write_whole
 from reverie.errors import InputError, describe
 from reverie.export.step import Port, Step, policy_step
 from reverie.training import runtime
 from reverie.training.api import reopen
-from reverie.training.policy_file import SavedPolicy, read_policy
+from reverie.training.policy_file import SavedPolicy, open_policy
 
 OPSET = 21
 CHECKED = 16  # random observations
@@ -29,11 +30,18 @@ FATAL_ONLY = 4
 
 
 def export(
-    run: str | os.PathLike[str], out: Path, seed: int | None, which: str, env: str | None = None, replace: bool = False
+    run: str | os.PathLike[str],
+    out: Path,
+    seed: int | None,
+    which: str,
+    env: str | None = None,
+    replace: bool = False,
+    trust_code: bool = False,
+    code_dir: Path | None = None,
 ) -> list[Port]:
     """Returns the file's inputs."""
     check_destination(out, (".onnx",), replace)
-    saved = read_policy(run, seed, which)
+    saved = open_policy(run, seed, which, trust_code, code_dir, may_render=env is None)
     if saved.config.agent.kind == "planner":
         raise InputError("A planner searches at every step, which a plain ONNX graph cannot do. Use reverie.load.")
     runtime.configure()
@@ -79,7 +87,14 @@ def _row_by_row(step: Step) -> onnx.ModelProto:
 
 
 def _picture_shape(saved: SavedPolicy, env: str | None) -> tuple[int, ...]:
-    source = reopen("", saved.config, env, saved.spaces).source
+    if env is None and {"env.id", "env.kwargs"} & set(saved.withheld):
+        raise InputError(
+            "This policy learned from rendered frames, and its file alone does not say how to make their environment. "
+            "Give the run's folder, or the environment with --env."
+        )
+    # The policy must not choose the folder in which the caller's own module is found.
+    config = saved.config if env is None else layers.replace(saved.config, {"env.search_path": ""})
+    source = reopen("", config, env, saved.spaces).source
     source.close()  # before the next copy is made, for simulators that allow only one
     with contextlib.closing(source):
         stage = source.rendered()

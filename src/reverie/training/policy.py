@@ -18,16 +18,25 @@ from reverie.spaces.data import Observation
 from reverie.training import runtime
 from reverie.training.arrays import filled
 from reverie.training.player import build_player
-from reverie.training.policy_file import SavedPolicy, read_policy
+from reverie.training.policy_file import SavedPolicy, open_policy
 
 
-def load(run: str | os.PathLike[str], seed: int | None = None, which: str = "last") -> "Policy":
+def load(
+    run: str | os.PathLike[str],
+    seed: int | None = None,
+    which: str = "last",
+    *,
+    trust_code: bool = False,
+    code_dir: str | os.PathLike[str] | None = None,
+) -> "Policy":
     """The greedy policy of a run folder or a policy file.
 
     `seed` defaults to the run's first. `which` is "last", or "best" for the best evaluated.
+    A torso or an agent that the policy names is imported only with `trust_code`, unless this process trained with it.
+    `code_dir` is the folder that holds its file, for a policy that has left its run.
     """
     runtime.configure()
-    return Policy(read_policy(run, seed, which))
+    return Policy(open_policy(run, seed, which, trust_code, code_dir))
 
 
 class Policy:
