@@ -171,3 +171,17 @@ def test_a_row_that_the_policy_would_refuse_gets_no_action_and_spoils_no_other(t
     assert actions.tolist() == [reverie.load(file)({"ball": 24, "paddle": [1]}, [0, 1, 1])] + [NO_ACTION] * 5
     assert np.isfinite(values[0]).all() and np.isnan(values[1:]).all()
     assert memory[0].any() and not memory[1:].any()
+
+
+@pytest.mark.parametrize(
+    ("error", "status"), [(AttributeError("no ClosedJaxpr"), 1), (NotImplementedError("No plugins for 'eig'"), 2)]
+)
+def test_a_torso_is_blamed_only_for_an_operation_that_the_converter_lacks(tmp_path, monkeypatch, capsys, error, status):
+    def fail(*_, **__):
+        raise error
+
+    monkeypatch.setattr("jax2onnx.to_onnx", fail)
+    file = untrained(tmp_path, "dqn", "CartPole-v1", {"net.torso": f"{EXAMPLES}/torso.py:Residual"})
+    assert run_command(["export", str(file), "--out", str(tmp_path / "policy.onnx")]) == status
+    message = capsys.readouterr().err
+    assert str(error) in message and ("Residual" in message) == (status == 2) != (jax.__version__ in message)

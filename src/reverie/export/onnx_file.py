@@ -1,14 +1,12 @@
 """Converts a policy's step to ONNX, and checks the result in ONNX Runtime before it is written."""
 
 import contextlib
-import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax2onnx
 import numpy as np
 import onnx
 import onnxruntime
@@ -17,13 +15,14 @@ from onnx import helper
 import reverie
 from reverie.config import layers
 from reverie.destinations import check_destination, write_whole
-from reverie.errors import InputError, describe
+from reverie.errors import InputError
+from reverie.export import converter
 from reverie.export.step import Port, Step, policy_step
 from reverie.training import runtime
 from reverie.training.api import reopen
+from reverie.training.policy_code import agent_code
 from reverie.training.policy_file import SavedPolicy, open_policy
 
-OPSET = 21
 CHECKED = 16  # random observations
 BATCH = "batch"
 FATAL_ONLY = 4
@@ -52,18 +51,14 @@ def export(
         try:
             content = _checked(_row_by_row(step), step, saved)
         except Exception as error:
-            raise InputError(
-                f"This policy cannot be converted to ONNX ({describe(error).splitlines()[0]:.300}). "
-                "If it has a torso or an agent of your own, use plainer operations there."
-            ) from error
+            raise converter.explained(error, agent_code(saved.config)) from error
     write_whole(out, content)
     return step.inputs
 
 
 def _converted(function: Callable[..., Any], step: Step, batch: tuple[str, ...]) -> onnx.ModelProto:
     shapes = [jax.ShapeDtypeStruct((*batch, *port.shape), np.float32) for port in step.inputs]
-    with _quiet():
-        return jax2onnx.to_onnx(function, shapes, model_name="policy", opset=OPSET)  # type: ignore[no-any-return]
+    return converter.convert(function, shapes)
 
 
 def _for_batches(step: Step) -> onnx.ModelProto:
@@ -152,13 +147,3 @@ def _checked(model: onnx.ModelProto, step: Step, saved: SavedPolicy) -> bytes:
             raise ValueError("the result does not act like the trained policy")
         memory = following[0] if following else memory
     return content  # type: ignore[no-any-return]
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """The converter logs a warning for each value whose type it leaves to the runtime."""
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)

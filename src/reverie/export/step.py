@@ -65,7 +65,7 @@ def policy_step(saved: SavedPolicy, picture_shape: tuple[int, ...] | None) -> St
 
     examples = [np.zeros(port.shape, np.float32) for port in ports]
     first = [np.asarray(leaf, np.float32 if leaf.dtype == np.uint8 else leaf.dtype) for leaf in first]
-    with plain_operations():
+    with plain_operations(), jax.disable_jit():  # as `converter.convert` asks
         traced = jax.make_jaxpr(step)(examples, first)
     needed = _needed_memory(traced, len(ports))
     pruned, _ = dce_jaxpr(traced.jaxpr, [True, True, *needed], instantiate=True)
