@@ -15,7 +15,7 @@ from measuring import Row, markdown, note, parser_for, read_rows, scratch, store
 import reverie
 from reverie.config.layers import stack
 from reverie.envs.atari_scores import human_normalised
-from reverie.envs.games import game_family
+from reverie.envs.resolving import resolve_env
 from reverie.presets import load_preset
 from reverie.training.config import RunConfig
 
@@ -52,7 +52,9 @@ def measure(preset: str, env: str, seed: int, cpu_minutes: float | None, folder:
         clock[progress.step] = time.process_time() - began
         return cpu_minutes is not None and clock[progress.step] >= 60 * cpu_minutes
 
-    steps = ENDLESS if cpu_minutes else stack(RunConfig, load_preset(preset).layers(game_family(env))).train.steps
+    steps = (
+        ENDLESS if cpu_minutes else stack(RunConfig, load_preset(preset).layers(resolve_env(env).family)).train.steps
+    )
     try:
         if out.exists():
             run = reverie.resume(out, steps=steps, callbacks=[is_out_of_time])

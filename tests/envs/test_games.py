@@ -5,7 +5,7 @@ import pytest
 
 from reverie.config.layers import Layer
 from reverie.envs.atari_scores import human_normalised
-from reverie.envs.games import game_family
+from reverie.envs.resolving import resolve_env
 from reverie.errors import InputError
 from reverie.training.plan import make_plan
 
@@ -21,11 +21,11 @@ from reverie.training.plan import make_plan
         ("ALE/Pong", "atari"),
         ("MinAtar/Seaquest-v0", "minatar"),
         ("MountainCar-v0", ""),
-        ("own.py:Pong-v4", ""),
+        ("drifting_env:Drift", ""),
     ],
 )
 def test_ids_have_their_family(env_id, family):
-    assert game_family(env_id) == family
+    assert resolve_env(env_id).family == family
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,6 @@
+import dataclasses
 import importlib.util
+import pickle
 import sys
 
 import gymnasium
@@ -8,7 +10,8 @@ from envs.toy_tasks import Counter
 from reverie import InputError, plugins
 from reverie.envs.catalogue import catalogue
 from reverie.envs.config import EnvConfig
-from reverie.envs.making import make_env, with_identity
+from reverie.envs.making import make_env
+from reverie.envs.resolving import resolve_env
 
 SOURCE = """
 import gymnasium
@@ -33,28 +36,42 @@ def lake(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["own_lake:make", "own_lake:Lake-v3", "own_lake.py:make", "own_lake.py:Lake-v3"])
 def test_a_name_still_works_from_another_directory(lake, monkeypatch, name):
     path = list(sys.path)
-    config = with_identity(EnvConfig(kwargs={"map_name": "8x8"}), name)
+    resolved = resolve_env(name)
+    config = EnvConfig(resolved.id, resolved.search_path, kwargs={"map_name": "8x8"})
     monkeypatch.chdir(lake.parent.parent)
     sys.path[:] = path
-    sys.modules.pop("own_lake", None)
-    gymnasium.registry.pop("Lake-v3", None)
+    del sys.modules[gymnasium.registry.pop("Lake-v3").entry_point.__module__]
     assert make_env(config, None).observation_space.n == 64
 
 
 def test_a_factory_is_recorded_if_it_can_be_imported(lake):
-    imported = with_identity(EnvConfig(), plugins.import_module("own_lake").make)
+    imported = resolve_env(plugins.import_module("own_lake").make)
     assert (imported.id, imported.search_path) == ("own_lake:make", str(lake.parent))
-    assert with_identity(EnvConfig(), lambda: Counter()).id == ""
+    assert resolve_env(lambda: Counter()).id == ""
 
 
 @pytest.mark.filterwarnings("ignore:.*Overriding environment")
 def test_a_factory_from_a_module_under_an_alias_is_recorded_by_its_file(lake):
-    assert with_identity(EnvConfig(), plugins.load("own_lake.py:make")).id == f"{lake}:make"
+    assert resolve_env(plugins.load("own_lake.py:make")).id == f"{lake}:make"
+
+
+@pytest.mark.parametrize("name", ["FrozenLake-v1", "CartPole", "DeepSea-v0", "MiniGrid-Empty-5x5-v0", "ALE/Pong-v5"])
+def test_a_librarys_own_id_is_stock(name):
+    assert resolve_env(name).is_stock
+
+
+@pytest.mark.parametrize("name", ["Pond-v0", "FrozenLake-v1"])
+def test_an_id_registered_by_hand_on_a_librarys_class_is_not_stock(name, monkeypatch):
+    spec = dataclasses.replace(gymnasium.spec("FrozenLake-v1"), id=name, kwargs={"desc": ["SF", "HG"]})
+    monkeypatch.setitem(gymnasium.registry, name, spec)
+    resolved = resolve_env(name)
+    assert not resolved.is_stock and not resolved.is_importable
+    assert pickle.loads(pickle.dumps(resolved)).spec == gymnasium.registry[name] == spec
 
 
 def test_an_instance_is_refused():
     with pytest.raises(InputError, match=r"lambda: MyEnv\(\)"):
-        with_identity(EnvConfig(), Counter())
+        resolve_env(Counter())
 
 
 @pytest.mark.parametrize(
@@ -82,11 +99,12 @@ def test_a_wrong_name_is_explained(lake, settings, message):
 )
 def test_a_wrong_factory_is_explained(factory, message):
     with pytest.raises(InputError, match=message):
-        make_env(EnvConfig(), factory)
+        make_env(EnvConfig(), resolve_env(factory))
 
 
 def test_minigrid_without_its_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "minigrid", None)
+    monkeypatch.delitem(gymnasium.registry, "MiniGrid-Empty-5x5-v0", raising=False)
     with pytest.raises(InputError, match=r'pip install -e "\.\[minigrid\]"'):
         make_env(EnvConfig(id="MiniGrid-Empty-5x5-v0"), None)
 

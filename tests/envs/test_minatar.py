@@ -2,12 +2,11 @@ import jax
 import numpy as np
 import pytest
 
-from reverie.envs.config import AtariConfig
-from reverie.envs.games import game_factory
+from reverie.envs.games import minatar_factory
 
 
 def game(env_id, **kwargs):
-    return game_factory(env_id, AtariConfig())(**kwargs)
+    return minatar_factory(env_id)(**kwargs)
 
 
 @pytest.mark.parametrize(

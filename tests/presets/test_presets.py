@@ -1,7 +1,7 @@
 import pytest
 
 from reverie.config.layers import pin_schedules, stack
-from reverie.envs.games import game_family
+from reverie.envs.resolving import resolve_env
 from reverie.presets import Preset, load_preset, preset_names
 from reverie.training.config import RunConfig
 
@@ -45,7 +45,7 @@ def test_atari_settings_are_the_published_ones(name):
 
 
 def test_fast_rainbow_knows_no_single_game():
-    assert not any(map(game_family, load_preset("fast-rainbow").tuned_for))
+    assert not any(resolve_env(name.split()[0]).family for name in load_preset("fast-rainbow").tuned_for)
 
 
 def test_a_name_may_have_capitals_and_underscores():

@@ -10,8 +10,6 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from reverie.envs.atari import AtariGame
-from reverie.envs.config import AtariConfig
 from reverie.envs.registration import registered
 from reverie.errors import InputError, missing_extra, nearest
 
@@ -22,18 +20,6 @@ MINATAR = {
     for game in _MINATAR_GAMES
     for version in (0, 1)
 }
-
-
-def game_family(env_id: str) -> str:
-    """`atari`, `minatar`, or empty for any other id."""
-    return "minatar" if env_id.startswith("MinAtar/") else "atari" if atari_spec(env_id) else ""
-
-
-def game_factory(env_id: str, atari: AtariConfig) -> Callable[..., Any] | None:
-    if env_id.startswith("MinAtar/"):
-        return _minatar_factory(env_id)
-    spec = atari_spec(env_id)
-    return None if spec is None else functools.partial(AtariGame, spec, atari)
 
 
 def atari_spec(env_id: str) -> EnvSpec | None:
@@ -59,7 +45,7 @@ def _is_ale(spec: EnvSpec) -> bool:
     return str(spec.entry_point).startswith("ale_py.")
 
 
-def _minatar_factory(env_id: str) -> Callable[..., Any]:
+def minatar_factory(env_id: str) -> Callable[..., Any]:
     if env_id not in MINATAR:
         raise InputError(f"There is no game '{env_id}'.{nearest(env_id, MINATAR)} `reverie envs` lists them.")
     if importlib.util.find_spec("pgx") is None:

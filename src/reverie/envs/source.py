@@ -8,12 +8,11 @@ from reverie.envs.atari import FRAMES_PER_STEP, AtariGame
 from reverie.envs.checked import CheckedEnv
 from reverie.envs.classic import TWINS
 from reverie.envs.config import AtariConfig, EnvConfig
-from reverie.envs.games import game_family
-from reverie.envs.making import Factory, checked, is_registered_by_hand, make_checked, make_env, portable_factory
+from reverie.envs.making import checked, make_checked, make_env
 from reverie.envs.native import NativePool, WithStandardKeys
 from reverie.envs.pool import Copy
-from reverie.envs.registration import OWN
 from reverie.envs.rendering import RenderedEnv
+from reverie.envs.resolving import Factory, ResolvedEnv, resolve_env
 from reverie.envs.trial import read_env
 from reverie.envs.worker import RemoteEnv
 from reverie.errors import InputError
@@ -26,13 +25,15 @@ class EnvSource:
     def __init__(
         self,
         config: EnvConfig,
-        factory: Factory | None = None,
+        given: ResolvedEnv | Factory | None = None,
         info_keys: tuple[str, ...] = (),
         atari: AtariConfig | None = None,
         stored: Spaces | None = None,
     ) -> None:
-        self.config, self._factory, self._info_keys, self._atari = config, factory, info_keys, atari or AtariConfig()
-        env = make_env(config, factory, atari)
+        """Without `given`, the environment that `config` names."""
+        resolved = given if isinstance(given, ResolvedEnv) else resolve_env(given or config.id, config.search_path)
+        self.config, self.resolved, self._info_keys, self._atari = config, resolved, info_keys, atari or AtariConfig()
+        env = make_env(config, resolved, atari)
         try:
             self.spaces = read_env(env, config, lambda spaces: checked(env, config, spaces, info_keys), stored)
         except BaseException:
@@ -40,17 +41,16 @@ class EnvSource:
             raise
         self._first: CheckedEnv | None = checked(env, config, self.spaces, info_keys)
         self._open: list[Copy | EnvSource] = [self._first]
-        self.family = game_family(config.id)
-        spec = getattr(env, "spec", None)
-        # What a factory makes may wrap a known environment into quite another one.
-        is_named = factory is None and spec is not None and config.id.rpartition(":")[2] in (spec.id, spec.name)
-        # Settings tuned for an id suit neither a user's namesake of one of reverie's own, nor its pictures.
-        is_named = is_named and not (spec is not None and spec.id in OWN and is_registered_by_hand(config))
-        self.tuning_id: str = spec.id + " pixels" * config.pixels if spec is not None and is_named else ""
+        self.family = resolved.family
+        spec: Any = getattr(env, "spec", None)
+        # Settings tuned for an id suit neither a user's namesake nor its pictures.
+        self.tuning_id: str = (
+            resolved.spec.id + " pixels" * config.pixels if resolved.spec and resolved.is_stock else ""
+        )
         frames = spec.max_episode_steps if spec else None
         self.max_steps: int | None = config.max_steps or (frames and -(-frames // config.frame_skip))
         is_plain = not (config.kwargs or config.pixels or config.frame_skip > 1)
-        self.has_twin = is_named and is_plain and ":" not in config.id and _is_twin(spec)
+        self.has_twin = is_plain and ":" not in resolved.id and _is_twin(resolved.spec)
         self.is_light = self.has_twin or isinstance(env, AtariGame)  # many copies cost little
         self.native: NativePool | None = None
         if isinstance(env, AtariGame):
@@ -60,11 +60,10 @@ class EnvSource:
             native = env.native if is_own else WithStandardKeys(env.native)
             self.max_steps, self.native = env.max_steps, NativePool(native, self.spaces, env.max_steps)
         elif self.has_twin:
-            self.native = NativePool(TWINS[self.tuning_id](), self.spaces, self.max_steps)
+            self.native = NativePool(TWINS[spec.id](), self.spaces, self.max_steps)
 
     def copies(self, count: int) -> list[Copy]:
-        factory = portable_factory(self.config, self._factory) if self.config.subprocess else self._factory
-        make = functools.partial(make_checked, self.config, factory, self._atari, self.spaces, self._info_keys)
+        make = functools.partial(make_checked, self.config, self.resolved, self._atari, self.spaces, self._info_keys)
         if self.config.subprocess and self._first is not None:
             self._open.pop(0).close()
             self._first = None
@@ -85,11 +84,11 @@ class EnvSource:
         return copies
 
     def variant(self, config: EnvConfig) -> "EnvSource":
-        self._open.append(variant := EnvSource(config, self._factory, (), self._atari, self.spaces))
+        self._open.append(variant := EnvSource(config, self.resolved, (), self._atari, self.spaces))
         return variant
 
     def rendered(self) -> RenderedEnv:
-        env = make_env(self.config, self._factory, self._atari, renders=True)
+        env = make_env(self.config, self.resolved, self._atari, renders=True)
         self._open.append(copy := checked(env, self.config, self.spaces, ()))
         return RenderedEnv(copy, self.config.frame_skip)
 
@@ -99,4 +98,5 @@ class EnvSource:
 
 
 def _is_twin(spec: Any) -> bool:
-    return spec is not None and spec.id in TWINS and str(spec.entry_point).startswith("gymnasium.")
+    is_plain = spec is not None and not (spec.kwargs or spec.additional_wrappers)
+    return is_plain and spec.id in TWINS and str(spec.entry_point).startswith("gymnasium.")

@@ -1,7 +1,6 @@
 """Training and resuming, for Python and for the command line."""
 
 import contextlib
-import dataclasses
 import os
 import re
 import time
@@ -10,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from reverie.config.layers import Layer, replace, stack
-from reverie.envs.making import Factory, is_registered_by_hand, with_identity
+from reverie.envs.resolving import Factory, resolve_env
 from reverie.errors import InputError, warn
 from reverie.spaces.observations import Spaces
 from reverie.training.config import RunConfig
 from reverie.training.folder import RunFolder
-from reverie.training.plan import Plan, make_plan, open_source
+from reverie.training.plan import Plan, located, make_plan, open_source
 from reverie.training.progress import Callback, Run
 from reverie.training.settings import file_layer
 
@@ -75,10 +74,11 @@ def train_with(
     with contextlib.closing(plan.source):
         from reverie.training.session import Audience, start_run  # JAX is slow to import
 
-        if not plan.config.env.id or is_registered_by_hand(plan.config.env):
+        if not plan.source.resolved.is_importable:
             warn(
                 "This environment cannot be imported again, so `reverie resume` and `reverie eval` will not find "
-                "it. Resume from Python, with reverie.resume(folder, env=...)."
+                "it. Give them --env path/to/file.py:NAME, where NAME is a factory or an id that the file registers, "
+                "or resume from Python, with reverie.resume(folder, env=...)."
             )
 
         if plan.config.train.steps < plan.config.warmup:
@@ -88,7 +88,7 @@ def train_with(
             )
 
         def claim_folder() -> RunFolder:
-            return RunFolder.fresh(_default_folder(plan.preset, env)) if out is None else RunFolder(out)
+            return RunFolder.fresh(_default_folder(plan)) if out is None else RunFolder(out)
 
         return start_run(plan, claim_folder, Audience(began, callbacks, display))
 
@@ -121,10 +121,10 @@ def reopen(preset: str, config: RunConfig, env: str | Factory | None, stored: Sp
             "This run could not record how to import its environment. Give it again: in Python with "
             "reverie.resume(folder, env=...), or here with --env path/to/file.py:factory."
         )
-    located = config if env is None else dataclasses.replace(config, env=with_identity(config.env, env))
+    resolved = resolve_env(config.env.id if env is None else env, config.env.search_path)
+    found = located(config, resolved)
     # An id is worth recording for next time. A factory may be a lambda, and would only erase the old one.
-    source = open_source(located, None if isinstance(env, str) else env, stored)
-    return Plan(preset, located if isinstance(env, str) else config, source)
+    return Plan(preset, found if isinstance(env, str) else config, open_source(found, resolved, stored))
 
 
 def _extended(config: RunConfig, steps: int | str) -> RunConfig:
@@ -139,7 +139,6 @@ def _checked(callbacks: Any) -> Sequence[Callback]:
     return listed
 
 
-def _default_folder(preset: str, env: str | Factory) -> Path:
-    name = env.rpartition(":")[2] if isinstance(env, str) else getattr(env, "__name__", "env")
-    stem = re.sub(r"[^\w.-]+", "_", f"{preset}-{name}-{time.strftime('%Y%m%d-%H%M%S')}")
+def _default_folder(plan: Plan) -> Path:
+    stem = re.sub(r"[^\w.-]+", "_", f"{plan.preset}-{plan.source.resolved.name}-{time.strftime('%Y%m%d-%H%M%S')}")
     return Path("runs") / stem

@@ -11,8 +11,7 @@ from reverie.agents.kinds import KINDS
 from reverie.config.layers import Layer, pin_schedules, replace, stack
 from reverie.envs import atari
 from reverie.envs.config import PIXEL_KEYS
-from reverie.envs.games import atari_spec, game_family
-from reverie.envs.making import Factory, with_identity
+from reverie.envs.resolving import Factory, ResolvedEnv, resolve_env
 from reverie.errors import InputError
 from reverie.presets import load_preset
 from reverie.training import runtime
@@ -40,12 +39,11 @@ class Plan:
 def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> Plan:
     preset = load_preset(preset_name)
     # The environment decides which of the preset's layers apply, so its own settings are resolved first.
-    game = game_family(env) if isinstance(env, str) else ""
-    family = "pixels" if stack(RunConfig, [*preset.layers(game), *layers]).env.pixels else game
-    early = stack(RunConfig, [*preset.layers(family), *layers])
-    early = dataclasses.replace(early, env=with_identity(early.env, env))
-    factory = None if isinstance(env, str) else env
-    source = open_source(early, factory)
+    resolved = resolve_env(env, stack(RunConfig, layers).env.search_path)
+    family: str = resolved.family
+    family = "pixels" if stack(RunConfig, [*preset.layers(family), *layers]).env.pixels else family
+    early = located(stack(RunConfig, [*preset.layers(family), *layers]), resolved)
+    source = open_source(early, resolved)
     try:
         family = family or ("image" if source.spaces.images else "vector")
         of_preset = preset.layers(family, source.tuning_id)
@@ -55,7 +53,7 @@ def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> 
         )
         if form != early.env:  # the preset is tuned for one form of this environment
             source.close()
-            source = open_source(dataclasses.replace(early, env=form), factory)
+            source = open_source(dataclasses.replace(early, env=form), resolved)
         plan = Plan(preset.name, _settled(config, source), source)
         warn_of_unused(config, stack(RunConfig, of_preset))
         return plan
@@ -64,12 +62,25 @@ def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> 
         raise
 
 
-def open_source(config: RunConfig, factory: Factory | None, stored: "Spaces | None" = None) -> "EnvSource":
+def open_env(env: str | Factory, layers: Sequence[Layer]) -> "EnvSource":
+    """The environment as `layers` alone set it, with no preset. The caller closes it."""
+    config = stack(RunConfig, layers)
+    resolved = resolve_env(env, config.env.search_path)
+    config = located(config, resolved)
+    refuse_unused(config, resolved)
+    return open_source(config, resolved)
+
+
+def located(config: RunConfig, resolved: ResolvedEnv) -> RunConfig:
+    return replace(config, {"env.id": resolved.id, "env.search_path": resolved.search_path})
+
+
+def open_source(config: RunConfig, resolved: ResolvedEnv, stored: "Spaces | None" = None) -> "EnvSource":
     runtime.configure()
     # Imported late, so that a mistyped setting is reported before JAX loads.
     from reverie.envs.source import EnvSource
 
-    return EnvSource(config.env, factory, config.log.info_keys, config.atari, stored)
+    return EnvSource(config.env, resolved, config.log.info_keys, config.atari, stored)
 
 
 def _settled(config: RunConfig, source: "EnvSource") -> RunConfig:
@@ -89,9 +100,9 @@ def _settled(config: RunConfig, source: "EnvSource") -> RunConfig:
         "train.init_from": train.init_from and str(Path(train.init_from).expanduser().resolve()),
         "train.threads": min(train.threads or runtime.usable_cores(), train.seeds),
     }
-    if spec := atari_spec(source.config.id):
+    if source.resolved.family == "atari" and (spec := source.resolved.spec):
         settled["atari.sticky"], settled["atari.noops"] = atari.settled(config.atari, spec)
-    refuse_unused(replace(config, {"env.id": source.config.id}))
+    refuse_unused(config, source.resolved)
     _check_variants(config)
     if not config.net.hidden:
         raise InputError("net.hidden is empty, but the head needs a hidden layer. Give at least one width.")

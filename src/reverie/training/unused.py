@@ -7,17 +7,17 @@ from operator import attrgetter
 from reverie.agents.kinds import KINDS
 from reverie.config.layers import settings_of
 from reverie.envs.config import PIXEL_KEYS, AtariConfig, EnvConfig
-from reverie.envs.games import atari_spec
+from reverie.envs.resolving import ResolvedEnv
 from reverie.errors import InputError, nearest, warn
 from reverie.training.config import RunConfig
 
 
-def refuse_unused(config: RunConfig) -> None:
+def refuse_unused(config: RunConfig, resolved: ResolvedEnv) -> None:
     """Those that belong to another kind of environment or agent."""
     env, kind = config.env, config.agent.kind
-    if config.atari != AtariConfig() and not atari_spec(env.id):
+    if config.atari != AtariConfig() and resolved.family != "atari":
         raise InputError(
-            f"The [atari] settings do nothing for {env.id or 'this environment'}. "
+            f"The [atari] settings do nothing for {resolved.id or 'this environment'}. "
             "Leave them out, or give an Atari id such as ALE/Pong-v5."
         )
     for key in () if env.pixels else PIXEL_KEYS:
