@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from reverie import compiler
 from reverie.agents.dyna.agent import DynaAgent, Imagined
 from reverie.agents.dyna.forecasts import outcome_diagnostics
 from reverie.agents.dyna.learning import Actor
@@ -18,7 +19,6 @@ from reverie.config.layers import replace
 from reverie.envs.native import Copies, NativePool
 from reverie.replay.stacks import select
 from reverie.replay.views import Window
-from reverie.training import runtime
 from reverie.training.api import reopen
 from reverie.training.arrays import filled
 from reverie.training.evaluation import first_copies, play_natively
@@ -106,9 +106,9 @@ def along_plans(player: Player, actor: Actor, pool: NativePool, envs: Copies) ->
 def probe(folder: Path, seed: int) -> dict[str, dict[str, float]]:
     player, actor, *pools = loaded(folder)
     is_planner, pool, results = isinstance(player.agent, PlanningAgent), pools[0], {}
-    starts = [runtime.jit(lambda own=own: first_copies(own, np.uint32(seed), MAPS))() for own in pools]
+    starts = [compiler.jit(lambda own=own: first_copies(own, np.uint32(seed), MAPS))() for own in pools]
 
-    @runtime.jit
+    @compiler.jit
     def measure(first: Copies) -> Figures:
         return one_step(player, actor, pool, first) | (along_plans(player, actor, pool, first) if is_planner else {})
 
@@ -118,7 +118,7 @@ def probe(folder: Path, seed: int) -> dict[str, dict[str, float]]:
         results[name] = {key: round(sums[key] / count, 4) for key, count in counts.items() if count}
     for search in ("random", "none") if is_planner else ():
         other = loaded(folder, **{"planner.eval_search": search})[0]
-        play = runtime.jit(
+        play = compiler.jit(
             lambda first, own=other: play_natively(own, pool, actor, np.uint32(seed), first, pool.max_steps)
         )
         results["ood-35"][f"success_with_search_{search}"] = round(float(play(starts[1]).returns.mean()), 4)

@@ -17,6 +17,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from measuring import Row, markdown, note, parser_for, read_rows, run_reverie, scratch, store_row
 
 import reverie
+from reverie import compiler
 from reverie.config.layers import Layer
 from reverie.nets.backend import plain_operations
 from reverie.training import runtime
@@ -41,7 +42,7 @@ class Updater:
         plan.source.close()
         self._config, self._spaces = plan.config, plan.source.spaces
         self._player = build_player(plan.config, self._spaces)
-        self._learner = runtime.jit(self._filled)()
+        self._learner = compiler.jit(self._filled)()
         looped = jax.jit(lambda learner, count: jax.lax.fori_loop(0, count, self._update, learner), donate_argnums=0)
         traced = looped.trace(self._learner, np.int32(1))
         [device] = devices_for(traced.jaxpr.jaxpr, 1, usable_cores())
@@ -94,7 +95,7 @@ def flops_of(function: Callable[..., Any], *arguments: Any) -> int:
 
 def product_rate() -> float:
     """FLOP/s, at best."""
-    matrix, product, seconds = jnp.ones((SIDE, SIDE), jnp.float32), runtime.jit(jnp.matmul), []
+    matrix, product, seconds = jnp.ones((SIDE, SIDE), jnp.float32), compiler.jit(jnp.matmul), []
     for _ in range(10):
         began = time.perf_counter()
         product(matrix, matrix).block_until_ready()

@@ -12,6 +12,7 @@ from reverie.agents.muesli.agent import MuesliAgent
 from reverie.agents.protocol import Blueprint
 from reverie.agents.value.agent import ValueAgent
 from reverie.agents.value.estimators import Estimator
+from reverie.compiler import safe_options
 from reverie.config.fields import Schedule
 from reverie.nets.config import NetConfig
 from reverie.nets.dense import Dense, Transposed
@@ -20,7 +21,6 @@ from reverie.replay.stacks import Stacking
 from reverie.spaces.actions import Actions
 from reverie.spaces.data import Observation, Transition
 from reverie.spaces.observations import Part, Spaces
-from reverie.training.runtime import safe_options
 
 STATES = 4
 PLAIN = {

@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 
+from reverie import compiler
 from reverie.training import runtime
 
 
@@ -17,7 +18,7 @@ def mixed(weights, objects):
 def test_a_large_sum_of_products_of_broadcast_arrays_is_right(is_loop):
     random = np.random.default_rng(0)
     arrays = [random.normal(size=(2, size, 25, 500)).astype(np.float32) for size in (25, 8)]
-    program = runtime.compile_programs([jax.jit(mixed).lower(*arrays)])[0] if is_loop else runtime.jit(mixed)
+    program = runtime.compile_programs([jax.jit(mixed).lower(*arrays)])[0] if is_loop else compiler.jit(mixed)
     np.testing.assert_allclose(program(*arrays), mixed(*arrays), atol=1e-4)
 
 

@@ -6,6 +6,7 @@ import gymnasium
 import jax
 import numpy as np
 
+from reverie import compiler
 from reverie.envs.native import NativeEnv
 
 
@@ -28,7 +29,7 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
             state, reward, terminated = native.step(state, action, jax.random.key(seed))
             return state, (shown(state), reward, terminated)
 
-        self._reset, self._step = jax.jit(reset), jax.jit(step)
+        self._reset, self._step = compiler.jit(reset), compiler.jit(step)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)

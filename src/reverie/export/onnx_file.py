@@ -13,6 +13,7 @@ import onnxruntime
 from onnx import helper
 
 import reverie
+from reverie.compiler import jit
 from reverie.config import layers
 from reverie.destinations import check_destination, write_whole
 from reverie.errors import InputError
@@ -122,7 +123,7 @@ def _checked(model: onnx.ModelProto, step: Step, saved: SavedPolicy) -> bytes:
     content, options = model.SerializeToString(), onnxruntime.SessionOptions()
     options.log_severity_level = FATAL_ONLY
     session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-    random, parts, function = np.random.default_rng(0), saved.spaces.parts, runtime.jit(jax.vmap(step.function))
+    random, parts, function = np.random.default_rng(0), saved.spaces.parts, jit(jax.vmap(step.function))
     memory = np.zeros((CHECKED, *step.inputs[-1].shape), np.float32)
 
     def drawn(index: int, port: Port) -> np.ndarray:

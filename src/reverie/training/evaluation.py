@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from reverie.agents.protocol import Mode
+from reverie.compiler import jit
 from reverie.envs.checked import EnvFault
 from reverie.envs.native import Copies, NativePool
 from reverie.envs.pool import batch_frames, episode_seed
 from reverie.envs.source import EnvSource
 from reverie.errors import warn
 from reverie.spaces.data import Observation
-from reverie.training import runtime
 from reverie.training.config import RunConfig
 from reverie.training.keys import Purpose, key_for
 from reverie.training.player import Player
@@ -75,7 +75,7 @@ class HostedEvaluator:
             decision, memory = rebuild(settings).act(actor, memory, frames, key, jnp.int32(0), Mode.EVALUATE)
             return decision.action, jax.tree.leaves(memory)
 
-        self._act = runtime.jit(act)
+        self._act = jit(act)
 
     def __call__(self, actor: Any, seed: int) -> Returns:
         leaves, returns = jax.device_put(jax.tree.leaves(actor)), np.zeros(self.episodes)
@@ -143,8 +143,8 @@ class NativeEvaluator:
         self._settings, rebuild = player.split()
         self._limit, self._warns_of_cuts = limit, not (config.eval.max_steps or pool.max_steps)
         # Two programs, so that variants which differ only in how they start find the large one in the cache.
-        self._start = runtime.jit(lambda seed: first_copies(pool, seed, config.eval.episodes))
-        self._play = runtime.jit(lambda settings, *arguments: play_natively(rebuild(settings), pool, *arguments, limit))  # type: ignore[call-arg]
+        self._start = jit(lambda seed: first_copies(pool, seed, config.eval.episodes))
+        self._play = jit(lambda settings, *arguments: play_natively(rebuild(settings), pool, *arguments, limit))  # type: ignore[call-arg]
 
     def __call__(self, actor: Any, seed: int) -> Returns:
         returns, _, is_open = self._play(self._settings, actor, np.uint32(seed), self._start(np.uint32(seed)))

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, UInt8
 
+from reverie import compiler
 from reverie.agents.protocol import Mode
 from reverie.envs.checked import EnvFault
 from reverie.envs.pool import batch_frames, episode_seed
 from reverie.envs.rendering import RenderedEnv
 from reverie.errors import missing_extra
 from reverie.spaces.data import Observation
-from reverie.training import runtime
 from reverie.training.keys import Purpose, key_for
 from reverie.training.player import Player
 
@@ -41,7 +41,7 @@ class Camera:
             shown = (decision.action, player.values(actor, memory, frames), player.policy(actor, memory, frames))
             return jax.tree.map(lambda leaf: leaf[0], shown), following
 
-        self._decide = runtime.jit(decide)
+        self._decide = compiler.jit(decide)
 
     def play(self, actor: Any, seed: int) -> Iterator[tuple["Moment", Observation]]:
         """The moment before each step, and the one after the last; each with its observation."""

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, UInt
 
+from reverie import compiler
 from reverie.agents.protocol import Mode
 from reverie.envs.checked import Outcome
 from reverie.replay.stacks import select
@@ -122,7 +123,7 @@ class HostedPrograms:
 
     def cut(self, replay: Any, which: Bool[np.ndarray, " envs"], final: Observation) -> Any:
         """The agent's `cut`, in place."""
-        cut = jax.jit(lambda *arguments: self._player.agent.cut(*arguments), donate_argnums=0)
+        cut = compiler.jit(lambda *arguments: self._player.agent.cut(*arguments), donate_argnums=0)
         return cut(jax.tree.map(on_device, replay), which, final)
 
     def _unpacked(self, packed: list[Array]) -> Resident:

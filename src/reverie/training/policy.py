@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from reverie.agents.protocol import Mode
+from reverie.compiler import jit
 from reverie.envs.pictures import as_picture, shrunk
 from reverie.envs.pool import batch_frames
 from reverie.errors import InputError
@@ -51,7 +52,7 @@ class Policy:
             return decision.action, memory
 
         def compiled(read: Callable[..., Any]) -> Callable[..., Any]:
-            return runtime.jit(lambda actor, memory, frames: read(jax.tree.unflatten(structure, actor), memory, frames))
+            return jit(lambda actor, memory, frames: read(jax.tree.unflatten(structure, actor), memory, frames))
 
         self._act, self._values, self._uncertainty = map(compiled, (act, self._player.values, self._player.uncertainty))
         self._env = saved.config.env

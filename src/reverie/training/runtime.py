@@ -9,9 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-# XLA's kernel library is fast at products. Its sums cost more to call than a small one takes, and in JAX 0.10 a
-# large sum of the products of two broadcast arrays comes out wrong.
-_PRODUCTS_ONLY = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+from reverie.compiler import safe_options
+
 # The first pass drops optimisation barriers before fusion, when they are needed (JAX 0.10). The second splits each
 # sum over more than 32 numbers into two slow operations.
 _FEWER_PASSES = {"xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter"}
@@ -42,25 +41,6 @@ def configure() -> None:
     if jax.config.jax_compilation_cache_dir is None and (folder := _cache_folder()):  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-
-
-@functools.cache
-def safe_options() -> dict[str, str]:
-    """What every compiled program needs; nothing, with an XLA that has no such option."""
-    import jax
-
-    try:
-        jax.jit(lambda: 0).lower().compile(dict(_PRODUCTS_ONLY))
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return _PRODUCTS_ONLY
-
-
-def jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`jax.jit`, for a whole program that does not go through `compile_programs`."""
-    import jax
-
-    return jax.jit(function, compiler_options=safe_options())
 
 
 def compile_programs(programs: Sequence[Any]) -> list[Any]:
