@@ -1,12 +1,18 @@
-"""Files that a command writes for the user: checked before the work, and whole or absent after it."""
+"""Where a command's output goes: files that end up whole or absent, and streams that may close at any time."""
 
 import contextlib
+import errno
+import io
 import os
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from reverie.errors import InputError, RunError
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def check_destination(path: Path, suffixes: Sequence[str], replace: bool = False) -> None:
@@ -36,4 +42,44 @@ def drafted(path: Path) -> Iterator[Path]:
             yield draft
             draft.replace(path)
     except OSError as error:
-        raise RunError(f"Could not write {path} ({error.strerror or error}). Free some space.") from error
+        raise RunError(f"Could not write {path} ({error.strerror or error}). {remedy(error)}.") from error
+
+
+def remedy(error: OSError) -> str:
+    """For a write that failed. Some libraries keep only the system's words, and not its number."""
+    is_full = error.errno in NO_ROOM or any(os.strerror(number) in str(error) for number in NO_ROOM)
+    return "Free some space" if is_full else "Check that its folder exists and can be written to"
+
+
+class _Stream(io.FileIO):
+    """Its writes never raise, so that a `print`, even an environment's, cannot end a run."""
+
+    _error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            self._error = error
+            return len(data)
+
+    def failure(self) -> OSError | None:
+        """Why output was lost, unless its reader had gone."""
+        with contextlib.suppress(ValueError):
+            sys.stdout.flush()
+        return self._error if self._error and self._error.errno in NO_ROOM else None
+
+
+def guard_standard_streams() -> _Stream:
+    """Makes stdout and stderr safe to write to, whatever becomes of them. Returns what lies under stdout."""
+    # A descriptor that was closed would go to the next file opened, and libraries would print into that.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    out, err = _Stream(1, "w", closefd=False), _Stream(2, "w", closefd=False)
+    is_prompt = out.isatty() or getattr(sys.stdout, "write_through", False)
+    # TOML and JSON are UTF-8 in any locale, and a path goes out as the bytes that came in.
+    sys.stdout = io.TextIOWrapper(io.BufferedWriter(out), "utf-8", "surrogateescape", line_buffering=is_prompt)
+    encoding = getattr(sys.stderr, "encoding", "utf-8")
+    sys.stderr = io.TextIOWrapper(io.BufferedWriter(err), encoding, "backslashreplace", line_buffering=True)
+    return out

@@ -47,4 +47,4 @@ def require(subject: str, extra: str, *modules: str) -> None:
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__

@@ -67,5 +67,5 @@ class _PlainLines:
         is_due = time.monotonic() - self._printed_at >= LINE_SECONDS or now.step == now.total_steps
         if is_due and now.step != self._step:
             self._printed_at, self._step = time.monotonic(), now.step
-            with contextlib.suppress(OSError):  # a closed pipe is no reason to lose a run
+            with contextlib.suppress(OSError, ValueError):  # a closed stream is no reason to lose a run
                 print(now, flush=True)

@@ -1,78 +1,94 @@
-"""Turns a command line into a command, and its end into an exit status."""
+"""Runs a command, and turns its end into an exit status.
 
-import io
+It imports next to nothing before it can catch a Ctrl-C.
+"""
+
+import _thread
+import contextlib
 import os
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from cyclopts import CycloptsError, MissingArgumentError, UnknownOptionError
+EXIT_SECONDS = 10.0  # for the threads that a failed environment has left behind
 
-from reverie.cli import exporting, studies  # noqa: F401  # they add their commands to the app
-from reverie.cli.commands import app
-from reverie.cli.flags import split_settings
-from reverie.errors import InputError, Interrupted, ReverieError, ReverieWarning, describe
+_signalled = threading.Event()
 
 
 def main() -> NoReturn:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # TOML and JSON are UTF-8 in any locale, and a path goes out as the bytes that came in.
-        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    sys.exit(run(sys.argv[1:]))
+    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+    try:
+        sys.unraisablehook = _interrupt_again
+        for number in heeded:
+            signal.signal(number, _interrupt)
+        from reverie.destinations import guard_standard_streams
+
+        output = guard_standard_streams()
+        status = run(sys.argv[1:])
+        if (failure := output.failure()) and status == 0:
+            _say(f"Error: Could not write the output ({failure.strerror}). Free some space.")
+            status = 1
+    except KeyboardInterrupt:
+        _say("Interrupted.")
+        status = 130
+    for number in heeded:
+        signal.signal(number, lambda *_: os._exit(status))
+    if status:
+        _later(EXIT_SECONDS, os._exit, status)
+    sys.exit(status)
 
 
 def run(tokens: Sequence[str]) -> int:
+    from reverie.errors import InputError, Interrupted, ReverieError, describe
+
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
-            _dispatch(tokens)
-        except KeyboardInterrupt as interruption:
-            print(interruption if isinstance(interruption, Interrupted) else "Interrupted.", file=sys.stderr)
-            return 130
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        except Exception as error:
+            from reverie.cli.dispatch import dispatch
+
+            dispatch(tokens)
+        except BaseException as error:  # such as SystemExit, which is never reverie's own
+            # A library that is interrupted while it loads may raise something else.
+            if isinstance(error, KeyboardInterrupt) or _signalled.is_set():
+                _say(str(error) if isinstance(error, Interrupted) else "Interrupted.")
+                return 130
             if os.environ.get("REVERIE_TRACEBACK"):
+                if isinstance(error, SystemExit):
+                    raise RuntimeError("sys.exit() was called") from error
                 raise
-            is_expected = isinstance(error, ReverieError | CycloptsError)
-            message = str(error) if is_expected else f"{describe(error)}. Set REVERIE_TRACEBACK=1 to see where."
-            print(f"Error: {message}", file=sys.stderr)
-            return 2 if isinstance(error, InputError | CycloptsError) else 1
+            is_expected = isinstance(error, ReverieError)
+            _say(f"Error: {error if is_expected else f'{describe(error)}. Set REVERIE_TRACEBACK=1 to see where.'}")
+            return 2 if isinstance(error, InputError) else 1
     return 0
 
 
-def _dispatch(tokens: Sequence[str]) -> None:
-    others, settings = split_settings(tokens)
-    try:
-        command, bound, ignored = app.parse_args(others, exit_on_error=False, print_error=False)
-    except CycloptsError as error:
-        raise InputError(f"{_explain(error, bool(settings))} See --help.") from None
-    if "settings" in ignored:
-        command(*bound.args, **bound.kwargs, settings=settings)
-    elif settings and not {"--help", "-h"} & set(others):
-        raise InputError(
-            f"--{next(iter(settings))} is a setting, which only `train`, `tune` and `config` take. Leave it out."
-        )
+def _interrupt(*_: object) -> NoReturn:
+    _signalled.set()
+    raise KeyboardInterrupt
+
+
+def _interrupt_again(ignored: Any) -> None:
+    """Python drops what is raised during garbage collection, where JAX runs a hook."""
+    if issubclass(ignored.exc_type, KeyboardInterrupt):
+        _later(0.05, _thread.interrupt_main, signal.SIGTERM)
     else:
-        command(*bound.args, **bound.kwargs)
+        sys.__unraisablehook__(ignored)
 
 
-def _explain(error: CycloptsError, has_settings: bool) -> str:
-    if isinstance(error, MissingArgumentError) and has_settings:
-        return f"{error} PRESET and ENV go before any --section.key flag."
-    if isinstance(error, UnknownOptionError) and error.command_chain in (("train",), ("tune",), ("config",)):
-        from reverie.config.layers import settings_of
-        from reverie.training.config import RunConfig
+def _later(seconds: float, function: Any, *arguments: object) -> None:
+    timer = threading.Timer(seconds, function, arguments)
+    timer.daemon = True
+    timer.start()
 
-        flag = (error.token.keyword or error.token.value).partition("=")[0]
-        name = flag.lstrip("-").replace("-", "_")
-        if meant := [f"--{key}" for key in settings_of(RunConfig) if key.endswith(f".{name}")]:
-            return f"There is no flag {flag}: a setting starts with its section. Did you mean {' or '.join(meant)}?"
-    return str(error)
+
+def _say(message: str) -> None:
+    with contextlib.suppress(OSError, ValueError):  # the status still tells
+        print(message, file=sys.stderr)
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-    print(f"{'Warning' if category is ReverieWarning else category.__name__}: {message}", file=sys.stderr)
+    _say(f"{category.__name__.removeprefix('Reverie')}: {message}")

@@ -1,0 +1,40 @@
+"""Turns a command line into a call of its command."""
+
+from collections.abc import Sequence
+
+from cyclopts import CycloptsError, MissingArgumentError, UnknownOptionError
+
+from reverie.cli import exporting, studies  # noqa: F401  # they add their commands to the app
+from reverie.cli.commands import app
+from reverie.cli.flags import split_settings
+from reverie.errors import InputError
+
+
+def dispatch(tokens: Sequence[str]) -> None:
+    others, settings = split_settings(tokens)
+    try:
+        command, bound, ignored = app.parse_args(others, exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        raise InputError(f"{_explain(error, bool(settings))} See --help.") from None
+    if "settings" in ignored:
+        command(*bound.args, **bound.kwargs, settings=settings)
+    elif settings and not {"--help", "-h"} & set(others):
+        raise InputError(
+            f"--{next(iter(settings))} is a setting, which only `train`, `tune` and `config` take. Leave it out."
+        )
+    else:
+        command(*bound.args, **bound.kwargs)
+
+
+def _explain(error: CycloptsError, has_settings: bool) -> str:
+    if isinstance(error, MissingArgumentError) and has_settings:
+        return f"{error} PRESET and ENV go before any --section.key flag."
+    if isinstance(error, UnknownOptionError) and error.command_chain in (("train",), ("tune",), ("config",)):
+        from reverie.config.layers import settings_of
+        from reverie.training.config import RunConfig
+
+        flag = (error.token.keyword or error.token.value).partition("=")[0]
+        name = flag.lstrip("-").replace("-", "_")
+        if meant := [f"--{key}" for key in settings_of(RunConfig) if key.endswith(f".{name}")]:
+            return f"There is no flag {flag}: a setting starts with its section. Did you mean {' or '.join(meant)}?"
+    return str(error)
