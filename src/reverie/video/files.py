@@ -1,7 +1,9 @@
 """Writes pictures as an MP4 or a GIF."""
 
+import contextlib
 import itertools
 import subprocess
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,8 +11,10 @@ import imageio_ffmpeg
 from PIL import Image
 
 from reverie.destinations import drafted
+from reverie.errors import RunError
 
 SHORTEST_GIF_FRAME = 20  # milliseconds; browsers slow anything shorter down
+FFMPEG_ADVICE = "Write a .gif, which needs no ffmpeg, or set IMAGEIO_FFMPEG_EXE to an ffmpeg that has libx264."
 
 
 def write_video(path: Path, pictures: Iterator[Image.Image], per_second: float) -> None:
@@ -31,10 +35,27 @@ def _write_mp4(path: Path, first: Image.Image, rest: Iterator[Image.Image], per_
     # Not the package's own writer, which forks beside JAX's threads and ignores a failure.
     source = f"-f rawvideo -pix_fmt rgb24 -s {first.width}x{first.height} -r {float(per_second)} -i -"
     encoding = "-vcodec libx264 -pix_fmt yuv420p -crf 18 -movflags +faststart"
-    command = [imageio_ffmpeg.get_ffmpeg_exe(), "-loglevel", "error", *source.split(), *encoding.split(), str(path)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE) as ffmpeg:
+    arguments = ["-loglevel", "error", *source.split(), *encoding.split(), str(path)]
+    with tempfile.TemporaryFile() as log:  # a pipe could fill up, and stall ffmpeg
+        try:
+            ffmpeg = subprocess.Popen([imageio_ffmpeg.get_ffmpeg_exe(), *arguments], stdin=subprocess.PIPE, stderr=log)
+        except (OSError, RuntimeError) as error:
+            raise RunError(f"Could not start ffmpeg ({error}). {FFMPEG_ADVICE}") from error
         assert ffmpeg.stdin is not None
-        for picture in itertools.chain([first], rest):
-            ffmpeg.stdin.write(picture.tobytes())
-    if ffmpeg.returncode:
-        raise OSError(f"ffmpeg ended with status {ffmpeg.returncode}")
+        is_whole = True
+        try:
+            for picture in itertools.chain([first], rest):
+                try:
+                    ffmpeg.stdin.write(picture.tobytes())
+                except BrokenPipeError:
+                    is_whole = False
+                    break
+        finally:
+            with contextlib.suppress(BrokenPipeError):
+                ffmpeg.stdin.close()
+            ffmpeg.wait()
+        if ffmpeg.returncode or not (is_whole and path.exists()):
+            log.seek(0)
+            said = " ".join(log.read().decode(errors="replace").split())[-400:] or "no message"
+            advice = "Free some space." if "No space left" in said else FFMPEG_ADVICE
+            raise RunError(f"ffmpeg ended with status {ffmpeg.returncode} and no video ({said}). {advice}")
