@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
+from filelock import BaseFileLock
 
 from reverie.config.files import read_toml
 from reverie.config.layers import pin_schedules, stack
+from reverie.destinations import remedy
 from reverie.errors import InputError, RunError
 from reverie.training.config import RunConfig
+from reverie.training.locking import acquire, is_lost
 from reverie.training.relocation import relocated
 from reverie.training.settings import document_layer, to_toml
 
@@ -27,7 +29,7 @@ def writing(path: Path) -> Iterator[None]:
     except OSError as error:
         raise RunError(
             f"Could not write {path} ({error.strerror or error}). The last good checkpoint is untouched. "
-            "Free some space, then resume."
+            f"{remedy(error)}, then resume."
         ) from error
 
 
@@ -43,8 +45,8 @@ class RunFolder:
         self.policies = self.path / "policies"
         self.tensorboard = self.path / "tensorboard"
         self._scratch = self.path / ".partial"
-        self._lock = self.path / ".lock"
         self._origin = self.path / ".origin"
+        self._lock: BaseFileLock | None = None
 
     @classmethod
     def fresh(cls, stem: Path) -> "RunFolder":
@@ -116,23 +118,25 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The system drops the lock when its process dies, so a kill leaves none behind."""
-        lock = filelock.FileLock(self._lock)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise InputError(f"Another process is writing to {self.path}. Stop it, or wait for it.") from None
+            lock = acquire(self.path)
         except OSError as error:
             raise InputError(f"Cannot write to {self.path}: {error.strerror}. Choose another folder.") from None
+        if lock is None:
+            raise InputError(f"Another process is writing to {self.path}. Stop it, or wait for it.")
+        self._lock = lock
         try:
             yield
         finally:
+            self._lock = None
             shutil.rmtree(self._scratch, ignore_errors=True)
             lock.release()
 
     def write(self, path: Path, writer: Callable[[Path], object]) -> None:
         """`path` ends up whole, or as it was."""
+        if is_lost(self._lock):
+            raise RunError(f"Another process took over {self.path} while this one was suspended. Let that one go on.")
         with writing(path):
             shutil.rmtree(self._scratch, ignore_errors=True)
             self._scratch.mkdir()
