@@ -1,10 +1,12 @@
 """A run that stops and resumes ends with the same bits as one that never stopped."""
 
 import functools
+import re
 import shutil
 import tomllib
 
 import pytest
+import tomli_w
 from drifting_env import Drift
 from run_folders import (
     DRIFT,
@@ -17,6 +19,7 @@ from run_folders import (
     summary,
     train_tiny,
 )
+from stored_work import unpacked
 
 import reverie
 from reverie import InputError, ReverieWarning, RunError
@@ -149,6 +152,56 @@ def test_a_run_with_no_sound_checkpoint_is_not_started_again(halfway, tmp_path):
     with pytest.raises(InputError, match="no sound checkpoint"):
         reverie.resume(folder)
     assert contents(folder) == before
+
+
+@pytest.mark.parametrize(
+    "deleted", [["checkpoints"], ["checkpoints", "policies"], ["checkpoints", "policies", "summary.json"]]
+)
+def test_a_run_whose_checkpoints_were_deleted_keeps_its_logs(halfway, tmp_path, deleted):
+    folder = shutil.copytree(halfway, tmp_path / "run", ignore=shutil.ignore_patterns(*deleted))
+    before = contents(folder)
+    with pytest.raises(InputError, match="would overwrite the run's results"):
+        reverie.resume(folder)
+    assert contents(folder) == before
+
+
+def test_a_deleted_newest_checkpoint_falls_back_with_a_warning(straight, halfway, tmp_path):
+    folder = copied(halfway, tmp_path)
+    older, newest = checkpoints(folder)
+    newest.unlink()
+    with pytest.warns(ReverieWarning, match=f"reached step 200, but .* missing. Falling back to {older.name}"):
+        reverie.resume(folder)
+    assert_same_run(folder, straight)
+
+
+@pytest.mark.filterwarnings("error::reverie.ReverieWarning")
+def test_logs_that_a_spreadsheet_saved_again_lose_no_row(straight, halfway, tmp_path):
+    folder = copied(halfway, tmp_path)
+    later = (straight / "episodes.csv").read_text()  # with rows past the checkpoint, as after a kill
+    (folder / "episodes.csv").write_text(later, encoding="utf-8-sig", newline="\r\n")
+    assert_same_run(reverie.resume(folder), straight)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("train.seeds", 2), ("train.seed", 1), ("env.num_envs", 2), ("replay.capacity", 256), ("net.hidden", [8])],
+)
+def test_an_edit_that_the_saved_state_does_not_fit_is_refused_by_its_name(halfway, tmp_path, key, value):
+    folder, (section, name) = copied(halfway, tmp_path), key.split(".")
+    config = tomllib.loads((folder / "config.toml").read_text())
+    old, config[section][name] = config[section][name], value
+    (folder / "config.toml").write_text(tomli_w.dumps(config))
+    before = contents(folder)
+    with pytest.raises(InputError, match=re.escape(f"config.toml: {key} was {old} and is now {value}. Change")):
+        reverie.resume(folder)
+    assert contents(folder) == before
+
+
+def test_an_edit_to_a_run_of_format_1_is_refused_by_its_name(tmp_path):
+    config = unpacked(tmp_path) / "rainbow" / "config.toml"
+    config.write_text(re.sub(r"(?m)^capacity = .*", "capacity = 4000", config.read_text()))
+    with pytest.raises(InputError, match=r"config.toml: replay.capacity was \d+ and is now 4000. Change"):
+        reverie.resume(config.parent)
 
 
 def test_a_run_killed_before_its_first_checkpoint_starts_again(straight, tmp_path):

@@ -11,6 +11,10 @@ from reverie.errors import InputError
 Arrays = Mapping[str, np.ndarray]
 
 
+class Misfit(InputError):
+    """A saved array does not have the shape that the settings give it."""
+
+
 def named(tree: Any) -> dict[str, np.ndarray]:
     return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
 
@@ -25,7 +29,7 @@ def filled(template: Any, arrays: Arrays) -> Any:
             array = np.asarray(arrays[plain_name(name)]).swapaxes(-1, -2)
         if array is None or array.shape != expected.shape:
             found = "is missing" if array is None else f"has the shape {array.shape}"
-            raise InputError(
+            raise Misfit(
                 f"The saved array {name} {found}, but these settings need {expected.shape}. "
                 "Use the settings and the environment of the run that saved it."
             )

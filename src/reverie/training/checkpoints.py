@@ -55,11 +55,18 @@ def load_checkpoint(folder: RunFolder) -> Archive | None:
             with writing(newer):
                 newer.replace(newer.with_suffix(".damaged"))  # or it would count as one of those kept
             warn(f"The checkpoint {fault}, and now ends in .damaged. Falling back to {path.name}.")
+        if not damaged and (reached := _step_reached(folder)) > archive.header["step"]:
+            warn(
+                f"The run had reached step {reached:,}, but that checkpoint is missing. Falling back to {path.name}: "
+                "the steps since then are done again, and their logs and policies are written anew."
+            )
         return archive
-    if damaged or folder.policies.exists():
+    if damaged or _has_results(folder):
+        from_policy = " from this one's policy with --init-from" if any(folder.policies.glob("*")) else ""
         raise InputError(
             f"{folder.checkpoints} holds no sound checkpoint{': ' if damaged else ''}{'; '.join(damaged.values())}. "
-            "Restore one from a backup, or start a new run from this one's policy with --init-from."
+            "Starting again here would overwrite the run's results. "
+            f"Restore a checkpoint from a backup, or start a new run{from_policy}."
         )
     return None
 
@@ -70,6 +77,24 @@ def stored_spaces(folder: RunFolder) -> Spaces | None:
         with contextlib.suppress(Damaged, LookupError, TypeError):  # `load_checkpoint` reports it
             return Spaces.from_json(read_header(path)["spaces"])
     return None
+
+
+def _step_reached(folder: RunFolder) -> int:
+    """The summary and the policies are written just after a checkpoint, so they are never ahead of it."""
+    steps = [folder.read_summary().get("steps")]
+    for path in folder.policies.glob("*-last.safetensors"):
+        with contextlib.suppress(Damaged):
+            steps.append(read_header(path).get("step"))
+    return max((step for step in steps if isinstance(step, int)), default=0)
+
+
+def _has_results(folder: RunFolder) -> bool:
+    """Before its first checkpoint, a run writes only its settings and the headings of its logs."""
+    for table in (folder.episodes, folder.evals, folder.variants):
+        with contextlib.suppress(FileNotFoundError), table.open(errors="replace") as file:
+            if file.readline() and file.readline():
+                return True
+    return folder.policies.exists() or folder.summary.exists()
 
 
 def _listing(archive: Archive, large: dict[str, Chunked], turn: int) -> Archive:

@@ -76,7 +76,7 @@ class CompiledLoop:
         )
         self._structure = jax.tree.structure(self._template)
         self._axes = cast(Any, self._structure).flatten_up_to(self._world_axes)
-        shares = np.array_split(np.array(config.seeds, np.uint32), config.train.threads or 1)
+        shares = np.array_split(np.array(config.seeds, np.uint32), min(config.train.threads or 1, config.train.seeds))
         self._groups = [Group(seeds) for seeds in shares]
         self._worlds: list[list[Array]] = []
         self._programs: list[Callable[..., Any]] = []
@@ -93,8 +93,8 @@ class CompiledLoop:
             self._worlds[index] = jax.tree.leaves(world._replace(learner=learner))
 
     def restore(self, snapshots: Sequence[Arrays], step: int) -> list[Bool[np.ndarray, " envs"]]:
-        self._compile(with_starters=False)
         worlds = [filled(self._template, snapshot) for snapshot in snapshots]
+        self._compile(with_starters=False)
         self._worlds = [jax.tree.leaves(group.join(own, self._world_axes)) for group, own in self._dealt(worlds)]
         return [np.zeros(self.config.env.num_envs, bool) for _ in snapshots]
 

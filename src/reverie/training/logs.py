@@ -1,11 +1,7 @@
-"""The CSV tables and TensorBoard events that grow as a run goes."""
+"""The TensorBoard events that grow as a run goes, and names that are safe in a CSV file."""
 
-import csv
-import io
-import math
-import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -15,45 +11,12 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 from tensorboardX.summary import make_image
 
-from reverie.errors import warn
 from reverie.training.folder import writing
 
 
 def as_text(name: str) -> str:
     """For a CSV file. A spreadsheet would run a name that starts like a formula."""
     return f"'{name}" if name.startswith(tuple("\t\r")) or name.lstrip().startswith(tuple("=+-@")) else name
-
-
-class Table:
-    """A CSV file that goes back to `length` bytes, so that a resume neither doubles nor loses a row."""
-
-    def __init__(self, path: Path, columns: Sequence[str], length: int) -> None:
-        with writing(path):
-            self._path, self._file = path, path.open("ab")
-            if self._file.tell() < length:
-                warn(f"{path} is shorter than it was at the checkpoint. Its missing rows cannot be restored.")
-                length = path.read_bytes().rfind(b"\n") + 1
-            self._file.truncate(length)
-            self._file.seek(length)
-        if length == 0:
-            self.append([list(map(as_text, columns))])
-
-    def append(self, rows: Iterable[Sequence[object]]) -> None:
-        text = io.StringIO()
-        cells = (["" if isinstance(cell, float) and math.isnan(cell) else cell for cell in row] for row in rows)
-        csv.writer(text, lineterminator="\n").writerows(cells)
-        with writing(self._path):
-            self._file.write(text.getvalue().encode())
-            self._file.flush()
-
-    def sync(self) -> int:
-        """Puts the rows on the disk; returns their length."""
-        with writing(self._path):
-            os.fsync(self._file.fileno())
-        return self._file.tell()
-
-    def close(self) -> None:
-        self._file.close()
 
 
 class Events:

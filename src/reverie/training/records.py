@@ -12,24 +12,28 @@ from typing import Any
 
 import numpy as np
 
-from reverie.errors import InputError
+from reverie.errors import InputError, RunError
 from reverie.spaces.observations import Spaces
 from reverie.training.archive import Archive
 from reverie.training.arrays import Arrays, loaded, named, under, within
 from reverie.training.checkpoints import save_checkpoint
 from reverie.training.config import RunConfig
+from reverie.training.edits import edited_code, shaping_settings
 from reverie.training.evaluation import Returns
 from reverie.training.folder import RunFolder
 from reverie.training.formats import FORMAT
 from reverie.training.ledger import Episode, Evaluation, Ledger
-from reverie.training.logs import Events, Table
+from reverie.training.logs import Events
 from reverie.training.loop import Loop
 from reverie.training.plan import Plan
 from reverie.training.policy_file import SavedPolicy, is_policy_of, save_policy
 from reverie.training.progress import Run
+from reverie.training.tables import Extent, Table
 
 LIBRARIES = ("reverie", "jax", "jaxlib", "equinox", "optax", "gymnasium", "numpy")
 GAME_LIBRARIES = {"atari": ("ale-py",), "minatar": ("pgx",), "": ()}
+EPISODE_COLUMNS = {"seed": int, "step": int, "return": float, "length": int}
+EVAL_COLUMNS = {"seed": int, "step": int, "seconds": float, "mean_return": float, "std_return": float, "episodes": int}
 
 
 def seed_arrays(checkpoint: Archive, seed: int) -> Arrays:
@@ -38,11 +42,6 @@ def seed_arrays(checkpoint: Archive, seed: int) -> Arrays:
 
 def spaces_of(checkpoint: Archive) -> Spaces:
     return Spaces.from_json(checkpoint.header["spaces"])
-
-
-def edited_code(header: Mapping[str, Any], code: Mapping[str, str]) -> list[str]:
-    """The settings whose code is not what it was at the checkpoint."""
-    return [key for key, digest in header.get("code", {}).items() if code.get(key, digest) != digest]
 
 
 def ended_run(folder: RunFolder, config: RunConfig, checkpoint: Archive) -> Run | None:
@@ -62,6 +61,8 @@ def ended_run(folder: RunFolder, config: RunConfig, checkpoint: Archive) -> Run 
 
 
 class Records:
+    """Making them only reads the folder. Writing begins with `open`."""
+
     def __init__(
         self, folder: RunFolder, plan: Plan, loop: Loop, checkpoint: Archive | None, began: float, code: dict[str, str]
     ) -> None:
@@ -76,15 +77,32 @@ class Records:
         ]
         if checkpoint is not None:
             for ledger in self.ledgers:
-                ledger.restore(loaded(within("ledger", seed_arrays(checkpoint, ledger.seed))))
-        columns = ("seed", "step", "return", "length", *config.log.info_keys)
-        self._episodes = Table(folder.episodes, columns, header.get("episodes_bytes", 0))
-        columns = ("seed", "step", "seconds", "mean_return", "std_return", "episodes")
-        self._evals = Table(folder.evals, columns, header.get("evals_bytes", 0))
-        self._variants = None
+                if not (saved := within("ledger", seed_arrays(checkpoint, ledger.seed))):
+                    raise InputError(
+                        f"{folder.path} has no seed {ledger.seed}. Change train.seed and train.seeds back."
+                    )
+                ledger.restore(loaded(saved))
+        infos = [(key, float) for key in config.log.info_keys]
+        self._episodes = Table(folder, folder.episodes, [*EPISODE_COLUMNS.items(), *infos])
+        self._evals = Table(folder, folder.evals, [*EVAL_COLUMNS.items()])
+        self._variants = Table(folder, folder.variants, [*EVAL_COLUMNS.items(), ("variant", str)])
+        self._tables = [self._episodes, self._evals]
         if config.variants and config.eval.episodes:
-            self._variants = Table(folder.variants, (*columns, "variant"), header.get("variants_bytes", 0))
-        self._events = {seed: Events(folder.tensorboard / f"seed-{seed}", self.step) for seed in config.seeds}
+            self._tables.append(self._variants)
+        self._saved: dict[str, Any] = {}  # the summary at the newest checkpoint
+        if checkpoint is not None:
+            self._rewind_tables(header.get("tables", {}))
+            self._saved = self._summary("running")
+
+    def open(self) -> None:
+        for table in self._tables:
+            table.open()
+        seeds = self._plan.config.seeds
+        self._events = {seed: Events(self._folder.tensorboard / f"seed-{seed}", self.step) for seed in seeds}
+
+    @property
+    def saved_step(self) -> int:
+        return int(self._saved["steps"])
 
     @property
     def wall_seconds(self) -> float:
@@ -111,7 +129,9 @@ class Records:
         return goal is not None and all(ledger.has_reached(goal) for ledger in self.ledgers)
 
     def add_episodes(self, episodes: Sequence[Episode]) -> None:
-        self._episodes.append((one.seed, one.step, one.total_reward, one.length, *one.info) for one in sorted(episodes))
+        self._episodes.append(
+            [(one.seed, one.step, one.total_reward, one.length, *one.info) for one in sorted(episodes)]
+        )
 
     def add_metrics(self, shared: Mapping[str, float]) -> None:
         for ledger in self.ledgers:
@@ -125,8 +145,8 @@ class Records:
         means = {name: float(own.mean()) for name, own in variants.items()}
         ledger.note_evaluation(Evaluation(self.step, float(returns.mean())), named(actor), means)
         self._evals.append([row(returns)])
-        if self._variants is not None:
-            self._variants.append((*row(own), name) for name, own in variants.items())
+        if variants:
+            self._variants.append([(*row(own), name) for name, own in variants.items()])
         self._events[ledger.seed].add(self.step, ledger.evaluation_metrics())
 
     def add_pictures(self, seed: int, moments: Iterable[Mapping[str, np.ndarray]]) -> None:
@@ -139,6 +159,7 @@ class Records:
     def save(self, status: str) -> None:
         """The checkpoint comes first: the rest can be written again from it."""
         self._save_checkpoint()
+        self._saved = self._summary(status)
         plan = self._plan
         for ledger, actor in zip(self.ledgers, self._loop.actors(), strict=True):
             last = SavedPolicy(plan.config, plan.source.spaces, named(actor), self.step)
@@ -146,12 +167,32 @@ class Records:
             if ledger.best is not None:
                 best = last._replace(arrays=ledger.best_actor, step=ledger.best.step)
                 save_policy(self._folder, ledger.seed, "best", plan.preset, best)
-        self._folder.write_text(self._folder.summary, json.dumps(self._summary(status), indent=2) + "\n")
+        self._write_summary(self._saved)
+
+    def mark(self, status: str) -> None:
+        """Changes the summary's status, and saves nothing else."""
+        with contextlib.suppress(RunError):  # a full disk must not hide why the run ended
+            self._write_summary(self._saved | {"status": status})
 
     def close(self) -> None:
-        for table in filter(None, (self._episodes, self._evals, self._variants)):
+        for table in self._tables:
             with contextlib.suppress(OSError):  # a full disk has been reported already
                 table.close()
+
+    def _write_summary(self, summary: Mapping[str, Any]) -> None:
+        self._folder.write_text(self._folder.summary, json.dumps(summary, indent=2) + "\n")
+
+    def _rewind_tables(self, extents: Mapping[str, Any]) -> None:
+        """A checkpoint may come before or after the evaluation at its own step. Each ledger knows which."""
+        evaluated = {ledger.seed: ledger.last.step for ledger in self.ledgers if ledger.last}
+        # Format 1 kept no extents. These many rows were there at least.
+        least = {self._episodes: sum(ledger.episodes for ledger in self.ledgers), self._evals: len(evaluated)}
+        for table in self._tables:
+            saved = Extent(**extents.get(table.path.name, {"rows": least.get(table, 0)}))
+            if table is self._episodes:
+                table.rewind(saved, lambda _, step: step <= self.step)
+            else:
+                table.rewind(saved, lambda seed, step: step <= evaluated.get(seed, -1))
 
     def _save_checkpoint(self) -> None:
         arrays: dict[str, Any] = {}
@@ -162,9 +203,8 @@ class Records:
             "reached_goal": self.has_reached_goal,
             "wall_seconds": self.wall_seconds,
             "training_seconds": self.training_seconds,
-            "episodes_bytes": self._episodes.sync(),
-            "evals_bytes": self._evals.sync(),
-            "variants_bytes": self._variants.sync() if self._variants else 0,
+            "tables": {table.path.name: table.sync()._asdict() for table in self._tables},
+            "settings": shaping_settings(self._plan.config),
             "spaces": dataclasses.asdict(self._plan.source.spaces),
             **self._provenance(),
         }

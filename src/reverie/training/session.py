@@ -17,6 +17,7 @@ from reverie.training.arrays import filled, named, plain_name
 from reverie.training.checkpoints import load_checkpoint
 from reverie.training.compiled import CompiledLoop
 from reverie.training.devices import find_device
+from reverie.training.edits import edited_code, naming_edits, refuse_fixed_edits
 from reverie.training.evaluation import Evaluator, Evaluators, HostedEvaluator, NativeEvaluator, step_limit
 from reverie.training.filming import Camera, require_video
 from reverie.training.folder import RunFolder
@@ -29,7 +30,7 @@ from reverie.training.player import Player, build_player
 from reverie.training.policy_file import read_policy
 from reverie.training.progress import Callback, Run
 from reverie.training.provenance import code_digests
-from reverie.training.records import Records, edited_code, ended_run, seed_arrays, spaces_of
+from reverie.training.records import Records, ended_run, seed_arrays, spaces_of
 from reverie.training.trainer import Trainer
 from reverie.training.variants import open_variant
 
@@ -57,6 +58,8 @@ def start_run(plan: Plan, claim_folder: Callable[[], RunFolder], audience: Audie
 
 def continue_run(plan: Plan, folder: RunFolder, audience: Audience, is_longer: bool) -> Run:
     """The caller holds the folder's lock."""
+    total = plan.config.whole_cycles(plan.config.train.steps)  # it may have been edited by hand
+    plan = dataclasses.replace(plan, config=replace(plan.config, {"train.steps": total}))
     with jax.default_device(find_device(plan.config.train.device)):
         # Before the checkpoint is read, so that the memory which it takes still counts as free.
         session = _Session(plan, audience)
@@ -65,6 +68,7 @@ def continue_run(plan: Plan, folder: RunFolder, audience: Audience, is_longer: b
             return session.run(folder, None, _first_actors(plan, session.player))
         step, train = checkpoint.header["step"], plan.config.train
         plan.require_spaces(spaces_of(checkpoint), folder.path)
+        refuse_fixed_edits(folder, plan.config, checkpoint.header)
         if step > train.steps:
             raise InputError(
                 f"{folder.path} has already taken {step:,} steps, more than "
@@ -155,7 +159,7 @@ class _Session:
         folder.write_config(self.plan.preset, self.plan.config)
         try:
             self.loop.start(actors)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if is_new:
                 folder.config.unlink()  # so that the same command can be tried again
             if isinstance(error, ReverieError):
@@ -165,15 +169,18 @@ class _Session:
                 "is pure JAX, with shapes that never change."
             ) from error
         records = Records(folder, self.plan, self.loop, None, self.audience.began, self.code)
+        records.open()
         records.save("running")
         return records
 
     def _restore(self, folder: RunFolder, checkpoint: Archive) -> Records:
         plan, config = self.plan, self.plan.config
-        snapshots = [seed_arrays(checkpoint, seed) for seed in config.seeds]
-        losses = self.loop.restore(snapshots, checkpoint.header["step"])
-        folder.write_config(plan.preset, config)
         records = Records(folder, plan, self.loop, checkpoint, self.audience.began, self.code)
+        snapshots = [seed_arrays(checkpoint, seed) for seed in config.seeds]
+        with naming_edits(folder, config, checkpoint.header):
+            losses = self.loop.restore(snapshots, checkpoint.header["step"])
+        folder.write_config(plan.preset, config)
+        records.open()
         for ledger, lost in zip(records.ledgers, losses, strict=True):
             ledger.drop_open(lost)
         if count := sum(int(lost.sum()) for lost in losses):
