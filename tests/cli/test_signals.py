@@ -93,6 +93,18 @@ def test_a_terminal_gets_a_live_bar_and_ctrl_c_saves_and_exits_130(folder):
     assert shown.rfind(b"\x1b[?25h") > shown.rfind(b"\x1b[?25l"), "the cursor comes back"
 
 
+def test_a_hang_up_saves_although_the_terminal_is_gone(folder):
+    screen, terminal = pty.openpty()
+    with resuming(folder, terminal) as process:
+        os.close(terminal)
+        wait_for_progress(folder, process)
+        os.close(screen)
+        process.stderr.close()
+        process.send_signal(signal.SIGHUP)
+        assert process.wait(PATIENCE_SECONDS) == 130
+    assert (summary(folder)["status"], summary(folder)["steps"]) == ("interrupted", saved_step(folder))
+
+
 def test_a_run_killed_three_times_ends_with_the_same_bits(folder, tmp_path):
     for in_a_save in (False, True, False):
         with resuming(folder) as process:

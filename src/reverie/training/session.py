@@ -24,13 +24,13 @@ from reverie.training.folder import RunFolder
 from reverie.training.hosted import HostedLoop
 from reverie.training.loop import Loop
 from reverie.training.memory import check_memory
-from reverie.training.pacing import Signals
 from reverie.training.plan import Plan
 from reverie.training.player import Player, build_player
 from reverie.training.policy_file import read_policy
 from reverie.training.progress import Callback, Run
 from reverie.training.provenance import code_digests
 from reverie.training.records import Records, ended_run, seed_arrays, spaces_of
+from reverie.training.signals import Signals
 from reverie.training.trainer import Trainer
 from reverie.training.variants import open_variant
 
@@ -129,6 +129,7 @@ class _Session:
                     records = self._restore(folder, checkpoint)
                     checkpoint.arrays.clear()  # type: ignore[attr-defined]  # the loop has its own now
                     scope.enter_context(self.signals)
+                scope.callback(self._close_if_signalled)
                 scope.callback(records.close)
                 status = Trainer(
                     config, self.loop, records, self.evaluators, self.camera, self.signals, callbacks, display
@@ -136,6 +137,12 @@ class _Session:
                 return Run(folder.path, records.step, records.wall_seconds, records.eval_returns, status)
         except Interrupted as interruption:
             raise Interrupted(f"{interruption} Continue with: reverie resume {shlex.quote(str(folder.path))}") from None
+
+    def _close_if_signalled(self) -> None:
+        """While signals are still watched, because an environment that hangs in a step may hang here too."""
+        if self.signals.received:
+            with contextlib.suppress(Exception, KeyboardInterrupt):
+                self.plan.source.close()
 
     def _evaluators(self) -> Evaluators:
         config, source = self.plan.config, self.plan.source
@@ -170,7 +177,8 @@ class _Session:
             ) from error
         records = Records(folder, self.plan, self.loop, None, self.audience.began, self.code)
         records.open()
-        records.save("running")
+        with self.signals.saving:
+            records.save("running")
         return records
 
     def _restore(self, folder: RunFolder, checkpoint: Archive) -> Records:

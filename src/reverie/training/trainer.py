@@ -1,19 +1,21 @@
 """Drives one run: advance, log, evaluate, save."""
 
+import contextlib
 import itertools
 import time
 from collections.abc import Sequence
 
 import numpy as np
 
-from reverie.errors import Interrupted, RunError, warn
+from reverie.errors import Interrupted, ReverieError, RunError, describe, warn
 from reverie.training.config import RETURN_WINDOW, RunConfig
 from reverie.training.evaluation import Abandoned, Evaluators
 from reverie.training.filming import Camera
 from reverie.training.loop import Loop, Stretch
-from reverie.training.pacing import Pace, Signals
+from reverie.training.pacing import Pace
 from reverie.training.progress import Callback, Ending, Progress
 from reverie.training.records import Records
+from reverie.training.signals import Signals
 
 
 class Trainer:
@@ -36,18 +38,62 @@ class Trainer:
         self._pace, self._saved_at = Pace(), time.monotonic()
         self._logged = (records.step, records.training_seconds)
         self._warned: set[str] = set()
+        self._is_sound = True  # False while the loop and the records are between two states that could be saved
+        self._callback_error: BaseException | None = None
 
     def run(self) -> Ending:
-        records = self._records
+        self._signals.before_exit = self._interrupt
         try:
+            self._records.mark("running")
             status = self._train()
             self._evaluate(final=True)
-        except Abandoned:
-            records.save("interrupted")
-            raise Interrupted(f"Interrupted at step {records.step:,}, and saved.") from None
-        records.save(status)
+            self._save(status)
+        except BaseException as error:
+            if error is self._callback_error:
+                self._end("failed" if isinstance(error, Exception) else "interrupted")
+                raise
+            if isinstance(error, Abandoned | KeyboardInterrupt):
+                message = self._interrupt()
+                self._signals.before_exit = lambda: message
+                raise Interrupted(message) from None
+            self._end("failed")
+            if isinstance(error, ReverieError | Warning):
+                raise
+            raise RunError(
+                f"The run failed after step {self._records.step:,} ({describe(error)}). "
+                f"Its checkpoint of step {self._records.saved_step:,} is sound. Set REVERIE_TRACEBACK=1 to see where."
+            ) from error
         self._show()
         return status
+
+    def _interrupt(self) -> str:
+        step = self._records.step
+        if self._is_sound:
+            self._save("interrupted")
+            return f"Interrupted at step {step:,}, and saved."
+        with self._signals.saving:
+            self._records.mark("interrupted")
+        return (
+            f"Interrupted after step {step:,}, in a call that had not returned. "
+            f"The last checkpoint is of step {self._records.saved_step:,}."
+        )
+
+    def _end(self, status: str) -> None:
+        """Training itself may be sound, as when an evaluation fails. Then it is saved."""
+        if self._is_sound:
+            with contextlib.suppress(Exception):  # the first error is the one to report
+                return self._save(status)
+        self._records.mark(status)
+
+    def _save(self, status: str) -> None:
+        with self._signals.saving:
+            self._is_sound = False  # so that a save which fails or is interrupted is not tried again
+            try:
+                self._records.save(status)
+            except BaseException as error:
+                self._records.mark("interrupted" if isinstance(error, KeyboardInterrupt) else "failed")
+                raise
+            self._is_sound, self._saved_at = True, time.monotonic()
 
     def _train(self) -> Ending:
         config, records = self._config, self._records
@@ -60,8 +106,7 @@ class Trainer:
                 raise Abandoned
             self._film_if_due()
             if time.monotonic() - self._saved_at >= config.checkpoint.seconds:
-                records.save("running")
-                self._saved_at = time.monotonic()
+                self._save("running")
             self._advance()
             if self._is_at(config.log.every) or records.step == config.train.steps:
                 self._log()
@@ -81,7 +126,7 @@ class Trainer:
         elif step == first_update:
             self._pace = Pace()  # cycles are about to cost far more
         cycles = min((min(pauses) - step) // config.cycle, self._pace.cycles, self._loop.max_cycles)
-        began = time.perf_counter()
+        began, self._is_sound = time.perf_counter(), False
         stretches = self._loop.advance(step, cycles)
         self._check_finite(stretches)
         pairs = zip(records.ledgers, stretches, strict=True)
@@ -90,6 +135,7 @@ class Trainer:
         self._pace.note(cycles, seconds)
         records.step += cycles * config.cycle
         records.training_seconds += seconds
+        self._is_sound = True
 
     def _next(self, period: int) -> int:
         """The end of the cycle that holds the next multiple of `period`."""
@@ -136,17 +182,15 @@ class Trainer:
         records, done, evaluators = self._records, self._records.eval_returns, self._evaluators
         for ledger, actor in zip(records.ledgers, self._loop.actors(), strict=True):
             if ledger.seed not in done:
-                try:
-                    returns = (evaluators.final if final else evaluators.periodic)(actor, ledger.seed)
-                    variants = {}
-                    for name, play in evaluators.variants.items():
-                        if self._signals.received:
-                            raise Abandoned
-                        variants[name] = play(actor, ledger.seed)
-                    records.add_evaluation(ledger, actor, returns, variants)
-                except RunError:
-                    records.save("failed")  # training itself is sound
-                    raise
+                returns = (evaluators.final if final else evaluators.periodic)(actor, ledger.seed)
+                variants = {}
+                for name, play in evaluators.variants.items():
+                    if self._signals.received:
+                        raise Abandoned
+                    variants[name] = play(actor, ledger.seed)
+                self._is_sound = False
+                records.add_evaluation(ledger, actor, returns, variants)
+                self._is_sound = True
 
     def _film_if_due(self) -> None:
         period = self._config.log.images_every
@@ -159,8 +203,8 @@ class Trainer:
     def _call_back(self) -> bool:
         try:
             answers = [callback(self._progress()) for callback in self._callbacks]
-        except BaseException:
-            self._records.save("interrupted")
+        except BaseException as error:
+            self._callback_error = error
             raise
         return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
 
