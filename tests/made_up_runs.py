@@ -8,7 +8,9 @@ import tomli_w
 STEPS = 1000
 
 
-def write_run(folder, score, seed=0, preset="dqn", env="CartPole-v1", status="finished", episodes=10, **sections):
+def write_run(
+    folder, score, seed=0, preset="dqn", env="CartPole-v1", status="finished", episodes=10, summary=(), **sections
+):
     """Training returns rise evenly to `score`, over 20 seconds."""
     folder = Path(folder)
     folder.mkdir(parents=True)
@@ -23,7 +25,7 @@ def write_run(folder, score, seed=0, preset="dqn", env="CartPole-v1", status="fi
     evals = f"{seed},500,15,{score / 2},0,5\n{seed},{STEPS},20,{score},0,5\n"
     (folder / "evals.csv").write_text(f"seed,step,seconds,mean_return,std_return,episodes\n{evals}")
     seeds = [{"seed": seed, "eval_return": score}]
-    summary = {
+    written = {
         "format": 1,
         "status": status,
         "steps": STEPS,
@@ -31,4 +33,4 @@ def write_run(folder, score, seed=0, preset="dqn", env="CartPole-v1", status="fi
         "training_seconds": 10,
         "seeds": seeds,
     }
-    (folder / "summary.json").write_text(json.dumps(summary))
+    (folder / "summary.json").write_text(json.dumps(written | dict(summary)))

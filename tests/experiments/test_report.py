@@ -1,3 +1,4 @@
+import re
 import shutil
 import sys
 
@@ -9,6 +10,7 @@ from run_folders import contents, rows, train_tiny
 
 from reverie.cli.main import run as run_command
 from reverie.experiments.report.comparison import curve
+from reverie.experiments.report.groups import grouped
 from reverie.experiments.report.runs import read_runs
 
 MARKUP = '<img src="http://localhost:1/x" onerror="document.title=1"></text></svg><script>document.title=2</script>'
@@ -125,6 +127,88 @@ def test_curves_are_means_over_seeds_and_time_follows_the_evaluations(tmp_path):
     steps, (mean, low, high) = curve(runs, 0)
     assert mean == pytest.approx(steps / 5) and (low[-1], high[-1]) == pytest.approx((100, 300))
     assert read_runs([tmp_path / "a"], "evaluation", [])[0].curve.tolist() == [[500, 15, 50], [1000, 20, 100]]
+
+
+def test_one_seed_that_had_to_compile_delays_the_curve_no_more_than_the_table(tmp_path):
+    for seed in range(3):
+        write_run(tmp_path / f"runs/{seed}", 100, seed, summary={"wall_seconds": 520} if seed == 0 else {})
+    evals = tmp_path / "runs/0/evals.csv"
+    evals.write_text(evals.read_text().replace(",15,", ",515,").replace(",20,", ",520,"))
+    seconds, (mean, _, _) = curve(read_runs([tmp_path / "runs"], "training", []), 1)
+    [row] = report(tmp_path, tmp_path / "runs").values()
+    assert (seconds[0], seconds[-1], mean[-1]) == (11, float(row["seconds"]), float(row["mean"]))
+
+
+def test_the_steps_that_dyna_imagines_from_count(tmp_path):
+    write_run(tmp_path / "run", 100, preset="dyna", summary={"environment_steps": 2000})
+    assert report(tmp_path, tmp_path / "run")["CartPole-v1", "dyna"]["steps"] == "2000"
+    assert read_runs([tmp_path / "run"], "evaluation", [])[0].curve[:, 0].tolist() == [1000, 2000]
+
+
+def names(tmp_path):
+    """How many seeds each task and method has."""
+    groups = grouped(read_runs([tmp_path], "training", []), [], [])
+    return {(task, method): len(runs) for method, tasks in groups.items() for task, runs in tasks.items()}
+
+
+def test_sticky_actions_make_another_task(tmp_path):
+    write_run(tmp_path / "a", 1, env="Pong-v4", atari={"sticky": 0.25}, log={"label": "dqn atari.sticky=0.25"})
+    write_run(tmp_path / "b", 2, env="Pong-v4", atari={"sticky": 0.0})
+    assert names(tmp_path) == {("Pong-v4 atari.sticky=0.25", "dqn"): 1, ("Pong-v4 atari.sticky=0.0", "dqn"): 1}
+
+
+def test_environments_of_scripts_are_pooled_only_if_they_are_known_to_be_the_same(tmp_path):
+    for seed, factory in enumerate(["Maze 1a", "Maze 1a", "Maze 2b", None, None]):
+        write_run(tmp_path / str(seed), 1, seed, env="", summary={"factory": factory})
+    tasks = {"Maze 1a": 2, "Maze 2b": 1, "unnamed environment 1": 1, "unnamed environment 2": 1}
+    assert names(tmp_path) == {(task, "dqn"): count for task, count in tasks.items()}
+
+
+def test_code_is_pooled_by_its_content_and_not_by_its_place(tmp_path):
+    def write(seed, folder, env, agent, **more):
+        code = {"code": {"env.id": env, "agent.kind": agent}} if env else {}
+        kind = {"kind": f"/{folder}/agent.py:Mine"}
+        write_run(tmp_path / str(seed), 1, seed, env=f"/{folder}/env.py:make", agent=kind, summary=code | more)
+
+    write(0, "first", "e1", "a1")
+    write(1, "copy", "e1", "a1")
+    write(2, "first", None, None)
+    assert names(tmp_path) == {("env.py:make", "dqn"): 3}
+    shutil.rmtree(tmp_path / "2")
+    write(3, "first", "e2", "a1")
+    write(4, "first", "e1", "a2")
+    write(5, "first", "e1", "a1", code_edited=True)
+    assert names(tmp_path) == {
+        ("env.py:make (code e1)", "dqn agent.kind=agent.py:Mine (code a1)"): 2,
+        ("env.py:make (code e2)", "dqn agent.kind=agent.py:Mine (code a1)"): 1,
+        ("env.py:make (code e1)", "dqn agent.kind=agent.py:Mine (code a2)"): 1,
+        ("env.py:make (code e1)", "dqn (code edited during the run)"): 1,
+    }
+
+
+def test_a_report_holds_no_path_and_no_secret_and_still_tells_tasks_apart(tmp_path):
+    runs = tmp_path / "runs"
+    for number in range(2):
+        kwargs = {
+            "num_keys": number,
+            "login": {"Password": f"hunter{number}"},
+            "feed": f"https://me:hunter{number}@example.com",
+            "id": f"hunter{number}00aa11bb22cc33dd",
+            "data": f"/home/ada/my data/{number}/prices.csv",
+            "store": f"sqlite:////home/ada/{number}.db",
+        }
+        for seed, source in enumerate(("/home/ada/x/old", "C:\\home\\ada\\new")):
+            folder, label = runs / f"hunter{number}-{seed}", f"dqn from={source} agent.kwargs.token=hunter{seed}x"
+            sections = {"train": {"init_from": source}, "agent": {"kwargs": {"token": f"hunter{seed}x"}}}
+            status = "running" if number and seed else "finished"
+            env = "/home/ada/env.py:make"
+            write_run(folder, 1, env=env, status=status, kwargs=kwargs, log={"label": label}, **sections)
+    (runs / "hunter-empty").mkdir()
+    table = report(tmp_path, runs, "--figures", tmp_path / "figures")
+    assert len(table) == 3 and all("env.py:make data=" in task and "num_keys=" in task for task, _ in table)
+    assert {method.split()[1] for _, method in table} == {"from=old", "from=new"}
+    for file in (tmp_path / "report.html", tmp_path / "scores.csv", *tmp_path.glob("figures/*.svg")):
+        assert not re.search(rf"hunter|home|{re.escape(str(tmp_path))}", file.read_text(encoding="utf-8"))
 
 
 def test_a_real_run_without_evaluation_is_scored_by_its_last_episodes(tmp_path, capsys):

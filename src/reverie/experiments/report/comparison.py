@@ -78,14 +78,19 @@ def compare(groups: Groups, baseline: str | None, notes: list[str]) -> Compariso
 
 
 def curve(runs: list[SeedRun], axis: int) -> tuple[np.ndarray, Estimate] | None:
-    """Against steps (axis 0) or seconds (1). A run that has ended keeps its last value."""
+    """The mean return against steps (axis 0), or the median time in which seeds took those steps (1).
+
+    A run that has ended keeps its last value. By the median, as in the table, the one seed that had to compile does
+    not hold back the rest.
+    """
     ended = _ended(runs)
     curves = [run.curve for run in ended or runs if len(run.curve)]
     if not curves:
         return None
-    first, last = max(own[0, axis] for own in curves), (max if ended else min)(own[-1, axis] for own in curves)
-    grid = np.linspace(min(first, last), last, POINTS)
-    return grid, statistics.mean_curve(np.array([np.interp(grid, own[:, axis], own[:, 2]) for own in curves]))
+    first, last = max(own[0, 0] for own in curves), (max if ended else min)(own[-1, 0] for own in curves)
+    steps = np.linspace(min(first, last), last, POINTS)
+    seconds, returns = (np.array([np.interp(steps, own[:, 0], own[:, column]) for own in curves]) for column in (1, 2))
+    return np.median(seconds, axis=0) if axis else steps, statistics.mean_curve(returns)
 
 
 def _ended(runs: list[SeedRun]) -> list[SeedRun]:
@@ -125,12 +130,18 @@ def _cell(method: str, task: str, runs: list[SeedRun]) -> Cell:
 
 
 def _cautions(groups: Groups, cells: list[Cell], shared: list[str]) -> list[str]:
-    runs, notes = [run for tasks in groups.values() for own in tasks.values() for run in own], []
+    runs = {
+        f"{method} on {task}, seed {run.seed}": run
+        for method, tasks in groups.items()
+        for task, own in tasks.items()
+        for run in own
+    }
+    notes = []
     if few := [f"{cell.method} on {cell.task} ({cell.seeds})" for cell in cells if cell.seeds < FEW_SEEDS]:
         notes.append(f"Too few seeds: {_listed(few)}. With fewer than {FEW_SEEDS}, the intervals are too narrow.")
-    if open_runs := {str(run.folder): None for run in runs if run.score is None}:
+    if open_runs := [name for name, run in runs.items() if run.score is None]:
         notes.append(f"No final score yet, so left out of the statistics: {_listed(open_runs)}.")
-    if unevaluated := {str(run.folder): None for run in _ended(runs) if not run.is_evaluated}:
+    if unevaluated := [name for name, run in runs.items() if run.score is not None and not run.is_evaluated]:
         notes.append(f"Not evaluated, so scored by their last training episodes: {_listed(unevaluated)}.")
     if partial := sorted({cell.task for cell in cells} - set(shared)):
         notes.append(f"Not every method has these tasks, so the aggregates leave them out: {_listed(partial)}.")

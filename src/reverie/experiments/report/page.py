@@ -37,16 +37,19 @@ def write_report(
         for suffix in SUFFIXES:
             check_destination(Path(figure_folder or "") / f"{name}.{suffix}", (f".{suffix}",), replace)
     notes: list[str] = []
-    groups = grouped(read_runs(folders, curves, notes), notes)
+    skipped: list[str] = []  # these name folders, so they stay off the page
+    groups = grouped(read_runs(folders, curves, skipped), notes, skipped)
     if not groups:
         raise InputError(
-            " ".join([*notes[:5], "There is nothing to report. Give run folders, or folders that hold some."])
+            " ".join([*skipped[:5], "There is nothing to report. Give run folders, or folders that hold some."])
         )
     comparison = compare(groups, baseline, notes)
     if len(groups) > figures.MOST_LINES:
         notes.append(f"Curves show the best {figures.MOST_LINES} of {len(groups)} methods. The tables hold all.")
-    for note in notes:
+    for note in (*skipped, *notes):
         warn(note)
+    if skipped:
+        notes.append(f"{len(skipped):,} folder(s) or repeated seed(s) were skipped. The command named them.")
 
     drawings, table = figures.draw(comparison, curves, SUFFIXES if figure_folder else ("svg",)), scores_csv(comparison)
     count = sum(len(runs) for tasks in groups.values() for runs in tasks.values())

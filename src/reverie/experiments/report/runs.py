@@ -26,32 +26,35 @@ class SeedRun(NamedTuple):
     seed: int
     score: float | None  # None until the run has ended
     is_evaluated: bool
-    steps: int
+    steps: int  # of the environment, with those that Dyna plays to imagine from
     seconds: float
     curve: Curve
     first_return: float  # the mean of its first training episodes; infinite if there are none
+    code: dict[str, str]  # the digests of the user's code, by setting
+    is_code_edited: bool
+    factory: str  # the name of an environment that has no id
 
 
-def read_runs(folders: Sequence[Path], curves: str, notes: list[str]) -> list[SeedRun]:
-    """What cannot be read is named in `notes`."""
+def read_runs(folders: Sequence[Path], curves: str, skipped: list[str]) -> list[SeedRun]:
+    """What cannot be read is named in `skipped`."""
     found: dict[Path, Path] = {}
     for given in folders:
-        inside = list(_run_folders(given.expanduser(), notes))
+        inside = list(_run_folders(given.expanduser(), skipped))
         found |= {folder.resolve(): folder for folder in inside}
         if not inside:
-            notes.append(f"Skipped {given}: {'it holds no run' if given.is_dir() else 'it is not a folder'}.")
+            skipped.append(f"Skipped {given}: {'it holds no run' if given.is_dir() else 'it is not a folder'}.")
     runs: list[SeedRun] = []
     for folder in found.values():
         try:
             runs += list(_seeds(folder, curves))
         except InputError as error:
-            notes.append(f"Skipped {folder}: {error}")
+            skipped.append(f"Skipped {folder}: {error}")
         except (OSError, ValueError, LookupError, TypeError) as error:
-            notes.append(f"Skipped {folder}: its files are damaged ({describe(error)}).")
+            skipped.append(f"Skipped {folder}: its files are damaged ({describe(error)}).")
     return runs
 
 
-def _run_folders(folder: Path, notes: list[str]) -> Iterator[Path]:
+def _run_folders(folder: Path, skipped: list[str]) -> Iterator[Path]:
     try:
         if (folder / "config.toml").is_file() and re.search(rb"(?m)^format *=", (folder / "config.toml").read_bytes()):
             yield folder
@@ -61,9 +64,9 @@ def _run_folders(folder: Path, notes: list[str]) -> Iterator[Path]:
         return
     # A link may lead back up, so only one straight to a run is followed.
     children = [child for child in children if not child.is_symlink() or (child / "config.toml").exists()]
-    inside = {child: list(_run_folders(child, notes)) for child in children}
+    inside = {child: list(_run_folders(child, skipped)) for child in children}
     if any(inside.values()):
-        notes += [f"Skipped {child}: it holds no run." for child, runs in inside.items() if not runs]
+        skipped += [f"Skipped {child}: it holds no run." for child, runs in inside.items() if not runs]
     for runs in inside.values():
         yield from runs
 
@@ -77,6 +80,8 @@ def _seeds(path: Path, curves: str) -> Iterator[SeedRun]:
     steps, seconds = int(summary["steps"]), float(summary["wall_seconds"])
     settings["train.steps"] = steps if summary["status"] == "finished" else config.train.steps
     has_ended = summary["status"] in ("finished", "solved", "stopped")
+    played = int(summary.get("environment_steps", steps))
+    origin = dict(summary.get("code") or {}), bool(summary.get("code_edited")), str(summary.get("factory") or "")
     episodes, evals = _columns(folder.episodes, 3), _columns(folder.evals, 4)
     for entry in summary["seeds"]:
         own, evaluated = (table[(table[:, 0] == entry["seed"]) & (table[:, 1] <= steps)] for table in (episodes, evals))
@@ -87,11 +92,12 @@ def _seeds(path: Path, curves: str) -> Iterator[SeedRun]:
         clock = np.vstack([(0, 0), evaluated[evaluated[:, 1] < steps, 1:3], (steps, seconds)])
         clock[0, 1] = max(0, clock[1, 1] - summary["training_seconds"] * clock[1, 0] / max(steps, 1))
         curve = evaluated[:, 1:4] if curves == "evaluation" else _sliced(own[:, 1], own[:, 2], steps, clock)
+        curve = curve * (played / max(steps, 1), 1, 1)
         final = float(score) if has_ended and score is not None else None
         is_evaluated = entry["eval_return"] is not None
         first = float(own[:RETURN_WINDOW, 2].mean()) if len(own) else np.inf
         name = config.log.label or preset
-        yield SeedRun(path, name, settings, entry["seed"], final, is_evaluated, steps, seconds, curve, first)
+        yield SeedRun(path, name, settings, entry["seed"], final, is_evaluated, played, seconds, curve, first, *origin)
 
 
 def _columns(path: Path, count: int) -> Float[np.ndarray, "rows count"]:

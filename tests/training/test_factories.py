@@ -1,0 +1,35 @@
+import argparse
+
+import gymnasium
+import numpy as np
+
+from reverie.training.factories import factory_name
+
+
+def test_a_factory_is_named_by_the_code_and_the_values_that_it_uses():
+    def name(factory, reward=1, padding="", **arguments):
+        script = {"__name__": "__main__", "gymnasium": gymnasium, "flags": argparse.Namespace(**arguments)}
+        exec(f"{padding}class Maze(gymnasium.Env):\n    def step(self, action): return {reward}", script)
+        return factory_name(eval(factory, script))
+
+    first = name("lambda: Maze(flags.size)", size=5, seed=0)
+    assert first.startswith("Maze ") and name("lambda: Maze(flags.size)", padding="\n\n", size=5, seed=1) == first
+    others = [name("lambda: Maze(flags.size)", size=6), name("lambda: Maze(flags.size)", reward=2, size=5)]
+    others += [name(f"lambda: gymnasium.make('{own}')") for own in ("CartPole-v1", "Acrobot-v1")]
+    assert len({first, *others}) == 5
+
+
+def test_the_objects_and_arrays_that_a_factory_holds_are_part_of_its_name():
+    class Maker:
+        def __init__(self, prices):
+            self.prices = prices
+
+        def __call__(self):
+            return self.prices
+
+    class Sealed:
+        def __array__(self, *_, **__):
+            raise TypeError("It is on another device.")
+
+    first, same, other = (factory_name(Maker(np.arange(3) * step)) for step in (1, 1, 2))
+    assert first == same != other and factory_name(Maker(Sealed())) == ""
