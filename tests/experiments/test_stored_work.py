@@ -69,18 +69,23 @@ def test_best_toml_of_format_1_outlasts_a_change_of_presets(kept, monkeypatch):
     assert KNOWN["best"].items() <= json.loads(json.dumps(flat(config))).items()
 
 
-def test_a_new_sweep_outlasts_a_change_of_presets_but_not_an_edit_of_its_own(tmp_path, monkeypatch):
+def test_a_new_sweep_outlasts_a_change_of_presets_but_not_an_edit_of_its_own(tmp_path, monkeypatch, capsys):
+    def says_so():
+        assert run_command(["sweep", str(file), "--out", str(out), "--dry-run"]) == 0
+        return "earlier settings of c51, dqn" in capsys.readouterr().out
+
     file, out = Path(write_sweep(tmp_path, presets=["dqn", "c51"], seeds=2)), tmp_path / "out"
     begin(file, out)
     before = read_sweep(file, out)
+    assert not says_so()
     change_presets(monkeypatch)
-    assert read_sweep(file, out) == before != read_sweep(file, tmp_path / "another")
+    assert says_so() and read_sweep(file, out) == before != read_sweep(file, tmp_path / "another")
     write_sweep(tmp_path, {"agent.gamma": 0.5})
     with pytest.raises(InputError, match=r"agent\.gamma = .*, and it is now 0\.5"):
         read_sweep(file, out)[0].check_folder()
 
 
-def test_a_new_study_and_its_best_toml_outlast_a_change_of_presets(tmp_path, monkeypatch):
+def test_a_new_study_and_its_best_toml_outlast_a_change_of_presets(tmp_path, monkeypatch, capsys):
     def best(trials):
         file = tune_untrained(tmp_path, monkeypatch, "agent.n_step = [2]", lambda _: 1, trials=trials).file
         return checked_config("dqn", write_env(tmp_path), [file_layer(file)])[1]
@@ -88,3 +93,4 @@ def test_a_new_study_and_its_best_toml_outlast_a_change_of_presets(tmp_path, mon
     before = best(1)
     change_presets(monkeypatch)
     assert best(2) == before and not (tmp_path / "out" / "best-1.toml").exists()
+    assert capsys.readouterr().out.count("earlier settings of dqn") == 1

@@ -14,6 +14,7 @@ from reverie.experiments.workers import Died, in_workers, sharing_machine
 from reverie.training.folder import RunFolder
 from reverie.training.provenance import code_digests, code_key
 from reverie.training.runtime import usable_cores
+from reverie.training.stored_presets import is_todays
 
 Say = Callable[[str], object]
 
@@ -30,6 +31,8 @@ def sweep(
     jobs = read_sweep(file, out, address is None, record)
     for job in jobs:
         job.check_folder()
+    if kept := sorted(name for name in {job.preset for job in jobs} if not is_todays(name, [record.layer])):
+        say(f"The sweep keeps the earlier settings of {', '.join(kept)} that it began with. A new --out takes today's.")
     if record.kept_lengths:
         lengths = " or ".join(f"{length:,}" for length in sorted(record.kept_lengths))
         say(f"Schedules stay sized for the {lengths} steps that the sweep began with. A new --out sizes them anew.")

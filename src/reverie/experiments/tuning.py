@@ -27,7 +27,7 @@ from reverie.training.formats import FORMAT, check_format
 from reverie.training.plan import make_plan
 from reverie.training.provenance import code_digests
 from reverie.training.runtime import usable_cores
-from reverie.training.stored_presets import StoredPresets, read_stored, to_store
+from reverie.training.stored_presets import StoredPresets, is_todays, read_stored, to_store
 
 FIRST_SEED = 1000  # far from the seeds that results are usually reported on
 INCIDENTAL = ("train.threads", "checkpoint.seconds", "env.search_path")
@@ -68,6 +68,8 @@ def tune(preset: str, env: str, layers: Sequence[Layer], fixed: Collection[str],
     with RunFolder(study.out).locked():
         record = study.open()
         _claim(study, record, presets)
+        if not is_todays(study.preset, study.layers[:1]):
+            say(f"The study keeps the earlier settings of {study.preset} that it began with. A new one takes today's.")
         _search(study, record, request, say)
         if not record.get_trials(states=[TrialState.COMPLETE]):
             errors = [trial.user_attrs["error"] for trial in record.trials if "error" in trial.user_attrs]

@@ -11,7 +11,7 @@ from typing import Any
 
 from reverie.config.layers import Layer, flat
 from reverie.errors import InputError
-from reverie.presets import Preset, lineage, load_preset
+from reverie.presets import Preset, lineage, load_preset, preset_names
 from reverie.training.config import RunConfig
 from reverie.training.formats import upgraded_settings
 
@@ -22,6 +22,10 @@ def to_store(name: str, layers: Sequence[Layer] = ()) -> StoredPresets:
     """The preset that a run with these layers would get now."""
     preset = load_preset(name, layers)
     return {preset.name: Preset(preset.name, (flat(RunConfig()), *preset.lineage)).merged()}
+
+
+def is_todays(name: str, layers: Sequence[Layer]) -> bool:
+    return name in preset_names() and to_store(name, layers) == to_store(name)
 
 
 def read_stored(source: str, presets: Any, version: int) -> StoredPresets:
