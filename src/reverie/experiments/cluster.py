@@ -105,7 +105,8 @@ def _train_leg(files: Files, code: Code, seconds: float) -> tuple[Result, Files]
             for name, content in own.items():
                 (root / name).parent.mkdir(parents=True, exist_ok=True)
                 (root / name).write_bytes(content)
-        sys.path += [str(mirror / own) for own in code.search_path if str(mirror / own) not in sys.path]
+        # Ahead of any other version that the node has installed.
+        sys.path[:0] = [str(mirror / own) for own in code.search_path if str(mirror / own) not in sys.path]
         importlib.invalidate_caches()
         return train_folder(folder, [pause_when_due]), _files_in(folder)
 
