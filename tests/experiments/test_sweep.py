@@ -231,24 +231,24 @@ def kill_tree(node):
         node.wait()
 
 
-def test_a_cluster_that_loses_a_node_ends_with_the_results_of_a_local_sweep(tmp_path, local, monkeypatch):
+def test_a_cluster_that_loses_a_worker_ends_with_the_results_of_a_local_sweep(tmp_path, local, monkeypatch):
     gate, code, port = tmp_path / "gate", tmp_path / "code", free_port()
     gate.touch()
     # With no time between checkpoints, a run comes home after every `log.every` steps.
     file = write_sweep(code, {"env.kwargs.gate": str(gate), "checkpoint.seconds": 0, "log.every": 200}, seeds=3)
-    variables = {"PYTHONUNBUFFERED": "1", "RAY_health_check_period_ms": "1000", "RAY_memory_monitor_refresh_ms": "0"}
+    variables = {"PYTHONUNBUFFERED": "1", "RAY_memory_monitor_refresh_ms": "0"}
     for name, value in (variables | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}).items():
         monkeypatch.setenv(name, value)
     home, ports = offline.ray_home(tmp_path / "home"), [f"--port={port}", f"--ray-client-server-port={free_port()}"]
-    head = ray_node(home, "--head", "--include-dashboard=false", *ports)
-    with head, ray_node(home, f"--address=127.0.0.1:{port}") as second:
+    # Kept to the loopback address, as `offline` keeps it, Ray lets no second node join.
+    with ray_node(home, "--head", "--include-dashboard=false", *ports) as head:
         process = start(file, "--out", tmp_path / "out", "--ray", f"127.0.0.1:{port}")
         try:
-            wait_for(lambda: len(list(tmp_path.glob("waiting-*"))) == 2, process)
-            busy = {int(path.name.partition("-")[2]) for path in tmp_path.glob("waiting-*")}
-            assert busy & {own.pid for own in psutil.Process(second.pid).children(recursive=True)}
-            shutil.rmtree(code)  # so the nodes can only have the code that was sent to them
-            kill_tree(second)
+            [waiting] = wait_for(lambda: list(tmp_path.glob("waiting-*")), process)
+            workers = psutil.Process(head.pid).children(recursive=True)
+            [busy] = (own for own in workers if waiting.name == f"waiting-{own.pid}")
+            shutil.rmtree(code)  # so the next worker can only have the code that was sent to it
+            busy.kill()
             gate.unlink()
             assert process.wait(400) == 0, process.stderr.read()
         finally:
