@@ -50,3 +50,8 @@ def test_a_wrong_reference_is_explained_every_time(code, reference, message):
     for _ in range(2):
         with pytest.raises(InputError, match=message):
             plugins.load(reference)
+
+
+def test_loading_a_built_in_agent_leaves_the_working_directory_off_the_path(tmp_path):
+    plugins.load("reverie.errors:InputError")
+    assert str(tmp_path.resolve()) not in sys.path

@@ -48,7 +48,8 @@ def import_source(source: str, search_path: str = "") -> ModuleType:
 
 def import_module(name: str, search_path: str = "") -> ModuleType:
     # Unlike `python -m`, a console script does not look in the working directory.
-    _also_search(mirrored(Path(search_path or ".")))
+    if name.partition(".")[0] != "reverie":  # or a stranger's run folder could offer modules to libraries
+        _also_search(mirrored(Path(search_path or ".")))
     try:
         return importlib.import_module(name)
     except Exception as error:
