@@ -160,7 +160,9 @@ def test_sticky_actions_make_another_task(tmp_path):
 def test_environments_of_scripts_are_pooled_only_if_they_are_known_to_be_the_same(tmp_path):
     for seed, factory in enumerate(["Maze 1a", "Maze 1a", "Maze 2b", None, None]):
         write_run(tmp_path / str(seed), 1, seed, env="", summary={"factory": factory})
+        write_run(tmp_path / f"registered-{seed}", 1, seed, env="Mine-v0", summary={"factory": factory or "Maze 2b"})
     tasks = {"Maze 1a": 2, "Maze 2b": 1, "unnamed environment 1": 1, "unnamed environment 2": 1}
+    tasks |= {"Mine-v0 (code 1a)": 2, "Mine-v0 (code 2b)": 3}
     assert names(tmp_path) == {(task, "dqn"): count for task, count in tasks.items()}
 
 

@@ -2,8 +2,10 @@ import argparse
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
-from reverie.training.factories import factory_name
+from reverie.envs.resolving import resolve_env
+from reverie.training.factories import factory_name, name_in_script
 
 
 def test_a_factory_is_named_by_the_code_and_the_values_that_it_uses():
@@ -33,3 +35,14 @@ def test_the_objects_and_arrays_that_a_factory_holds_are_part_of_its_name():
 
     first, same, other = (factory_name(Maker(np.arange(3) * step)) for step in (1, 1, 2))
     assert first == same != other and factory_name(Maker(Sealed())) == ""
+
+
+def test_an_id_that_a_script_registers_is_named_by_what_it_stands_for(monkeypatch):
+    def name(entry_point, **kwargs):
+        monkeypatch.setitem(gymnasium.registry, "Mine-v0", EnvSpec("Mine-v0", entry_point, kwargs=kwargs))
+        return name_in_script(resolve_env("Mine-v0"))
+
+    lake, pole = "gymnasium.envs.toy_text:FrozenLakeEnv", "gymnasium.envs.classic_control:CartPoleEnv"
+    gymnasium.make("FrozenLake-v1"), gymnasium.make("CartPole-v1")
+    assert name(lake) == name(lake) and len({name(lake), name(lake, map_name="8x8"), name(pole)}) == 3
+    assert name_in_script(resolve_env("CartPole-v1")) == "" != name_in_script(resolve_env(lambda: None))

@@ -1,4 +1,4 @@
-"""Names an environment that has no id by what its factory is made of, so that a report can tell it from another."""
+"""Names an environment that only a script knows by what it is made of, so that a report can tell it from another."""
 
 import functools
 import hashlib
@@ -6,19 +6,33 @@ import inspect
 import pickle
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 
+from reverie.envs.resolving import ResolvedEnv
 from reverie.training.provenance import is_users
 
 SAMPLED = 2**20  # numbers of an array, which may be a data set on disk
 
 
-def factory_name(factory: Callable[..., Any]) -> str:
+def name_in_script(env: ResolvedEnv) -> str:
+    """Empty for an environment that can be imported, whose files tell what it is."""
+    if env.is_importable:
+        return ""
+    if env.spec is None:
+        return factory_name(env.factory)
+    entry = env.spec.entry_point
+    if isinstance(entry, str):  # making the environment has imported it
+        module, _, name = entry.partition(":")
+        entry = getattr(sys.modules.get(module), name, entry)
+    return factory_name((entry, env.spec.kwargs, env.spec.max_episode_steps))
+
+
+def factory_name(factory: Any) -> str:
     """Such as `Maze 3fa1c2d4`. It follows the code and the values that the factory uses, not their place.
 
     Empty if it uses an object that cannot be looked into.

@@ -32,7 +32,7 @@ class SeedRun(NamedTuple):
     first_return: float  # the mean of its first training episodes; infinite if there are none
     code: dict[str, str]  # the digests of the user's code, by setting
     is_code_edited: bool
-    factory: str  # the name of an environment that has no id
+    factory: str  # the name of an environment that only a script knows
 
 
 def read_runs(folders: Sequence[Path], curves: str, skipped: list[str]) -> list[SeedRun]:
@@ -81,7 +81,10 @@ def _seeds(path: Path, curves: str) -> Iterator[SeedRun]:
     settings["train.steps"] = steps if summary["status"] == "finished" else config.train.steps
     has_ended = summary["status"] in ("finished", "solved", "stopped")
     played = int(summary.get("environment_steps", steps))
-    origin = dict(summary.get("code") or {}), bool(summary.get("code_edited")), str(summary.get("factory") or "")
+    code, factory = dict(summary.get("code") or {}), str(summary.get("factory") or "")
+    if factory and config.env.id:  # two scripts may register the same id
+        code["env.id"] = factory.rpartition(" ")[2]
+    origin = code, bool(summary.get("code_edited")), factory
     episodes, evals = _columns(folder.episodes, 3), _columns(folder.evals, 4)
     for entry in summary["seeds"]:
         own, evaluated = (table[(table[:, 0] == entry["seed"]) & (table[:, 1] <= steps)] for table in (episodes, evals))
