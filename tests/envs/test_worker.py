@@ -1,8 +1,11 @@
 import contextlib
 import os
+import subprocess
+import sys
 import threading
 
 import gymnasium
+import psutil
 import pytest
 from envs.toy_tasks import Counter, Licensed
 
@@ -52,6 +55,34 @@ def test_a_process_that_dies_is_reported():
         pytest.raises(EnvFault, match="ended its process with status 7"),
     ):
         step(copy), step(copy)
+
+
+HANGING = """
+import ctypes, os, subprocess, sys
+from reverie.envs.worker import RemoteEnv
+
+def hang():
+    print(os.getpid(), subprocess.Popen(["sleep", "600"]).pid, flush=True)
+    ctypes.PyDLL(None).sleep(600)  # it keeps the interpreter's lock, so no other thread runs
+
+copy = RemoteEnv(hang)
+sys.stdin.readline()
+copy.close()
+"""
+
+
+@pytest.mark.parametrize("is_killed", [True, False])
+def test_a_hanging_process_and_its_simulator_end_with_their_parent(is_killed):
+    with subprocess.Popen([sys.executable, "-c", HANGING], stdin=subprocess.PIPE, stderr=subprocess.PIPE) as parent:
+        worker, simulator = (psutil.Process(int(word)) for word in parent.stderr.readline().split())
+        if is_killed:
+            parent.kill()
+        try:
+            parent.communicate(timeout=60)  # the pipe closes once all three have ended
+        except subprocess.TimeoutExpired:
+            worker.kill(), simulator.kill(), parent.kill()
+            raise
+    assert parent.returncode == (-9 if is_killed else 0)
 
 
 def test_a_factory_that_cannot_be_sent_is_refused():

@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from envs.stateful_tasks import Match, Shift
 from envs.toy_tasks import Counter
 from gymnasium.spaces import Box, Discrete
 
@@ -64,9 +65,25 @@ def test_each_episode_counts_to_its_own_end_and_a_seed_meets_the_same_ones(nativ
 @both_kinds
 def test_an_endless_episode_is_cut_with_a_warning(native, monkeypatch):
     monkeypatch.setattr(evaluation, "ENDLESS_LIMIT", 7)
-    evaluate, _ = prepared(Countdown, {"eval.episodes": 2, "env.kwargs": {"shortest": 99}}, native)
+    monkeypatch.setattr(evaluation, "LONGEST_EPISODE", 100)  # which only some of the episodes outlast
+    evaluate, _ = prepared(Countdown, {"eval.episodes": 9, "env.kwargs": {"shortest": 99}}, native)
     with pytest.warns(reverie.ReverieWarning, match=r"cut after 7 steps\. Set env\.max_steps"):
-        assert evaluate(0) == [7, 7]
+        assert evaluate(0) == [7] * 9
+
+
+@both_kinds
+@pytest.mark.filterwarnings("error::reverie.errors.ReverieWarning")
+def test_long_episodes_are_played_to_their_ends(native, monkeypatch):
+    settings = {"eval.episodes": 9, "env.num_envs": 4, "env.kwargs": {"shortest": 20}}
+    whole = prepared(Countdown, settings, native)[0](0)
+    monkeypatch.setattr(evaluation, "ENDLESS_LIMIT", 7)
+    assert prepared(Countdown, settings, native)[0](0) == whole and min(whole) >= 20
+
+
+@pytest.mark.filterwarnings("error::reverie.errors.ReverieWarning")
+@pytest.mark.parametrize(("env", "score"), [(Match, -600), (lambda: Shift(length=17_520), 17_520)])
+def test_an_episode_is_cut_by_no_limit_but_its_own(env, score):
+    assert prepared(env, {"eval.episodes": 1})[0](0) == [score]
 
 
 @pytest.mark.filterwarnings("error::reverie.errors.ReverieWarning")
@@ -87,8 +104,8 @@ def test_episodes_depend_on_no_count_of_copies_and_are_not_those_of_training():
 
 def test_a_fault_names_the_step_of_the_evaluation():
     evaluate, _ = prepared(lambda: Counter(lambda *_: 1 / 0, at=4), {"eval.episodes": 1})
-    with pytest.raises(reverie.RunError, match=r"step\(\), at step 3 of an evaluation episode, raised Zero"):
-        evaluate(0)  # the trial took the instance's first step
+    with pytest.raises(reverie.RunError, match=r"step\(\), at step 4 of an evaluation episode, raised Zero"):
+        evaluate(0)
 
 
 def test_a_stopping_run_abandons_its_evaluation():

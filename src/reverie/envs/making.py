@@ -11,9 +11,10 @@ from reverie.envs.atari import AtariCopy, AtariGame
 from reverie.envs.checked import CheckedEnv
 from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.envs.pixels import PixelEnv
+from reverie.envs.randomness import SeededEnv, world_seeded
 from reverie.envs.repeating import Repeating
 from reverie.envs.resolving import ResolvedEnv, resolve_env
-from reverie.errors import InputError, ReverieError, describe, missing_extra
+from reverie.errors import InputError, ReverieError, describe, missing_extra, warn
 from reverie.spaces.observations import Spaces
 
 
@@ -40,14 +41,15 @@ def make_env(
 
 def _make(config: EnvConfig, resolved: ResolvedEnv, atari: AtariConfig) -> gymnasium.Env[Any, Any]:
     try:
-        env = _construct(config, resolved, atari)
+        with world_seeded():
+            env = _construct(config, resolved, atari)
     except ReverieError:
         raise
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         if "box2d" in str(error).lower():
             raise missing_extra(resolved.name, "box2d") from error
         raise InputError(f"The environment needs a missing package ({describe(error)}). Install it.") from error
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         advice = (
             "Check env.kwargs."
             if config.kwargs
@@ -62,14 +64,25 @@ def _make(config: EnvConfig, resolved: ResolvedEnv, atari: AtariConfig) -> gymna
     return Repeating(env, config.frame_skip) if config.frame_skip > 1 else env
 
 
-def checked(env: gymnasium.Env[Any, Any], config: EnvConfig, spaces: Spaces, info_keys: tuple[str, ...]) -> CheckedEnv:
-    return (AtariCopy if isinstance(env, AtariGame) else CheckedEnv)(env, spaces, config.max_steps, info_keys)
+def checked(
+    env: gymnasium.Env[Any, Any], config: EnvConfig, resolved: ResolvedEnv, spaces: Spaces, info_keys: tuple[str, ...]
+) -> CheckedEnv:
+    kind = AtariCopy if isinstance(env, AtariGame) else CheckedEnv if resolved.is_stock else SeededEnv
+    return kind(env, spaces, config.max_steps, info_keys)
 
 
 def make_checked(
     config: EnvConfig, resolved: ResolvedEnv, atari: AtariConfig, spaces: Spaces, info_keys: tuple[str, ...]
 ) -> CheckedEnv:
-    return checked(make_env(config, resolved, atari), config, spaces, info_keys)
+    return checked(make_env(config, resolved, atari), config, resolved, spaces, info_keys)
+
+
+def close_env(env: Any) -> None:
+    """A failure here must neither hide the error that ended a run, nor undo a run that has finished."""
+    try:
+        getattr(env, "close", lambda: None)()
+    except (Exception, SystemExit) as error:
+        warn(f"The environment's close() raised {describe(error)}.")
 
 
 def _construct(config: EnvConfig, resolved: ResolvedEnv, atari: AtariConfig) -> Any:
@@ -90,6 +103,12 @@ def _construct(config: EnvConfig, resolved: ResolvedEnv, atari: AtariConfig) -> 
 def _as_gymnasium(env: Any, config: EnvConfig) -> gymnasium.Env[Any, Any]:
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise InputError("The factory made a vector environment. Make a single one, and set env.num_envs.")
+    if hasattr(env[0] if isinstance(env, tuple) and env else env, "step_env"):  # gymnax.make adds the parameters
+        raise InputError(
+            "This is a gymnax environment, whose step() takes a key and a state, and resets by itself. Wrap it in a "
+            "reverie.NativeEnv whose state is (observation, gymnax's state): call reset_env in reset() and step_env "
+            "in step(), and declare Gymnasium's spaces. docs/environments.md has the class, under gymnax."
+        )
     if not isinstance(env, gymnasium.Env):
         # Imported late, so that a subprocess with an ordinary environment never loads JAX.
         from reverie.envs.adapter import AsGymnasium

@@ -1,11 +1,13 @@
 """Hosted copies of an environment that restart by themselves, and can be put back where they were.
 
 Gymnasium's vector environments seed only a copy's first episode. Seeding each one, and keeping its actions,
-lets a resume replay the open episodes, which pickling cannot do for Box2D or ALE.
+lets a resume replay the open episodes, which pickling cannot do for Box2D or ALE. Replaying the episode
+before shows whether the environment carries state from one to the next, which no checkpoint holds.
 """
 
 import hashlib
 import itertools
+import zlib
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -13,7 +15,10 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from reverie.envs.checked import EnvFault, Outcome
+from reverie.errors import warn
 from reverie.spaces.data import Observation
+
+MAX_REPLAYED_STEPS = 50_000  # of one episode; an Atari game has up to 27,000
 
 
 class Copy(Protocol):
@@ -27,7 +32,16 @@ class OpenEpisodes(NamedTuple):
     number: Int[np.ndarray, " copies"]
     reward: Float[np.ndarray, " copies"]
     frames: Observation
-    actions: Int[np.ndarray, " steps"]  # each copy's in turn; `frames.age` gives the lengths
+    actions: Int[np.ndarray, " steps"]  # each copy's in turn
+    logged: Int[np.ndarray, " copies"]  # how many are each copy's; 0 for an episode that is too long to replay
+
+
+class FinishedEpisodes(NamedTuple):
+    """The last of each copy."""
+
+    actions: Int[np.ndarray, " steps"]
+    logged: Int[np.ndarray, " copies"]
+    digest: Int[np.ndarray, " copies"]  # of the return and the final frame
 
 
 def episode_seed(*identity: int | str) -> int:
@@ -47,13 +61,14 @@ def batch_frames(frames: Sequence[Observation], shape: tuple[int, ...] = (-1,)) 
 
 
 class HostedPool:
-    def __init__(self, copies: Sequence[Copy], seed: int) -> None:
-        self.copies, self.seed = copies, seed
+    def __init__(self, copies: Sequence[Copy], seed: int, may_carry_state: bool = True) -> None:
+        self.copies, self.seed, self._may_carry_state = copies, seed, may_carry_state
         self.frames: list[Observation] = []
         self.lives_lost = [False] * len(copies)  # in the step that led to `frames`
         self._numbers = [0] * len(copies)
         self._rewards = [0.0] * len(copies)
         self._actions: list[list[int]] = [[] for _ in copies]
+        self._finished: list[tuple[list[int], int]] = [([], 0)] * len(copies)
 
     def start(self) -> None:
         self.frames = [self._reset(index, step=0) for index in range(len(self.copies))]
@@ -64,11 +79,12 @@ class HostedPool:
             copy.send(action)
         outcomes, frames = [], []
         for index, copy in enumerate(self.copies):
-            self._actions[index].append(actions[index])
+            age = self.frames[index].age + 1
+            if age <= MAX_REPLAYED_STEPS:
+                self._actions[index].append(actions[index])
             try:
                 outcome = copy.receive()
             except EnvFault as fault:
-                age = len(self._actions[index])
                 raise fault.at(
                     f"at step {step + index + 1} of the run (step {age} of the episode)"
                 ) from fault.__cause__
@@ -76,6 +92,8 @@ class HostedPool:
             self.lives_lost[index] = outcome.life_lost
             outcomes.append(outcome)
             if outcome.terminated or outcome.truncated:
+                if self._may_carry_state:
+                    self._finished[index] = self._whole_log(index, age), _digest(outcome.frame, self._rewards[index])
                 self._numbers[index] += 1
                 frames.append(self._reset(index, step + index + 1))
             else:
@@ -84,23 +102,43 @@ class HostedPool:
         return outcomes
 
     def open_episodes(self) -> OpenEpisodes:
-        actions = np.fromiter(itertools.chain.from_iterable(self._actions), np.int32)
-        return OpenEpisodes(np.array(self._numbers), np.array(self._rewards), batch_frames(self.frames), actions)
+        logs = [self._whole_log(index, frame.age) for index, frame in enumerate(self.frames)]
+        return OpenEpisodes(np.array(self._numbers), np.array(self._rewards), batch_frames(self.frames), *_joined(logs))
 
-    def restore(self, saved: OpenEpisodes, step: int) -> Bool[np.ndarray, " copies"]:
-        """Replays the open episodes. Those that come out differently start anew, and are flagged."""
-        self._numbers = saved.number.tolist()
-        self.frames = [self._reset(index, step) for index in range(len(self.copies))]
-        logs = np.split(saved.actions, np.cumsum(saved.frames.age)[:-1])
-        lost = np.array([not self._replay(index, log.tolist(), saved) for index, log in enumerate(logs)])
-        for index in np.flatnonzero(lost).tolist():
-            self._numbers[index] += 1
-            self.frames[index] = self._reset(index, step)
-        return lost
+    def finished_episodes(self) -> FinishedEpisodes:
+        logs, digests = zip(*self._finished, strict=True)
+        return FinishedEpisodes(*_joined(logs), np.array(digests, np.int64))
 
-    def _replay(self, index: int, actions: list[int], saved: OpenEpisodes) -> bool:
-        self._actions[index] = actions
-        for action in actions:
+    def restore(self, saved: OpenEpisodes, finished: FinishedEpisodes | None, step: int) -> Bool[np.ndarray, " copies"]:
+        """Replays the open episodes. Those that are too long or come out differently start anew, and are flagged."""
+        self.frames = [_row(saved.frames, index) for index in range(len(self.copies))]
+        if finished is not None:
+            self._finished = list(zip(_split(finished.actions, finished.logged), finished.digest.tolist(), strict=True))
+            self._numbers = (saved.number - 1).tolist()
+            if not all(
+                self._repeats(index, *own, step, ends=True) for index, own in enumerate(self._finished) if own[0]
+            ):
+                warn(
+                    "The environment played its last finished episode differently this time. If it carries state "
+                    "from one episode to the next, such as a date or a curriculum, that state now starts again: a "
+                    "checkpoint cannot hold it. Draw such things from the seed that reset() gets."
+                )
+        self._numbers, lost = saved.number.tolist(), saved.logged < saved.frames.age
+        if lost.any():
+            warn(f"A resume replays at most {MAX_REPLAYED_STEPS:,} steps of an episode, and truncates a longer one.")
+        for index, log in enumerate(_split(saved.actions, saved.logged)):
+            digest = _digest(_row(saved.frames, index), saved.reward[index])
+            if lost[index] or not self._repeats(index, log, digest, step, ends=False):
+                lost[index], self._finished[index] = True, ([], 0)
+                self._numbers[index] += 1
+                self.frames[index] = self._reset(index, step)
+        return lost  # type: ignore[no-any-return]
+
+    def _repeats(self, index: int, actions: list[int], digest: int, step: int, ends: bool) -> bool:
+        """Plays the copy's present episode from its start, and says whether it came out as it did before."""
+        self.frames[index] = self._reset(index, step)
+        self._actions[index] = list(actions)
+        for age, action in enumerate(actions, 1):
             mask = self.frames[index].mask
             if mask is not None and not mask[action]:
                 return False
@@ -109,18 +147,14 @@ class HostedPool:
                 outcome = self.copies[index].receive()
             except EnvFault:
                 return False
-            if outcome.terminated or outcome.truncated:
+            if (outcome.terminated or outcome.truncated) != (ends and age == len(actions)):
                 return False
             self.frames[index], self.lives_lost[index] = outcome.frame, outcome.life_lost
             self._rewards[index] += outcome.reward
-        now, then = self.frames[index], saved.frames
-        pairs = zip(
-            (now.vector, now.codes, now.mask, *now.images),
-            (then.vector, then.codes, then.mask, *then.images),
-            strict=True,
-        )
-        same_frame = all(new is None or np.array_equal(new, old[index]) for new, old in pairs)
-        return bool(same_frame and self._rewards[index] == saved.reward[index])
+        return _digest(self.frames[index], self._rewards[index]) == digest
+
+    def _whole_log(self, index: int, age: int) -> list[int]:
+        return self._actions[index] if len(self._actions[index]) == age else []
 
     def _reset(self, index: int, step: int) -> Observation:
         self._actions[index], self._rewards[index], self.lives_lost[index] = [], 0.0, False
@@ -128,3 +162,26 @@ class HostedPool:
             return self.copies[index].reset(episode_seed("train", self.seed, index, self._numbers[index]))
         except EnvFault as fault:
             raise fault.at(f"after step {step} of the run") from fault.__cause__
+
+
+def _row(frames: Observation, index: int) -> Observation:
+    vector, codes, mask = (
+        None if array is None else array[index] for array in (frames.vector, frames.codes, frames.mask)
+    )
+    return Observation(vector, codes, tuple(image[index] for image in frames.images), mask, int(frames.age[index]))
+
+
+def _digest(frame: Observation, total_reward: float) -> int:
+    digest = zlib.crc32(float(total_reward).hex().encode())
+    for array in (frame.vector, frame.codes, frame.mask, *frame.images):
+        if array is not None:
+            digest = zlib.crc32(array.tobytes(), digest)
+    return digest
+
+
+def _joined(logs: Sequence[list[int]]) -> tuple[Int[np.ndarray, " steps"], Int[np.ndarray, " copies"]]:
+    return np.fromiter(itertools.chain.from_iterable(logs), np.int32), np.array(list(map(len, logs)), np.int32)
+
+
+def _split(actions: Int[np.ndarray, " steps"], lengths: Int[np.ndarray, " copies"]) -> list[list[int]]:
+    return [log.tolist() for log in np.split(actions, np.cumsum(lengths)[:-1])]

@@ -14,6 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 from reverie import plugins
 from reverie.envs import registration
 from reverie.envs.games import atari_spec, minatar_factory
+from reverie.envs.randomness import world_seeded
 from reverie.errors import InputError, missing_extra, nearest
 
 Factory = Callable[..., Any]
@@ -85,7 +86,8 @@ def _known(name: str) -> ResolvedEnv:
 
 def _imported(reference: str, search_path: str) -> ResolvedEnv:
     source, _, name = reference.rpartition(":")
-    found = getattr(plugins.import_source(source, search_path), name, None)
+    with world_seeded():
+        found = getattr(plugins.import_source(source, search_path), name, None)
     reference = plugins.anchored(reference)
     search_path = search_path if plugins.names_file(reference) else _import_root(source) or search_path
     if callable(found):

@@ -1,26 +1,28 @@
 """An environment that has been tried once, and hands out copies."""
 
 import functools
+import inspect
 from typing import Any
 
 from reverie.envs.adapter import AsGymnasium
 from reverie.envs.atari import FRAMES_PER_STEP, AtariGame
-from reverie.envs.checked import CheckedEnv
 from reverie.envs.classic import TWINS
 from reverie.envs.config import AtariConfig, EnvConfig
-from reverie.envs.making import checked, make_checked, make_env
+from reverie.envs.making import checked, close_env, make_checked, make_env
 from reverie.envs.native import NativePool, WithStandardKeys
 from reverie.envs.pool import Copy
+from reverie.envs.randomness import world_seeded
 from reverie.envs.rendering import RenderedEnv
 from reverie.envs.resolving import Factory, ResolvedEnv, resolve_env
 from reverie.envs.trial import read_env
 from reverie.envs.worker import RemoteEnv
-from reverie.errors import InputError
+from reverie.envs.wrappers import frame_limit, unsaved_statistics
+from reverie.errors import InputError, warn
 from reverie.spaces.observations import Spaces
 
 
 class EnvSource:
-    """The instance that was tried becomes the first copy, for simulators that allow only one."""
+    """The instance that was tried is closed at once: it may remember the trial, and a simulator may allow only one."""
 
     def __init__(
         self,
@@ -33,24 +35,26 @@ class EnvSource:
         """Without `given`, the environment that `config` names."""
         resolved = given if isinstance(given, ResolvedEnv) else resolve_env(given or config.id, config.search_path)
         self.config, self.resolved, self._info_keys, self._atari = config, resolved, info_keys, atari or AtariConfig()
+        self._open: list[Copy | EnvSource] = []
+        self._instances: list[Any] = []  # those of the open copies, without their wrappers
         env = make_env(config, resolved, atari)
         try:
-            self.spaces = read_env(env, config, lambda spaces: checked(env, config, spaces, info_keys), stored)
-        except BaseException:
-            getattr(env, "close", lambda: None)()
-            raise
-        self._first: CheckedEnv | None = checked(env, config, self.spaces, info_keys)
-        self._open: list[Copy | EnvSource] = [self._first]
-        self.family = resolved.family
-        spec: Any = getattr(env, "spec", None)
+            if fault := unsaved_statistics(env):
+                if stored is None:
+                    raise InputError(fault)
+                warn(fault)  # the stored policy needs the wrapper
+            with world_seeded():
+                self.spaces = read_env(env, config, lambda own: checked(env, config, resolved, own, info_keys), stored)
+        finally:
+            if not _is_kept_by(resolved.factory, env):
+                close_env(env)
+        self.family, spec = resolved.family, resolved.spec
         # Settings tuned for an id suit neither a user's namesake nor its pictures.
-        self.tuning_id: str = (
-            resolved.spec.id + " pixels" * config.pixels if resolved.spec and resolved.is_stock else ""
-        )
-        frames = spec.max_episode_steps if spec else None
+        self.tuning_id = spec.id + " pixels" * config.pixels if spec and resolved.is_stock else ""
+        frames = frame_limit(env)
         self.max_steps: int | None = config.max_steps or (frames and -(-frames // config.frame_skip))
         is_plain = not (config.kwargs or config.pixels or config.frame_skip > 1)
-        self.has_twin = is_plain and ":" not in resolved.id and _is_twin(resolved.spec)
+        self.has_twin = is_plain and ":" not in resolved.id and _is_twin(spec)
         self.is_light = self.has_twin or isinstance(env, AtariGame)  # many copies cost little
         self.native: NativePool | None = None
         if isinstance(env, AtariGame):
@@ -59,42 +63,66 @@ class EnvSource:
             is_own = type(env.native).__module__.startswith("reverie.")
             native = env.native if is_own else WithStandardKeys(env.native)
             self.max_steps, self.native = env.max_steps, NativePool(native, self.spaces, env.max_steps)
-        elif self.has_twin:
+        elif spec and self.has_twin:
             self.native = NativePool(TWINS[spec.id](), self.spaces, self.max_steps)
 
     def copies(self, count: int) -> list[Copy]:
+        """New instances, which `close` closes."""
         make = functools.partial(make_checked, self.config, self.resolved, self._atari, self.spaces, self._info_keys)
-        if self.config.subprocess and self._first is not None:
-            self._open.pop(0).close()
-            self._first = None
         copies: list[Copy] = []
         for _ in range(count):
-            if self._first is not None:
-                copies.append(self._first)
-                self._first = None
-                continue
             try:
                 copies.append(RemoteEnv(make) if self.config.subprocess else make())
             except InputError as error:
+                advice = "--eval.episodes 0 with one seed and one environment, or " if self._open else ""
                 raise InputError(
                     f"{error} One copy was made without trouble. If the simulator allows no second, use "
-                    "--eval.episodes 0 with one seed and one environment, or --env.subprocess true."
+                    f"{advice}--env.subprocess true."
                 ) from error.__cause__
-            self._open.append(copies[-1])
+            self._keep(copies[-1])
         return copies
 
     def variant(self, config: EnvConfig) -> "EnvSource":
         self._open.append(variant := EnvSource(config, self.resolved, (), self._atari, self.spaces))
+        variant._instances = self._instances
         return variant
 
     def rendered(self) -> RenderedEnv:
         env = make_env(self.config, self.resolved, self._atari, renders=True)
-        self._open.append(copy := checked(env, self.config, self.spaces, ()))
+        self._keep(copy := checked(env, self.config, self.resolved, self.spaces, ()))
         return RenderedEnv(copy, self.config.frame_skip)
 
     def close(self) -> None:
+        for copy in self._open:
+            if isinstance(copy, RemoteEnv):
+                copy.hang_up()  # so that they all use their time to close at once
         while self._open:
-            self._open.pop().close()
+            close_env(self._open.pop())
+        self._instances = []
+
+    def _keep(self, copy: Copy) -> None:
+        instance = _unwrapped(getattr(copy, "env", copy))
+        if any(instance is other for other in self._instances):
+            raise InputError(
+                "The factory returned the same environment twice, but training and evaluation each need their own. "
+                "Make a new one in every call, as lambda: MyEnv() does. If there can be only one, use "
+                "--eval.episodes 0 with one seed and one environment."
+            )
+        self._instances.append(instance)
+        self._open.append(copy)
+
+
+def _unwrapped(env: Any) -> Any:
+    return getattr(env, "unwrapped", env)
+
+
+def _is_kept_by(factory: Factory | None, env: Any) -> bool:
+    """Whether the factory is like `lambda: env`, and could not make another after that one was closed."""
+    if not inspect.isfunction(factory):
+        return False
+    variables = inspect.getclosurevars(factory)
+    values = (*variables.nonlocals.values(), *variables.globals.values())
+    return any(_unwrapped(value) is _unwrapped(env) for value in values)
 
 
 def _is_twin(spec: Any) -> bool:

@@ -2,6 +2,9 @@
 
 The process is started afresh: a fork would inherit JAX's threads, and `multiprocessing`'s spawn would run the
 user's script again. It talks over its standard streams, and ends when they close.
+
+One that hangs would never see them close. So it shares a process group with a small shell, which kills the group,
+with any simulator in it, soon after this process has ended in whatever way.
 """
 
 import contextlib
@@ -10,16 +13,21 @@ import pickle
 import signal
 import subprocess
 import sys
+import time
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
 
 from reverie.envs.checked import CheckedEnv, EnvFault, Outcome
+from reverie.envs.making import close_env
 from reverie.errors import InputError, describe
 from reverie.spaces.data import Observation
 
 _BOOT = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); import reverie.envs.worker as w; w.serve()"
+CLOSING_SECONDS = 2
+_GUARD = f"trap '' HUP INT TERM; read line; sleep {CLOSING_SECONDS}; kill -9 0"
 
 
 class RemoteEnv:
@@ -31,13 +39,15 @@ class RemoteEnv:
                 f"The factory cannot be sent to a subprocess ({describe(error)}). "
                 "Build everything inside it, or turn env.subprocess off."
             ) from error
-        # In a session of its own, Ctrl-C reaches only the parent, which saves first.
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", _BOOT],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            start_new_session=True,
-        )
+        # In a group of its own, Ctrl-C reaches only the parent, which saves first.
+        pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
+        self._guard, self._deadline = None, float("inf")
+        if os.name == "posix":
+            self._guard = subprocess.Popen(
+                _GUARD, shell=True, stdin=pipe, stdout=nowhere, stderr=nowhere, process_group=0
+            )
+        group = self._guard.pid if self._guard else None
+        self._process = subprocess.Popen([sys.executable, "-c", _BOOT], stdin=pipe, stdout=pipe, process_group=group)
         self._write(sys.path)
         self._write(recipe)
 
@@ -51,12 +61,23 @@ class RemoteEnv:
     def receive(self) -> Outcome:
         return self._read("step()")  # type: ignore[no-any-return]
 
+    def hang_up(self) -> None:
+        """Asks the process to close its environment, and does not wait."""
+        self._deadline = min(self._deadline, time.monotonic() + CLOSING_SECONDS)
+        for stream in filter(None, (self._process.stdout, self._process.stdin)):
+            with contextlib.suppress(BrokenPipeError):
+                stream.close()
+
     def close(self) -> None:
-        try:
-            self._process.communicate(timeout=2)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+        self.hang_up()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(self._deadline - time.monotonic())
+        self._process.kill()
+        if self._guard is not None and self._guard.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):  # the group has ended already
+                os.killpg(self._guard.pid, signal.SIGKILL)
+            self._guard.communicate()
+        self._process.wait()
 
     def _write(self, message: Any) -> None:
         assert self._process.stdin is not None
@@ -79,7 +100,9 @@ class RemoteEnv:
 
 def serve() -> None:
     # A scheduler sends SIGTERM to every process of a job, and the parent needs this one until it has saved.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # A simulator would inherit SIG_IGN, and then its environment could not end it.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what the environment prints must not mix with the replies
     with contextlib.suppress(EOFError, BrokenPipeError):
@@ -90,10 +113,12 @@ def serve() -> None:
             pickle.dump(EnvFault(f"reset() has no environment in its subprocess: {describe(error)}"), replies)
             replies.flush()
             return
-        with contextlib.closing(env):
+        try:
             while True:
                 pickle.dump(_answer(env, *pickle.load(requests)), replies)
                 replies.flush()
+        finally:
+            close_env(env)
 
 
 def _answer(env: CheckedEnv, call: str, argument: int) -> Observation | Outcome | EnvFault:

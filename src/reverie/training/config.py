@@ -46,7 +46,7 @@ class EvalConfig:
     period: int = setting(20_000, "Steps between evaluations. There is always one at the end.", low=1)
     max_steps: int | None = setting(
         None,
-        "Cut evaluation episodes here. `none` means the environment's limit, or else 10,000.",
+        "Cut evaluation episodes here. `none` plays them out, and counts 10,000 steps of endless ones.",
         low=1,
         high=MAX_STEPS,
     )

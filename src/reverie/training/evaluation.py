@@ -1,6 +1,7 @@
 """Plays evaluation episodes. A seed meets the same episodes each time, and never those that it trains on."""
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,8 +12,10 @@ from jaxtyping import Array, Bool, Float, Int
 from reverie.agents.protocol import Mode
 from reverie.compiler import jit
 from reverie.envs.checked import EnvFault
+from reverie.envs.minatar import MinAtar
 from reverie.envs.native import Copies, NativePool
 from reverie.envs.pool import batch_frames, episode_seed
+from reverie.envs.randomness import restore_generators
 from reverie.envs.source import EnvSource
 from reverie.errors import warn
 from reverie.spaces.data import Observation
@@ -20,6 +23,9 @@ from reverie.training.config import RunConfig
 from reverie.training.keys import Purpose, key_for
 from reverie.training.player import Player
 
+# Where nothing limits an episode, it is played to its end. One that outlasts LONGEST_EPISODE is taken to have none,
+# and then the evaluation counts the first ENDLESS_LIMIT steps of each.
+LONGEST_EPISODE = 200_000
 ENDLESS_LIMIT = 10_000
 CHEAP_COPIES = 50  # of an environment that is known to be small
 
@@ -43,8 +49,16 @@ def step_limit(config: RunConfig, source: EnvSource) -> int:
     return config.eval.max_steps or source.max_steps or ENDLESS_LIMIT
 
 
-def _warn_of_cut(limit: int) -> None:
-    warn(f"An evaluation episode was cut after {limit:,} steps. Set env.max_steps or eval.max_steps.")
+def _longest(limit: int, is_limited: bool, native: NativePool | None) -> int:
+    # A MinAtar game that lasts so long has a player who idles in safety, and following it would take minutes.
+    return limit if is_limited or (native and isinstance(native.env, MinAtar)) else LONGEST_EPISODE
+
+
+def _warn_of_cut(limit: int, longest: int) -> None:
+    warn(
+        f"An evaluation episode had not ended in {longest:,} steps, so each was cut after {limit:,} steps. "
+        "Set env.max_steps or eval.max_steps."
+    )
 
 
 class HostedEvaluator:
@@ -59,6 +73,7 @@ class HostedEvaluator:
     ) -> None:
         self.episodes, self.limit, self._must_stop = config.eval.episodes, step_limit(config, source), must_stop
         self._warns_of_cuts = not (config.eval.max_steps or source.max_steps)
+        self._longest = _longest(self.limit, not self._warns_of_cuts, source.native)
         is_cheap = source.is_light and not config.env.subprocess
         self._copies = source.copies(min(self.episodes, CHEAP_COPIES if is_cheap else config.env.num_envs))
         self._settings, rebuild = player.split()
@@ -78,24 +93,43 @@ class HostedEvaluator:
         self._act = jit(act)
 
     def __call__(self, actor: Any, seed: int) -> Returns:
-        leaves, returns = jax.device_put(jax.tree.leaves(actor)), np.zeros(self.episodes)
+        leaves, is_cut = jax.device_put(jax.tree.leaves(actor)), False
+        early, late = np.zeros((2, self.episodes))  # the rewards up to the limit, and after it
         for first in range(0, self.episodes, len(self._copies)):
-            self._play(leaves, seed, first, returns[first : first + len(self._copies)])
-        return returns
+            count = min(len(self._copies), self.episodes - first)
+            play = functools.partial(self._play, leaves, seed, first, [self._blank] * len(self._copies))
+            playing, memory = play(range(count), self._first_memory, range(self.limit), early[first:])
+            for index in playing:  # one by one, because the first that is endless settles it
+                is_cut = is_cut or bool(play([index], memory, range(self.limit, self._longest), late[first:])[0])
+        if is_cut and self._warns_of_cuts:
+            self._warns_of_cuts = False
+            _warn_of_cut(self.limit, self._longest)
+        return early if is_cut else early + late  # type: ignore[no-any-return]
 
-    def _play(self, actor: Sequence[Array], seed: int, first: int, returns: Returns) -> None:
-        """One episode on each copy, added up in `returns`."""
-        frames, memory = [self._blank] * len(self._copies), self._first_memory
-        playing, age = list(range(len(returns))), 0
+    def _play(
+        self,
+        actor: Sequence[Array],
+        seed: int,
+        first: int,
+        frames: list[Observation],
+        copies: Iterable[int],
+        memory: Any,
+        ages: range,
+        returns: Returns,
+    ) -> tuple[list[int], Any]:
+        """Plays `copies` through `ages`, and adds to their `returns`. Gives those that go on, and the memory."""
+        playing, step = list(copies), 0
         try:
-            for index in playing:
+            for index in () if ages.start else playing:
                 frames[index] = self._copies[index].reset(episode_seed("evaluate", seed, first + index))
-            while playing and age < self.limit:
+            for age in ages:
+                if not playing:
+                    break
                 if self._must_stop():
                     raise Abandoned
                 tick = np.array([seed, (first * self.limit + age) % 2**32], np.uint32)
                 chosen, memory = self._act(self._settings, actor, memory, batch_frames(frames), tick)
-                actions, age = np.asarray(chosen).tolist(), age + 1
+                actions, step = np.asarray(chosen).tolist(), age + 1
                 for index in playing:
                     self._copies[index].send(actions[index])
                 for index in list(playing):
@@ -104,10 +138,10 @@ class HostedEvaluator:
                     if terminated or truncated:
                         playing.remove(index)
         except EnvFault as fault:
-            raise fault.at(f"at step {age} of an evaluation episode") from fault.__cause__
-        if playing and self._warns_of_cuts:
-            self._warns_of_cuts = False
-            _warn_of_cut(self.limit)
+            raise fault.at(f"at step {step} of an evaluation episode") from fault.__cause__
+        finally:
+            restore_generators()
+        return playing, memory
 
 
 class Played(NamedTuple):
@@ -120,7 +154,9 @@ def first_copies(pool: NativePool, seed: Array, episodes: int) -> Copies:
     return pool.reset(key_for(seed, Purpose.EVALUATION, 0), episodes)
 
 
-def play_natively(player: Player, pool: NativePool, actor: Any, seed: Array, first: Copies, limit: int) -> Played:
+def play_natively(
+    player: Player, pool: NativePool, actor: Any, seed: Array, first: Copies, limit: int | Array
+) -> Played:
     def step(carry: Any) -> Any:
         envs, memory, (returns, lengths, is_open), age = carry
         act_key, step_key = jax.random.split(key_for(seed, Purpose.EVALUATION, age + 1))
@@ -142,13 +178,19 @@ class NativeEvaluator:
     def __init__(self, config: RunConfig, player: Player, pool: NativePool, limit: int) -> None:
         self._settings, rebuild = player.split()
         self._limit, self._warns_of_cuts = limit, not (config.eval.max_steps or pool.max_steps)
+        self._longest = _longest(limit, not self._warns_of_cuts, pool)
         # Two programs, so that variants which differ only in how they start find the large one in the cache.
         self._start = jit(lambda seed: first_copies(pool, seed, config.eval.episodes))
-        self._play = jit(lambda settings, *arguments: play_natively(rebuild(settings), pool, *arguments, limit))  # type: ignore[call-arg]
+        self._play = jit(lambda settings, *arguments: play_natively(rebuild(settings), pool, *arguments))
 
     def __call__(self, actor: Any, seed: int) -> Returns:
-        returns, _, is_open = self._play(self._settings, actor, np.uint32(seed), self._start(np.uint32(seed)))
-        if self._warns_of_cuts and np.any(is_open):
-            self._warns_of_cuts = False
-            _warn_of_cut(self._limit)
-        return np.array(returns, float)
+        play = functools.partial(self._play, self._settings, actor, np.uint32(seed), self._start(np.uint32(seed)))
+        played = play(np.int32(self._limit))
+        if np.any(played.is_open):
+            whole = play(np.int32(self._longest)) if self._longest > self._limit else played
+            if not np.any(whole.is_open):
+                played = whole
+            elif self._warns_of_cuts:
+                self._warns_of_cuts = False
+                _warn_of_cut(self._limit, self._longest)
+        return np.array(played.returns, float)

@@ -13,6 +13,7 @@ from reverie import compiler
 from reverie.agents.protocol import Mode
 from reverie.envs.checked import EnvFault
 from reverie.envs.pool import batch_frames, episode_seed
+from reverie.envs.randomness import restore_generators
 from reverie.envs.rendering import RenderedEnv
 from reverie.errors import missing_extra
 from reverie.spaces.data import Observation
@@ -34,6 +35,7 @@ class Camera:
     def __init__(self, player: Player, stage: RenderedEnv, limit: int) -> None:
         self._player, self.stage, self._limit = player, stage, limit
         stage.picture(stage.copy.reset(0))
+        restore_generators()
 
         def decide(actor: Any, memory: Any, frames: Observation, seed: Array, step: Array) -> Any:
             key = key_for(seed, Purpose.EVALUATION, step)
@@ -63,6 +65,8 @@ class Camera:
                 step, score, is_over = step + 1, score + reward, terminated or truncated
         except EnvFault as fault:
             raise fault.at(f"at step {step} of a filmed episode") from fault.__cause__
+        finally:
+            restore_generators()
 
     def pictures(self, actor: Any, seed: int, with_seen: bool) -> Iterator[dict[str, UInt8[np.ndarray, "h w 3"]]]:
         """For each moment, its pictures by name."""

@@ -13,7 +13,8 @@ import numpy as np
 from jaxtyping import Bool
 
 from reverie.envs.checked import Outcome
-from reverie.envs.pool import HostedPool, OpenEpisodes
+from reverie.envs.pool import FinishedEpisodes, HostedPool, OpenEpisodes
+from reverie.envs.randomness import restore_generators
 from reverie.envs.source import EnvSource
 from reverie.spaces.data import Observation, Transition
 from reverie.training.arrays import Arrays, filled, loaded, named, under, within
@@ -34,13 +35,15 @@ class HostedLoop:
         self.metric_names = self._programs.metric_names
         self.max_cycles = max(1, STEPS_PER_CALL // config.cycle)
         self.collectors, self._copies = player.agent.collectors, self._programs.block_shape[1]
-        self._pools = [HostedPool(source.copies(self._copies), seed) for seed in config.seeds]
+        may_carry_state = not source.resolved.is_stock
+        self._pools = [HostedPool(source.copies(self._copies), seed, may_carry_state) for seed in config.seeds]
         self._seats: list[Seat] = []
 
     def start(self, actors: Sequence[Any] | None) -> None:
         self._programs.compile(with_starter=True)
         for index, pool in enumerate(self._pools):
             pool.start()
+            restore_generators()
             with jax.default_device(self._programs.device):
                 self._seats.append(self._programs.first_seat(pool.seed, None if actors is None else actors[index]))
 
@@ -51,7 +54,10 @@ class HostedLoop:
             (state, replay), memory, acting = filled(programs.template, snapshot)
             saved = loaded(within("envs", snapshot))
             frames = filled(self.player.spaces.blank((self._copies,)), within("frames", saved))
-            lost = pool.restore(OpenEpisodes(saved["number"], saved["reward"], frames, saved["actions"]), step)
+            logged, last = saved.get("logged", frames.age), within("finished", saved)  # format 1 has neither
+            episodes = OpenEpisodes(saved["number"], saved["reward"], frames, saved["actions"], logged)
+            lost = pool.restore(episodes, FinishedEpisodes(**last) if last else None, step)
+            restore_generators()
             with jax.default_device(programs.device):
                 replay = programs.cut(replay, lost, frames) if lost.any() else replay
                 self._seats.append(programs.seat(pool.seed, World(Learner(state, replay), memory, acting)))
@@ -69,7 +75,9 @@ class HostedLoop:
 
     def snapshot(self) -> list[Arrays]:
         return [
-            named(self._programs.world(seat)) | under("envs", named(pool.open_episodes()))
+            named(self._programs.world(seat))
+            | under("envs", named(pool.open_episodes()))
+            | under("envs/finished", named(pool.finished_episodes()))
             for pool, seat in zip(self._pools, self._seats, strict=True)
         ]
 
@@ -89,6 +97,7 @@ class HostedLoop:
             results += [(one.reward, one.terminated or one.truncated, *one.info) for one in outcomes]
             resident, seat.acting = updating.result()
             updating = updater.submit(programs.end_cycle, resident, inputs)
+        restore_generators()
         seat.resident, seat.next_acting = updating.result()
         envs = self.config.env.num_envs
         table = np.array(results, float).reshape(cycles * cycle // envs, self._copies, -1)[:, :envs]

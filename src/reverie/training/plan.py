@@ -1,5 +1,6 @@
 """Resolves a preset, an environment and the user's layers into everything that a run needs."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,7 +38,7 @@ class Plan:
 
 
 def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> Plan:
-    preset = load_preset(preset_name)
+    preset = load_preset(preset_name, layers)
     # The environment decides which of the preset's layers apply, so its own settings are resolved first.
     resolved = resolve_env(env, stack(RunConfig, layers).env.search_path)
     family: str = resolved.family
@@ -80,7 +81,16 @@ def open_source(config: RunConfig, resolved: ResolvedEnv, stored: "Spaces | None
     # Imported late, so that a mistyped setting is reported before JAX loads.
     from reverie.envs.source import EnvSource
 
-    return EnvSource(config.env, resolved, config.log.info_keys, config.atari, stored)
+    return EnvSource(config.env, resolved, config.log.info_keys, config.atari, stored or _first_reading(config))
+
+
+def _first_reading(config: RunConfig) -> "Spaces | None":
+    """First weights fit only the reading of the run that they come from."""
+    from reverie.training.policy_file import read_policy
+
+    with contextlib.suppress(InputError):  # reported when the weights are read
+        return read_policy(config.train.init_from).spaces if config.train.init_from else None
+    return None
 
 
 def _settled(config: RunConfig, source: "EnvSource") -> RunConfig:

@@ -44,7 +44,6 @@ def watch(
     policy, out, film = read_policy(run, seed, which), out.expanduser(), Film(0, 0.0, False)
     check_destination(out, (".mp4", ".gif"), replace)
     plan = reopen(preset, config, env, policy.spaces)
-    plan.source.close()  # before the next copy is made, for simulators that allow only one
     plan.require_spaces(policy.spaces, run)
     player = build_player(plan.config, policy.spaces)
     actor = filled(player.actor_shapes(), policy.arrays)
