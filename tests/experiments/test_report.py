@@ -129,6 +129,18 @@ def test_curves_are_means_over_seeds_and_time_follows_the_evaluations(tmp_path):
     assert read_runs([tmp_path / "a"], "evaluation", [])[0].curve.tolist() == [[500, 15, 50], [1000, 20, 100]]
 
 
+@pytest.mark.parametrize(("encoding", "newline", "comma"), [("utf-8-sig", "\r\n", ";"), ("utf-8", "\n", ",")])
+def test_a_run_whose_files_were_sorted_and_saved_again_reads_the_same(tmp_path, encoding, newline, comma):
+    write_run(tmp_path / "run", 100)
+    [before] = read_runs([tmp_path], "training", [])
+    for file in (tmp_path / "run").iterdir():
+        first, *lines = file.read_text().splitlines()
+        text = "\n".join([first, *lines[::-1], ""]).replace(",", comma) if file.suffix == ".csv" else file.read_text()
+        file.write_text(text, encoding=encoding, newline=newline)
+    [after] = read_runs([tmp_path], "training", [])
+    assert (after.curve.tolist(), after.first_return) == (before.curve.tolist(), before.first_return)
+
+
 def test_one_seed_that_had_to_compile_delays_the_curve_no_more_than_the_table(tmp_path):
     for seed in range(3):
         write_run(tmp_path / f"runs/{seed}", 100, seed, summary={"wall_seconds": 520} if seed == 0 else {})

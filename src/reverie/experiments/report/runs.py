@@ -13,6 +13,8 @@ from reverie.config.layers import flat
 from reverie.errors import InputError, describe
 from reverie.training.config import RETURN_WINDOW
 from reverie.training.folder import RunFolder
+from reverie.training.records import EPISODE_COLUMNS, EVAL_COLUMNS
+from reverie.training.tables import Columns, read_rows
 
 SLICES = 50  # of a run, in each of which training returns are averaged
 
@@ -56,7 +58,7 @@ def read_runs(folders: Sequence[Path], curves: str, skipped: list[str]) -> list[
 
 def _run_folders(folder: Path, skipped: list[str]) -> Iterator[Path]:
     try:
-        if (folder / "config.toml").is_file() and re.search(rb"(?m)^format *=", (folder / "config.toml").read_bytes()):
+        if (folder / "config.toml").is_file() and _is_a_runs(folder / "config.toml"):
             yield folder
             return
         children = sorted(path for path in folder.iterdir() if path.is_dir() and not path.name.startswith("."))
@@ -69,6 +71,11 @@ def _run_folders(folder: Path, skipped: list[str]) -> Iterator[Path]:
         skipped += [f"Skipped {child}: it holds no run." for child, runs in inside.items() if not runs]
     for runs in inside.values():
         yield from runs
+
+
+def _is_a_runs(config: Path) -> bool:
+    """A project's own config.toml may lie above its runs."""
+    return (config.parent / "summary.json").exists() or bool(re.search(rb"(?m)^format *=", config.read_bytes()))
 
 
 def _seeds(path: Path, curves: str) -> Iterator[SeedRun]:
@@ -85,7 +92,8 @@ def _seeds(path: Path, curves: str) -> Iterator[SeedRun]:
     if factory and config.env.id:  # two scripts may register the same id
         code["env.id"] = factory.rpartition(" ")[2]
     origin = code, bool(summary.get("code_edited")), factory
-    episodes, evals = _columns(folder.episodes, 3), _columns(folder.evals, 4)
+    episodes = _columns(folder.episodes, [*EPISODE_COLUMNS.items(), *((key, float) for key in config.log.info_keys)], 3)
+    evals = _columns(folder.evals, [*EVAL_COLUMNS.items()], 4)
     for entry in summary["seeds"]:
         own, evaluated = (table[(table[:, 0] == entry["seed"]) & (table[:, 1] <= steps)] for table in (episodes, evals))
         score = entry["eval_return"]
@@ -103,9 +111,14 @@ def _seeds(path: Path, curves: str) -> Iterator[SeedRun]:
         yield SeedRun(path, name, settings, entry["seed"], final, is_evaluated, played, seconds, curve, first, *origin)
 
 
-def _columns(path: Path, count: int) -> Float[np.ndarray, "rows count"]:
-    lines = path.read_text(encoding="utf-8").split("\n")[1:-1]  # a running run may have written half a line
-    return np.loadtxt(lines, delimiter=",", usecols=range(count), ndmin=2) if lines else np.zeros((0, count))
+def _columns(path: Path, columns: Columns, count: int) -> Float[np.ndarray, "rows count"]:
+    """The first `count`, by rising step. NumPy is far faster, but reads only a file as the run wrote it."""
+    lines = path.read_bytes().split(b"\n")
+    if lines[0].decode(errors="replace") == ",".join(name for name, _ in columns) and lines[1:-1] and not lines[-1]:
+        table = np.loadtxt(lines[1:-1], delimiter=",", quotechar='"', usecols=range(count), ndmin=2)
+    else:
+        table = np.array([row[:count] for row in read_rows(path, columns)], float).reshape(-1, count)
+    return table[np.argsort(table[:, 1], kind="stable")]
 
 
 def _sliced(ends: np.ndarray, returns: np.ndarray, steps: int, clock: np.ndarray) -> Curve:
