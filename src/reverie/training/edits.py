@@ -57,15 +57,16 @@ def naming_edits(folder: RunFolder, config: RunConfig, header: Header) -> Iterat
 
 
 def _edits(folder: RunFolder, config: RunConfig, header: Header) -> dict[str, tuple[Any, Any]]:
-    before = header.get("settings") or _settings_of_policy(folder)
+    before = header.get("settings") or _settings_of_policy(folder, header["step"])
     return {key: (before[key], now) for key, now in shaping_settings(config).items() if before.get(key, now) != now}
 
 
-def _settings_of_policy(folder: RunFolder) -> dict[str, Any]:
+def _settings_of_policy(folder: RunFolder, step: int) -> dict[str, Any]:
     """A checkpoint of format 1 holds no settings, but the policies that were saved with it do."""
     for path in folder.policies.glob("*-last.safetensors"):
         with contextlib.suppress(Damaged, KeyError, ValueError):
-            return dotted(tomllib.loads(read_header(path)["config"]))
+            if (saved := read_header(path))["step"] == step:
+                return dotted(tomllib.loads(saved["config"]))
     return {}
 
 
