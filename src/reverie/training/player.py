@@ -16,6 +16,9 @@ from reverie.replay.stacks import Stacking, select
 from reverie.spaces.data import Observation
 from reverie.spaces.observations import Spaces
 from reverie.training.config import RunConfig
+from reverie.training.precision import in_32_bits
+
+MAX_LAYERS = 100  # each is compiled by itself, and the time grows faster than their number
 
 
 class Memory(NamedTuple):
@@ -73,6 +76,10 @@ class Player(eqx.Module):
 
 
 def build_player(config: RunConfig, spaces: Spaces) -> Player:
+    if (layers := len(config.net.hidden)) > MAX_LAYERS:
+        raise InputError(
+            f"net.hidden has {layers:,} layers, which would take too long to compile. Use at most {MAX_LAYERS}."
+        )
     stacking = Stacking(config.env.frame_stack, config.env.stack_padding == "repeat")
     blueprint = Blueprint(
         spaces=spaces,
@@ -93,7 +100,7 @@ def build_player(config: RunConfig, spaces: Spaces) -> Player:
     if not (isinstance(kind, type) and issubclass(kind, Agent)):
         raise InputError(f"agent.kind = {config.agent.kind} is not an agent. Derive it from reverie.Agent.")
     try:
-        player = Player(kind(blueprint, **config.agent.kwargs), spaces, stacking)  # type: ignore[call-arg]
+        player = Player(in_32_bits(lambda: kind(blueprint, **config.agent.kwargs)), spaces, stacking)  # type: ignore[call-arg]
         player.actor_shapes()
     except ReverieError:
         raise
