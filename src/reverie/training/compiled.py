@@ -153,7 +153,7 @@ class CompiledLoop:
             if (group.size, device) not in lowered:
                 with jax.default_device(device):
                     lowered[group.size, device] = [own.lower() for own in traced[group.size][: 1 + with_starters]]
-        in_order = iter(compile_programs([program for own in lowered.values() for program in own]))
+        in_order = iter(compile_programs([program for own in lowered.values() for program in own], len(self._groups)))
         compiled = {kind: [next(in_order) for _ in own] for kind, own in lowered.items()}
         self._programs, starters = [], []
         for group in self._groups:

@@ -13,6 +13,7 @@ import jax
 from jax.extend import core
 
 from reverie.errors import InputError, missing_extra
+from reverie.training.runtime import usable_cores, visible_cores
 
 # A second thread wins more than it costs only where there is much to multiply, and mostly in large products.
 MAX_ONE_THREAD_FLOPS, LARGE_PRODUCT_FLOPS = 25e6, 2e6
@@ -31,7 +32,8 @@ def find_device(kind: str) -> Any:
 def devices_for(program: core.Jaxpr, copies: int, cores: int, max_flops: float = MAX_ONE_THREAD_FLOPS) -> list[Any]:
     """A device for each of the copies of a program that run at once."""
     usual = jax.config.jax_default_device or jax.devices()[0]  # type: ignore[attr-defined]
-    can_choose = usual.platform == "cpu" and cores > 1 and copies <= MAX_CLIENTS and "PJRT_NPROC" not in os.environ
+    has_threads = cores > 1 or usable_cores() < visible_cores()
+    can_choose = usual.platform == "cpu" and has_threads and copies <= MAX_CLIENTS and "PJRT_NPROC" not in os.environ
     if not can_choose or (copies < cores and _gains_from_threads(program, max_flops)):
         return [usual] * copies
     return [_one_thread_cpu(index) or usual for index in range(copies)]

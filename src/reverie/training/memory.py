@@ -2,18 +2,26 @@
 
 import contextlib
 import math
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import psutil
 
 from reverie.agents.protocol import Agent
+from reverie.config.layers import flat, value_of
 from reverie.errors import InputError
+from reverie.training import cgroups
 from reverie.training.config import RunConfig
 
-CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 MAX_CAPACITY = 1_000_000_000  # two laps of slots must fit an int32
+SMALL_SIZE = 16  # no setting is too large for memory at a few times this
+
+_NETWORK_SECTIONS = ("agent.", "net.", "ensemble.", "muesli.", "dyna.", "planner.")
+
+
+class _NoRoom(InputError):
+    pass
 
 
 def check_memory(config: RunConfig, agent: Agent, device: Any) -> None:
@@ -21,7 +29,8 @@ def check_memory(config: RunConfig, agent: Agent, device: Any) -> None:
     weights = config.train.seeds * _bytes(jax.eval_shape(lambda: agent.init(jax.random.key(0))))
     free = free_bytes(device)
     if weights > free / 2:
-        raise InputError(f"The networks need {_size(weights)}, and {_size(free)} of memory is free. Lower net.hidden.")
+        advice = _advice(config, "net.hidden", "train.seeds")
+        raise InputError(f"The networks need {_size(weights)}, and {_size(free)} of memory is free. {advice}")
     if replay + weights > free:
         fitting = int(0.8 * config.replay.capacity * (free - weights) / replay)
         raise InputError(
@@ -33,14 +42,47 @@ def check_memory(config: RunConfig, agent: Agent, device: Any) -> None:
         raise InputError(f"A replay of {_size(replay)} has too many slots. Lower replay.capacity to {MAX_CAPACITY:,}.")
 
 
+def check_programs(programs: Sequence[Any], copies: int, device: Any) -> None:
+    """Only the compiler knows how much an update needs for its intermediate arrays."""
+    free = free_bytes(device)
+    for stats in filter(None, (program.memory_analysis() for program in programs)):
+        state = stats.argument_size_in_bytes + stats.output_size_in_bytes - stats.alias_size_in_bytes
+        if copies * (state + stats.temp_size_in_bytes) > free:
+            raise _NoRoom(
+                f"Training needs {_size(copies * stats.temp_size_in_bytes)} to work in, beside "
+                f"{_size(copies * state)} for its networks and replay, and {_size(free)} of memory is free."
+            )
+
+
+@contextlib.contextmanager
+def naming_sizes(config: RunConfig) -> Iterator[None]:
+    """Adds the settings to lower to a refusal by `check_programs`."""
+    try:
+        yield
+    except _NoRoom as error:
+        advice = _advice(config, "train.batch_size", "net.hidden", "env.num_envs", "train.seeds")
+        raise InputError(f"{error} {advice}") from None
+
+
 def free_bytes(device: Any) -> int:
     if stats := device.memory_stats():
         return int(stats["bytes_limit"] - stats["bytes_in_use"])
-    free = psutil.virtual_memory().available
-    for path in CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            free = min(free, int(path.read_text()) - psutil.Process().memory_info().rss)
-    return int(free)
+    return min([psutil.virtual_memory().available, *cgroups.memory_left()])
+
+
+def _advice(config: RunConfig, *usual: str) -> str:
+    """Names the sizes that are far above their defaults, or else the `usual` ones."""
+    defaults, ratios = flat(RunConfig()), {}
+    for key, value in flat(config).items():
+        if key in usual or (key.startswith(_NETWORK_SECTIONS) and not key.endswith(("_period", "_steps"))):
+            ratios[key] = _extent(value) / max(_extent(defaults[key]), SMALL_SIZE)
+    least = max(4, max(ratios.values()) / 100)
+    named = [key for key in sorted(ratios, key=ratios.__getitem__, reverse=True) if ratios[key] >= least]
+    return f"Lower {' or '.join(named or [key for key in usual if value_of(config, key) != 1])}."
+
+
+def _extent(value: Any) -> int:
+    return sum(own for own in (value if isinstance(value, list) else [value]) if type(own) is int)
 
 
 def _bytes(shapes: Any) -> int:

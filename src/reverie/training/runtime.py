@@ -6,10 +6,11 @@ import gc
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 from reverie.compiler import safe_options
+from reverie.training import cgroups
+from reverie.training.cache import cache_folder
 
 # The first pass drops optimisation barriers before fusion, when they are needed (JAX 0.10). The second splits each
 # sum over more than 32 numbers into two slow operations.
@@ -38,14 +39,18 @@ def configure() -> None:
     # Handing a call to another thread costs more than a small network's whole step.
     if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
         jax.config.update("jax_cpu_enable_async_dispatch", False)
-    if jax.config.jax_compilation_cache_dir is None and (folder := _cache_folder()):  # type: ignore[attr-defined]
+    chosen = os.environ.get("PJRT_NPROC", "")
+    threads = int(chosen) if chosen.isdecimal() else visible_cores()
+    if jax.config.jax_compilation_cache_dir is None and (folder := cache_folder(threads)):  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
-def compile_programs(programs: Sequence[Any]) -> list[Any]:
-    """Compiles lowered functions for the default device, all at once."""
+def compile_programs(programs: Sequence[Any], copies: int = 1) -> list[Any]:
+    """Compiles lowered functions for the default device, all at once. Memory must hold `copies` of any one running."""
     import jax
+
+    from reverie.training.memory import check_programs
 
     device = jax.config.jax_default_device or jax.devices()[0]  # type: ignore[attr-defined]
 
@@ -56,7 +61,9 @@ def compile_programs(programs: Sequence[Any]) -> list[Any]:
                 return lowered.compile(safe_options() | faster)
         return lowered.compile(safe_options())
 
-    return in_threads(compile_one, programs)
+    compiled = in_threads(compile_one, programs)
+    check_programs(compiled, copies, device)
+    return compiled
 
 
 def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
@@ -68,16 +75,9 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any
 
 
 def usable_cores() -> int:
+    return min([visible_cores(), *cgroups.cpu_quotas()])
+
+
+def visible_cores() -> int:
+    """XLA makes a thread for each, whatever the quota."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _cache_folder() -> Path | None:
-    # XLA splits loops by the number of threads, which JAX leaves out of the cache's keys.
-    chosen = os.environ.get("PJRT_NPROC", "")
-    name = f"jax-{chosen if chosen.isdigit() else usable_cores()}"
-    try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "reverie" / name
-        folder.mkdir(parents=True, exist_ok=True)
-    except (OSError, RuntimeError):
-        return None
-    return folder if os.access(folder, os.W_OK) else None

@@ -23,7 +23,7 @@ from reverie.training.filming import Camera, require_video
 from reverie.training.folder import RunFolder
 from reverie.training.hosted import HostedLoop
 from reverie.training.loop import Loop
-from reverie.training.memory import check_memory
+from reverie.training.memory import check_memory, naming_sizes
 from reverie.training.plan import Plan
 from reverie.training.player import Player, build_player
 from reverie.training.policy_file import read_policy
@@ -165,7 +165,8 @@ class _Session:
         # Written before compiling, so that a run killed meanwhile can be resumed.
         folder.write_config(self.plan.preset, self.plan.config)
         try:
-            self.loop.start(actors)
+            with naming_sizes(self.plan.config):
+                self.loop.start(actors)
         except (Exception, SystemExit) as error:
             if is_new:
                 folder.config.unlink()  # so that the same command can be tried again
@@ -185,7 +186,7 @@ class _Session:
         plan, config = self.plan, self.plan.config
         records = Records(folder, plan, self.loop, checkpoint, self.audience.began, self.code)
         snapshots = [seed_arrays(checkpoint, seed) for seed in config.seeds]
-        with naming_edits(folder, config, checkpoint.header):
+        with naming_edits(folder, config, checkpoint.header), naming_sizes(config):
             losses = self.loop.restore(snapshots, checkpoint.header["step"])
         folder.write_config(plan.preset, config)
         records.open()
