@@ -1,6 +1,7 @@
 import contextlib
 
 import ale_py
+import gymnasium
 import numpy as np
 import pytest
 from PIL import Image
@@ -10,6 +11,7 @@ from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.envs.games import atari_spec
 from reverie.envs.source import EnvSource
 from reverie.errors import InputError
+from reverie.training.plan import open_env
 
 
 def game(env_id, render_mode=None, **settings):
@@ -89,6 +91,53 @@ def test_fire_at_reset_launches_the_ball():
             return [env.step(3)[4]["lives"] for _ in range(80)][-1]
 
     assert (lives_after_idling(False), lives_after_idling(True)) == (5, 4)
+
+
+def test_sticky_actions_do_not_drop_the_fire_at_reset():
+    def has_launched(seed):
+        env.reset(seed=seed)
+        return [env.step(3)[4]["lives"] for _ in range(80)][-1] == 4
+
+    with game("ALE/Breakout-v5", fire_reset=True, sticky=0.5) as env:
+        assert all(map(has_launched, range(4)))
+
+
+@pytest.fixture
+def register(monkeypatch):
+    def register(game="pong", max_episode_steps=None, **kwargs):
+        spec = gymnasium.envs.registration.EnvSpec(
+            "Mine-v0", "ale_py.env:AtariEnv", max_episode_steps=max_episode_steps, kwargs={"game": game, **kwargs}
+        )
+        monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+        return spec.id
+
+    return register
+
+
+def test_a_users_id_keeps_its_actions_and_its_limits(register):
+    source = open_env(register(full_action_space=True, frameskip=2, max_episode_steps=100), [])
+    assert (source.family, source.spaces.actions.count, source.max_steps) == ("atari", 18, 50)
+    assert open_env(register(max_num_frames_per_episode=400), []).max_steps == 100
+    assert settled(AtariConfig(), atari_spec(register()))[0] == 0.25, "ALE's own default"
+
+
+def test_a_users_id_that_shows_the_memory_is_an_ordinary_environment(register):
+    source = open_env(register(obs_type="ram"), [])
+    assert (source.family, [part.shape for part in source.spaces.parts]) == ("", [(128,)])
+
+
+def test_a_users_id_keeps_its_mode_and_difficulty_and_its_frames_are_made_alike(register):
+    def play(render_mode=None, **kwargs):
+        with game(register("space_invaders", **kwargs), render_mode, sticky=0.0, noops=0) as env:
+            env.reset(seed=0)
+            steps = [env.step(action) for action in np.random.default_rng(0).integers(6, size=60)]
+            return np.array([step[0] for step in steps], int), [step[1:] for step in steps], env.render()
+
+    usual, same = play("rgb_array"), play("rgb_array", mode=0, difficulty=0)
+    np.testing.assert_allclose(same[0], usual[0], atol=1)
+    assert same[1] == usual[1] and np.array_equal(same[2], usual[2])
+    for other in (play(mode=1), play(difficulty=1)):
+        assert np.abs(other[0] - usual[0]).max() > 20
 
 
 def test_cropping_keeps_rows_18_to_101_of_110():

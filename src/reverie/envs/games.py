@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from reverie.envs.atari import is_game
 from reverie.envs.registration import registered
 from reverie.errors import InputError, missing_extra, nearest
 
@@ -33,16 +34,12 @@ def atari_spec(env_id: str) -> EnvSpec | None:
             raise missing_extra(name, "atari")
     spec = registered(name)
     if spec is None and (is_surely_atari or registered(f"ALE/{name.partition('-v')[0]}")):
-        games = [known for known, other in gymnasium.registry.items() if _is_ale(other) and other.version in (4, 5)]
+        games = [known for known, other in gymnasium.registry.items() if is_game(other) and other.version in (4, 5)]
         raise InputError(
             f"There is no Atari game '{name}'.{nearest(name if is_surely_atari else f'ALE/{name}', games)} "
             "Ids read ALE/Pong-v5 or PongNoFrameskip-v4; `reverie envs` lists the games."
         )
-    return spec if spec and _is_ale(spec) else None
-
-
-def _is_ale(spec: EnvSpec) -> bool:
-    return str(spec.entry_point).startswith("ale_py.")
+    return spec if spec and is_game(spec) else None
 
 
 def minatar_factory(env_id: str) -> Callable[..., Any]:

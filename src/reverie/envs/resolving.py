@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from reverie import plugins
 from reverie.envs import registration
+from reverie.envs.atari import registered_settings
 from reverie.envs.games import atari_spec, minatar_factory
 from reverie.envs.randomness import world_seeded
 from reverie.errors import InputError, missing_extra, nearest
@@ -41,6 +42,11 @@ class ResolvedEnv:
     @property
     def name(self) -> str:
         return self.id.rpartition(":")[2] or getattr(self.factory, "__name__", "env")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that the id itself asks for. They win over a preset's, and lose to the user's."""
+        return registered_settings(self.spec) if self.spec and self.family == "atari" else {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A subprocess imports what it can: a user's module may be on no path that unpickling searches."""
@@ -80,6 +86,7 @@ def _known(name: str) -> ResolvedEnv:
         if importlib.util.find_spec("minigrid") is None:
             raise missing_extra(name, "minigrid")
         plugins.import_module("minigrid")
+    name = name.removeprefix("ale_py:")
     spec = _registered(name)
     return ResolvedEnv(name, spec=spec, is_stock=registration.is_stock(spec))
 

@@ -101,7 +101,8 @@ class RemoteEnv:
 def serve() -> None:
     # A scheduler sends SIGTERM to every process of a job, and the parent needs this one until it has saved.
     # A simulator would inherit SIG_IGN, and then its environment could not end it.
-    signal.signal(signal.SIGTERM, lambda *_: None)
+    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        signal.signal(number, lambda *_: None)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what the environment prints must not mix with the replies

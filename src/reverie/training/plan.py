@@ -40,7 +40,7 @@ class Plan:
 def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> Plan:
     preset = load_preset(preset_name, layers)
     # The environment decides which of the preset's layers apply, so its own settings are resolved first.
-    resolved = resolve_env(env, stack(RunConfig, layers).env.search_path)
+    resolved, layers = _resolved(env, layers)
     family: str = resolved.family
     family = "pixels" if stack(RunConfig, [*preset.layers(family), *layers]).env.pixels else family
     early = located(stack(RunConfig, [*preset.layers(family), *layers]), resolved)
@@ -65,11 +65,15 @@ def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> 
 
 def open_env(env: str | Factory, layers: Sequence[Layer]) -> "EnvSource":
     """The environment as `layers` alone set it, with no preset. The caller closes it."""
-    config = stack(RunConfig, layers)
-    resolved = resolve_env(env, config.env.search_path)
-    config = located(config, resolved)
+    resolved, layers = _resolved(env, layers)
+    config = located(stack(RunConfig, layers), resolved)
     refuse_unused(config, resolved)
     return open_source(config, resolved)
+
+
+def _resolved(env: str | Factory, layers: Sequence[Layer]) -> tuple[ResolvedEnv, list[Layer]]:
+    resolved = resolve_env(env, stack(RunConfig, layers).env.search_path)
+    return resolved, [Layer(f"the id {resolved.id}", resolved.settings), *layers]
 
 
 def located(config: RunConfig, resolved: ResolvedEnv) -> RunConfig:
