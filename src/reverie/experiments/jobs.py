@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple
 
 from reverie.config.layers import Layer, differences, replace
 from reverie.errors import InputError, ReverieError, ReverieWarning, describe
-from reverie.presets import load_preset
 from reverie.training.api import resume_with
 from reverie.training.config import RunConfig
 from reverie.training.folder import RunFolder
@@ -95,7 +94,7 @@ def edited_code(digests: Mapping[str, str], config: RunConfig) -> str:
 
 def checked_config(preset: str, env: str, layers: Sequence[Layer], is_local: bool = True) -> tuple[str, RunConfig]:
     """The preset's name and the settings, after the checks that a run makes before it compiles."""
-    plan = make_plan(load_preset(preset, layers), env, layers)  # type: ignore[arg-type]
+    plan = make_plan(preset, env, layers)
     with contextlib.closing(plan.source):
         from reverie.training.devices import find_device  # JAX is slow to import
         from reverie.training.memory import check_memory

@@ -20,7 +20,6 @@ from reverie.experiments.sweep import Say, run_jobs
 from reverie.experiments.sweep_file import OF_THE_SWEEP, shown
 from reverie.experiments.trials import EXCUSED, FIRST_TRIALS, SCORED_STATES, Study, failed_trials, open_storage
 from reverie.experiments.workers import Died, in_workers, sharing_machine
-from reverie.presets import load_preset
 from reverie.training.config import RunConfig
 from reverie.training.folder import RunFolder
 from reverie.training.formats import FORMAT, check_format
@@ -190,8 +189,7 @@ def best_toml(study: Study, tuned: RunConfig) -> str:
     presets, tuned = to_store(study.preset, study.layers), unpin_schedules(tuned)
     # These two decide which of the preset's layers apply.
     deciding = {key: flat(tuned)[key] for key in ("env.kwargs", "env.pixels")}
-    layers = [Layer("tuning", deciding, presets)]
-    plain = make_plan(load_preset(study.preset, layers), study.env, layers)  # type: ignore[arg-type]
+    plain = make_plan(study.preset, study.env, [Layer("tuning", deciding, presets)])
     plain.source.close()
     changes = differences(unpin_schedules(plain.config), tuned)
     changed = {key: new for key, (_, new) in changes.items() if key not in OF_THE_SWEEP}

@@ -51,10 +51,8 @@ def preset_names() -> list[str]:
     return sorted(name.removesuffix(".toml") for name in files if name.endswith(".toml") and not name.startswith("_"))
 
 
-def load_preset(given: "str | Preset", layers: Sequence[Layer] = ()) -> Preset:
+def load_preset(given: str, layers: Sequence[Layer] = ()) -> Preset:
     """Today's preset, unless one of `layers` brings its own of that name."""
-    if isinstance(given, Preset):
-        return given
     name = str(given).lower().replace("_", "-")
     for layer in reversed(layers):
         if name in layer.presets:
