@@ -4,7 +4,7 @@ import pytest
 from envs.toy_tasks import Sampled, spaces_for
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text
 
-from reverie import InputError, ReverieWarning
+from reverie import InputError
 from reverie.envs.config import EnvConfig
 from reverie.envs.describe import describe_spaces
 from reverie.nets.scaler import Scaler
@@ -22,6 +22,8 @@ def pixels(*shape):
         (Box(-9, 9, (6, 7), np.int64), 42),
         (pixels(128), 128),
         (pixels(3, 3, 2), 18),
+        (Box(-np.inf, np.inf, (20, 16)), 320),
+        (Box(0, np.tile(np.float32([1, 200]), (30, 10))), 600),
         (MultiBinary([2, 3]), 6),
     ],
 )
@@ -41,6 +43,9 @@ def test_vectors_and_small_boards_are_flattened(space, size):
         (pixels(3, 37, 53), (37, 53, 3), "uint8", "pixels"),
         (pixels(481, 641, 3), (481, 641, 3), "uint8", "pixels"),
         (pixels(4, 21, 16, 3), (21, 16, 12), "uint8", "pixels"),
+        (Box(0, 1, (20, 16)), (20, 16, 1), "float32", "running"),
+        (Box(0, np.inf, (64, 80)), (64, 80, 1), "float32", "running"),
+        (MultiBinary([7, 7, 20]), (7, 7, 20), "uint8", "none"),
         (pixels(17, 19), (17, 19, 1), "uint8", "pixels"),
         (Box(0, 1, (10, 10, 4), bool), (10, 10, 4), "uint8", "none"),
         (MultiBinary([2, 6, 7]), (6, 7, 2), "uint8", "none"),
@@ -56,7 +61,7 @@ def test_images_get_their_channels_last(space, shape, dtype, scaling):
     assert image.sum(dtype=float) == pytest.approx(shown.sum(dtype=float))
 
 
-@pytest.mark.parametrize(("channels", "shape"), [("auto", (12, 8, 8)), ("first", (8, 8, 12)), ("last", (12, 8, 8))])
+@pytest.mark.parametrize(("channels", "shape"), [("auto", (8, 8, 12)), ("first", (8, 8, 12)), ("last", (12, 8, 8))])
 def test_the_channel_axis_can_be_set(channels, shape):
     assert spaces_for(Box(0, 1, (12, 8, 8)), channels=channels).images[0].image_shape == shape
 
@@ -76,7 +81,11 @@ def test_only_pixels_are_divided_by_255():
     ("observations", "actions", "message"),
     [
         (Discrete(2), Box(-1, 1, (1,)), "continuous.*DiscretizeAction"),
-        (Discrete(2), MultiBinary(2), "not supported"),
+        (Discrete(2), Text(2), "not supported"),
+        (Discrete(2), Dict(move=Discrete(2), force=Box(-1, 1, (1,))), "continuous"),
+        (Discrete(2), MultiBinary(13), "8,192 combinations"),
+        (Discrete(2), Box(-np.inf, np.inf, (2,), np.int64), "over 1e18 combinations"),
+        (Dict(ids=MultiDiscrete([10**9, 2])), Discrete(2), r"observation space.*observation\['ids'\].*Box"),
         (Discrete(2), MultiDiscrete([10] * 4), "10,000 combinations"),
         (Dict(note=Text(5), cell=Discrete(2)), Discrete(2), r"observation\['note'\].*FilterObservation"),
         (Box(0, 1, (0,)), Discrete(2), "holds no numbers"),
@@ -101,8 +110,7 @@ def test_an_unusable_space_is_refused(observations, actions, message):
 def test_minigrid_cells_are_codes_unless_a_wrapper_redraws_them(wrapper, arguments, role):
     wrappers = pytest.importorskip("minigrid.wrappers")
     env = getattr(wrappers, wrapper)(gymnasium.make("MiniGrid-DoorKey-5x5-v0", disable_env_checker=True), **arguments)
-    with pytest.warns(ReverieWarning, match="mission is left out"):
-        spaces = describe_spaces(env, EnvConfig())
+    spaces = describe_spaces(env, EnvConfig())
     assert {part.path: part.role for part in spaces.parts} == {("direction",): "codes", ("image",): role}
     shown = env.reset()[0]
     assert spaces.encode(shown, None, 0).codes[0] == shown["direction"]

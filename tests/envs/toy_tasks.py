@@ -6,8 +6,10 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+from reverie.envs.checked import CheckedEnv
 from reverie.envs.config import EnvConfig
 from reverie.envs.describe import describe_spaces
+from reverie.envs.trial import read_env
 
 
 class Sampled(gymnasium.Env):
@@ -31,6 +33,29 @@ class Sampled(gymnasium.Env):
 
 def spaces_for(observation_space, action_space=None, **settings):
     return describe_spaces(Sampled(observation_space, action_space), EnvConfig(**settings))
+
+
+def read(env, stored=None, **settings):
+    """How a run reads `env`, after its trial."""
+    return read_env(env, EnvConfig(**settings), lambda spaces: CheckedEnv(env, spaces, None), stored)
+
+
+class Showing(gymnasium.Env):
+    """Shows `show(random)` for five steps."""
+
+    action_space = Discrete(2)
+
+    def __init__(self, observation_space, show):
+        self.observation_space, self.show, self.calls = observation_space, show, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age, self.calls = 0, self.calls + 1
+        return self.show(self.np_random), {}
+
+    def step(self, action):
+        self.age, self.calls = self.age + 1, self.calls + 1
+        return self.show(self.np_random), 0.0, self.age == 5, False, {}
 
 
 class Counter(gymnasium.Env):

@@ -4,14 +4,15 @@ import pytest
 
 from reverie.errors import InputError
 from reverie.nets.config import NetConfig
-from reverie.nets.images import ImageEncoder
+from reverie.nets.convolution import covering_shape, reach
+from reverie.nets.images import BY_SIDE, STACKS, ImageEncoder
 from reverie.nets.torsos import build_torso
 from reverie.spaces.actions import Actions
 from reverie.spaces.observations import Part, Spaces
 
 
-def encoder(torso, shape, depth=1):
-    return ImageEncoder(shape, depth, NetConfig(torso=torso), jax.random.key(0))
+def encoder(torso, shape, depth=1, cropped=True):
+    return ImageEncoder(shape, depth, NetConfig(torso=torso), jax.random.key(0), cropped)
 
 
 def plain(layer, x, padding="VALID"):
@@ -81,3 +82,21 @@ def test_the_padded_nature_torso_has_7744_features_and_glorot_counts_the_kernel_
     model = jax.jit(lambda: ImageEncoder((84, 84, 1), 4, config, jax.random.key(0)))()
     assert jax.eval_shape(lambda: model(np.zeros((1, 4, 84, 84, 1), np.float32))).shape == (1, model.size) == (1, 7744)
     assert np.abs(model.layers[0].dense.weight).max() == pytest.approx(np.sqrt(6 / (64 * (4 + 32))), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("torso", "shape"), [("nature", (84, 84, 1)), ("small", (84, 84, 1)), ("minatar", (10, 10, 4))]
+)
+def test_a_published_torso_that_reads_every_pixel_does_not_grow(torso, shape):
+    assert jax.eval_shape(lambda: encoder(torso, shape, cropped=False)).sides == shape[:2]
+
+
+@pytest.mark.parametrize("stack", [*STACKS.values(), BY_SIDE[1][1]])
+def test_an_image_of_any_size_grows_just_until_its_last_pixel_is_read(stack):
+    smallest = 1
+    for filters in reversed(stack):
+        smallest = (smallest - 1) * filters.stride + filters.kernel
+    for side in range(smallest, 200):
+        grown = covering_shape(stack, (side, side, 1))[0]
+        assert reach(stack, grown) == grown >= side
+        assert all(reach(stack, other) < side for other in range(side, grown))

@@ -73,7 +73,6 @@ def test_a_simulator_with_one_instance_trains_without_evaluation(tmp_path):
     assert not Licensed.open_instances
 
 
-@pytest.mark.filterwarnings("ignore:This policy was trained with action masks")
 @pytest.mark.parametrize("name", ["Blackjack-v1", "FrozenLake-v1", "Taxi", "CliffWalking-v1"])
 def test_gymnasiums_text_tasks_train(tmp_path, name):
     seen = []
@@ -82,14 +81,16 @@ def test_gymnasiums_text_tasks_train(tmp_path, name):
     assert math.isfinite(run.eval_returns[0])
     env, policy = gymnasium.make(name), reverie.load(run)
     shown = [env.reset(seed=seed)[0] for seed in range(3)]
-    assert policy(shown).tolist() == [policy(one) for one in shown]
-    assert policy(shown[0]) in env.action_space
+    assert policy(shown, "all").tolist() == [policy(one, "all") for one in shown]
+    assert policy(shown[0], "all") in env.action_space
 
 
-def test_minigrid_trains_without_its_mission(tmp_path):
+def test_minigrid_trains_with_its_mission(tmp_path):
     pytest.importorskip("minigrid")
-    with pytest.warns(reverie.ReverieWarning, match="mission is left out"):
-        run = train_briefly("MiniGrid-Empty-5x5-v0", tmp_path, steps=200)
+    run = train_briefly("MiniGrid-Fetch-5x5-N2-v0", tmp_path, steps=200)
     assert episodes(run)
-    env = gymnasium.make("MiniGrid-Empty-5x5-v0")
-    assert reverie.load(run)(env.reset(seed=0)[0]) in env.action_space
+    env, policy = gymnasium.make("MiniGrid-Fetch-5x5-N2-v0"), reverie.load(run)
+    shown = env.reset(seed=0)[0]
+    assert policy(shown) in env.action_space
+    values = [policy.values(shown | {"mission": f"get a {colour} key"}) for colour in ("red", "blue")]
+    assert (values[0] != values[1]).any()

@@ -8,6 +8,7 @@ import numpy as np
 
 from reverie import compiler
 from reverie.envs.native import NativeEnv
+from reverie.errors import InputError
 
 
 class AsGymnasium(gymnasium.Env[Any, Any]):
@@ -16,6 +17,8 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
     def __init__(self, native: NativeEnv, max_steps: int | None = None, render_mode: str | None = None) -> None:
         self.native, self.max_steps, self.render_mode = native, max_steps or native.max_steps, render_mode
         self.observation_space, self.action_space = native.observation_space, native.action_space
+        if hasattr(native, "action_masks") and type(native).action_mask is NativeEnv.action_mask:
+            raise InputError("A native environment gives its mask in action_mask(state). Rename action_masks.")
 
         def shown(state: Any) -> Any:
             mask = native.action_mask(state)
@@ -38,7 +41,7 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
         return jax.tree.map(_on_host, shown)  # type: ignore[no-any-return]
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        self.state, result = self._step(self.state, np.asarray(action, np.int32), self._draw_seed())
+        self.state, result = self._step(self.state, _as_integers(action, self.action_space), self._draw_seed())
         (observation, info), reward, terminated = jax.tree.map(_on_host, result)
         self._age += 1
         return observation, float(reward), bool(terminated), self._age == self.max_steps, info
@@ -51,6 +54,15 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
 
     def _draw_seed(self) -> np.uint32:
         return self.np_random.integers(2**32, dtype=np.uint32)
+
+
+def _as_integers(action: Any, space: gymnasium.Space[Any]) -> Any:
+    """As the compiled loop gives it."""
+    if isinstance(space, gymnasium.spaces.Dict):
+        return {key: _as_integers(action[key], entry) for key, entry in space.items()}
+    if isinstance(space, gymnasium.spaces.Tuple):
+        return tuple(map(_as_integers, action, space))
+    return np.asarray(action, np.int32)
 
 
 def _on_host(array: jax.Array) -> Any:

@@ -27,7 +27,15 @@ class EnvConfig:
     grey: bool = setting(False, "Turn rendered frames grey.")
     action_plane: bool = setting(False, "Add to each rendered frame a plane that holds the action before it.")
     channels: Literal["auto", "first", "last"] = setting(
-        "auto", "Where images have their channels. `auto` takes the shorter end."
+        "auto", "Where images have their channels. `auto` keeps a square whole, or else takes the shorter end."
+    )
+    action_mask: str = setting(
+        "auto",
+        "The key of `info` or of the observation, or the method, that gives the mask. `auto` knows the usual names; "
+        "`off` reads no mask.",
+    )
+    mask_layout: Literal["auto", "combinations", "dimensions"] = setting(
+        "auto", "What a mask has a flag for, where its shape fits both: each combination, or each dimension's choices."
     )
 
     @property

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
 
-from reverie.envs.describe import MINIGRID_CATEGORIES
 from reverie.envs.lava_maps import LavaMap, MapMaker
+from reverie.envs.minigrid_reading import MINIGRID_CATEGORIES
 from reverie.envs.native import NativeEnv
 from reverie.errors import InputError
 

@@ -7,8 +7,9 @@ import gymnasium
 import numpy as np
 from jaxtyping import UInt8
 
+from reverie.envs.checked import ENV_ERRORS, failure
 from reverie.envs.config import EnvConfig
-from reverie.errors import InputError, describe, missing_extra
+from reverie.errors import InputError, missing_extra
 
 Picture = UInt8[np.ndarray, "height width 3"]
 
@@ -21,8 +22,8 @@ def drawn(env: gymnasium.Env[Any, Any]) -> Picture | None:
         return None
     except gymnasium.error.DependencyNotInstalled as error:
         raise missing_extra("Drawing this environment", "video") from error
-    except Exception as error:
-        raise InputError(f"render() raised {describe(error)}. Fix that in the environment.") from error
+    except ENV_ERRORS as error:
+        raise InputError(f"render() {failure(error)}") from error
     if not (isinstance(image, np.ndarray) and image.ndim in (2, 3)):
         return None
     return as_picture(image.reshape(*image.shape[:2], -1)[..., :3])

@@ -8,8 +8,11 @@ from jaxtyping import UInt8
 
 from reverie.envs.checked import EnvFault, reset_result
 from reverie.envs.config import EnvConfig
+from reverie.envs.describe import describe_actions
+from reverie.envs.masks import MOVED, observed_mask_path
 from reverie.envs.pictures import drawn, shrunk
 from reverie.errors import InputError
+from reverie.spaces.observations import entry_at
 
 
 class PixelEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -21,30 +24,35 @@ class PixelEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         if len(config.pixel_size) not in (0, 2):
             raise InputError(f"env.pixel_size = {list(config.pixel_size)} is no size. Give the height, then the width.")
-        self._config, space = config, env.action_space
+        self._config = config
         try:
             reset_result(env, seed=0)
         except EnvFault as fault:
             raise InputError(str(fault.at("at step 0 of a trial episode"))) from fault.__cause__
         self.observation_space = gymnasium.spaces.Box(0, 255, self._frame().shape, np.uint8)
-        self._sizes = np.ravel(getattr(space, "nvec", getattr(space, "n", 1)))
+        self._actions = describe_actions(env.action_space)
+        self._mask_path = observed_mask_path(env, self._actions, config)
         if config.action_plane:
-            actions = gymnasium.spaces.Discrete(int(self._sizes.prod()))
+            actions = gymnasium.spaces.Discrete(self._actions.count)
             self.observation_space = gymnasium.spaces.Tuple((self.observation_space, actions))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        _, info = self.env.reset(seed=seed)
-        return (self._frame(), 0) if self._config.action_plane else self._frame(), info
+        observation, info = self.env.reset(seed=seed)
+        return (self._frame(), 0) if self._config.action_plane else self._frame(), self._with_mask(info, observation)
 
     def step(self, action: Any) -> Any:
-        _, *results = self.env.step(action)
-        if not self._config.action_plane:
-            return self._frame(), *results
-        number = np.ravel_multi_index(np.ravel(action - self.action_space.start), self._sizes)  # type: ignore[attr-defined]
-        return (self._frame(), number), *results
+        observation, *results, info = self.env.step(action)
+        shown = (self._frame(), self._actions.number(action)) if self._config.action_plane else self._frame()
+        return shown, *results, self._with_mask(info, observation)
 
     def render(self) -> Any:
         return self._picture
+
+    def _with_mask(self, info: Any, observation: Any) -> Any:
+        """A mask inside the observation would be lost with it, and moves to `info`."""
+        if self._mask_path is None or observation is None:
+            return info
+        return {MOVED: entry_at(observation, self._mask_path), **info}
 
     def _frame(self) -> UInt8[np.ndarray, "height width channels"]:
         self._picture = drawn(self.env)

@@ -1,5 +1,6 @@
 """Tries an environment before any long work, and settles how it is read."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -7,28 +8,139 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from reverie.envs import masks
 from reverie.envs.checked import CheckedEnv, EnvFault, reset_result
 from reverie.envs.config import EnvConfig
-from reverie.envs.describe import describe_spaces
+from reverie.envs.describe import check_is_single_agent, describe_spaces, fits, is_in_doubt, leaves
+from reverie.envs.minigrid_reading import is_mission
 from reverie.errors import InputError
-from reverie.spaces.observations import Spaces
+from reverie.spaces.actions import Layout, Mismatch, as_array
+from reverie.spaces.observations import Path, Spaces, entry_at
+
+MORE_CALLS = 32  # at most, where one reset and one step leave the reading in doubt
+
+Env = gymnasium.Env[Any, Any]
+Check = Callable[[Spaces], CheckedEnv]
 
 
-def read_env(
-    env: gymnasium.Env[Any, Any], config: EnvConfig, check: Callable[[Spaces], CheckedEnv], stored: Spaces | None = None
-) -> Spaces:
+def read_env(env: Env, config: EnvConfig, check: Check, stored: Spaces | None = None) -> Spaces:
     """`check` wraps `env` for a reading. `stored` is how a run read it before, which stands if it still fits."""
-    spaces = describe_spaces(env, config)
+    check_is_single_agent(env)
+    is_declared = all(getattr(env, name, None) is not None for name in ("observation_space", "action_space"))
+    # The spaces count as the first reset leaves them. Format 1 took them from before it.
+    did_fit = stored is not None and stored.actions.mask_search == "info" and is_declared and fits(stored, env)
     try:
-        masked = reset_result(env, seed=0)[1].get("action_mask") is not None
-        if masked and config.frame_skip > 1:
-            raise InputError("env.frame_skip would repeat actions that the mask has forbidden. Set it to 1.")
-        spaces = dataclasses.replace(spaces, actions=dataclasses.replace(spaces.actions, masked=masked))
-        copy = check(spaces)
-        mask = copy.reset(seed=0).mask
-        copy.send(0 if mask is None else int(np.argmax(mask)))
-        copy.receive()
+        observation, info = reset_result(env, seed=0)
     except EnvFault as fault:
-        step = 1 if str(fault).startswith("step") else 0
-        raise InputError(str(fault.at(f"at step {step} of a trial episode"))) from fault.__cause__
-    return spaces
+        if is_declared:
+            describe_spaces(env, config)  # what is wrong with them is more likely the cause
+        raise _refusal(fault, 0) from fault.__cause__
+    if stored is not None and (did_fit or fits(stored, env)) and masks.mask_fits(stored.actions, env, info, config):
+        _Trial(check(stored)).step()
+        return stored
+    return _read_afresh(env, config, check, observation, info)
+
+
+def _read_afresh(env: Env, config: EnvConfig, check: Check, observation: Any, info: Any) -> Spaces:
+    seen: dict[Path, list[np.ndarray]] = {}
+
+    def note(observation: Any) -> None:
+        for path, _ in leaves(env.observation_space):
+            with contextlib.suppress(Mismatch):  # the checks will say so
+                seen.setdefault(path, []).append(as_array(entry_at(observation, path)).copy())
+
+    if isinstance(getattr(env, "observation_space", None), gymnasium.Space):
+        note(observation)
+    spaces = describe_spaces(env, config, seen)
+    spaces = dataclasses.replace(spaces, actions=masks.with_mask(spaces.actions, env, info, config))
+    if spaces.actions.masked and config.frame_skip > 1:
+        raise InputError("env.frame_skip would repeat actions that the mask has forbidden. Set it to 1.")
+    trial = _Trial(check(spaces))
+    if spaces.actions.masked and (layout := _layout(trial, config)):
+        spaces = dataclasses.replace(spaces, actions=dataclasses.replace(spaces.actions, mask_layout=layout))
+        trial = _Trial(check(spaces))
+    note(trial.observation)
+    trial.step()
+    note(trial.observation)
+    has_mission = any(is_mission(space) for _, space in leaves(env.observation_space))
+    for _ in range(MORE_CALLS):
+        if config.pixels or not (has_mission or is_in_doubt(spaces, env, seen)):
+            break
+        if has_mission or trial.has_ended:
+            trial.reset()
+        else:
+            trial.step()
+        note(trial.observation)
+    return dataclasses.replace(describe_spaces(env, config, seen), actions=spaces.actions)
+
+
+def _layout(trial: "_Trial", config: EnvConfig) -> Layout | None:
+    """None where the mask's shape leaves no choice. Until it is known, only actions that both allow are sent."""
+    actions = trial.copy.spaces.actions
+    if len(trial.copy.spaces.mask_parts) > 1:
+        return "dimensions"
+    if len(actions.sizes) == 1 or not masks.may_be_ambiguous(actions, trial.given_mask):
+        return None
+    if (declared := masks.declared_layout(actions, trial.copy.env, trial.given_mask, config)) is not None:
+        return declared
+    shown = []
+    for _ in range(MORE_CALLS):
+        allowed = trial.allowed
+        if trial.given_mask is not None and not trial.has_ended:
+            shown.append(as_array(trial.given_mask).copy())
+            allowed = allowed & masks.allowed_by_dimension(actions, shown[-1])
+        if trial.has_ended or not allowed.any():
+            trial.reset()
+        else:
+            trial.step(allowed)
+    return masks.shown_layout(actions, shown)
+
+
+class _Trial:
+    """Episodes of random allowed actions. The first has begun."""
+
+    def __init__(self, copy: CheckedEnv) -> None:
+        self.copy, self._episodes, self._random = copy, 0, np.random.default_rng(0)
+        self._is_first_step = True
+        self.reset()
+
+    @property
+    def observation(self) -> Any:
+        return self.copy.given[0]
+
+    @property
+    def allowed(self) -> np.ndarray:
+        return np.ones(self.copy.spaces.actions.count, bool) if self._mask is None else self._mask  # type: ignore[no-any-return]
+
+    @property
+    def given_mask(self) -> Any:
+        if not (spaces := self.copy.spaces).mask_is_observed:
+            return self.copy.given[1]
+        given = as_array(spaces.mask_parts[0].find(self.observation))
+        return given[-1] if spaces.actions.mask_stack > 1 else given
+
+    def reset(self) -> None:
+        try:
+            self._mask = self.copy.reset(seed=self._episodes).mask
+        except EnvFault as fault:
+            raise _refusal(fault, 0, self._advice(fault)) from fault.__cause__
+        self._episodes, self._age, self.has_ended = self._episodes + 1, 0, False
+
+    def step(self, allowed: np.ndarray | None = None) -> None:
+        choices = np.flatnonzero(self.allowed if allowed is None else allowed)
+        self.copy.send(int(choices[0] if self._is_first_step else self._random.choice(choices)))
+        self._age, self._is_first_step = self._age + 1, False
+        try:
+            outcome = self.copy.receive()
+        except EnvFault as fault:
+            raise _refusal(fault, self._age) from fault.__cause__
+        self._mask, self.has_ended = outcome.frame.mask, outcome.terminated or outcome.truncated
+
+    def _advice(self, fault: EnvFault) -> str:
+        """A mask that was found by its name may be something else."""
+        actions = self.copy.spaces.actions
+        return f" {masks.advice_on_source(actions)}" if actions.masked and "mask" in str(fault) else ""
+
+
+def _refusal(fault: EnvFault, step: int, advice: str = "") -> InputError:
+    return InputError(f"{fault.at(f'at step {step} of a trial episode')}{advice}")

@@ -5,6 +5,8 @@ channels. A small map then becomes one matrix product, and a large one gets grad
 ordinary convolutions.
 """
 
+import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import equinox as eqx
@@ -39,6 +41,31 @@ class Filters(NamedTuple):
     def output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         sides = (side + sum(self.padding(side)) for side in shape[:2])
         return (*((side - self.kernel) // self.stride + 1 for side in sides), self.channels)
+
+
+def reach(stack: Sequence[Filters], side: int, is_covering: bool = False) -> int:
+    """How many pixels of a side the last layer depends on; or the fewest that include them all, if `is_covering`."""
+    for filters in stack:
+        spare = side + sum(filters.padding(side)) - filters.kernel
+        side = (-(-spare // filters.stride) if is_covering else spare // filters.stride) + 1
+    for filters in reversed(stack):
+        side = (side - 1) * filters.stride + filters.kernel
+    return side
+
+
+def covering_shape(stack: Sequence[Filters], shape: tuple[int, ...]) -> tuple[int, ...]:
+    """`shape`, grown until the strides of `stack` leave no row or column over. Padded filters leave none."""
+    output = functools.reduce(lambda own, filters: filters.output_shape(own), stack, shape)
+    if any(filters.padded for filters in stack) or min(output) < 1:  # what is too small is refused as it is
+        return shape
+    return (*(max(side, reach(stack, side, is_covering=True)) for side in shape[:2]), shape[2])
+
+
+def grown(x: Maps, height: int, width: int) -> Maps:
+    """With zeros below and to the right."""
+    if (height, width) == x.shape[1:3]:
+        return x
+    return jnp.pad(x, ((0, 0), (0, height - x.shape[1]), (0, width - x.shape[2]), (0, 0)))
 
 
 class Convolution(eqx.Module):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.errors import InputError
-from reverie.nets.convolution import Convolution, Filters, max_pooled
+from reverie.nets.convolution import Convolution, Filters, covering_shape, grown, max_pooled
 from reverie.nets.dense import Layers
 from reverie.nets.grids import Grid, Planes
 from reverie.spaces.data import Observation
@@ -44,9 +44,15 @@ def extractor_name(name: str, grid: Grid) -> str:
 class Convolutions(eqx.Module):
     layers: tuple[Convolution, ...]
     recipe: Recipe = eqx.field(static=True)
+    sides: tuple[int, ...] = eqx.field(static=True)  # of what the first layer reads
 
-    def __init__(self, name: str, shape: tuple[int, ...], features: int, keys: Iterator[PRNGKeyArray]) -> None:
+    def __init__(
+        self, name: str, shape: tuple[int, ...], features: int, keys: Iterator[PRNGKeyArray], cropped: bool = False
+    ) -> None:
         self.recipe, layers, (rows, columns, _) = _recipe(name, features), [], shape
+        stack = [step for step in self.recipe if isinstance(step, Filters)]
+        shape = shape if cropped else covering_shape(stack, shape)
+        self.sides = shape[:2]
         for step in self.recipe:
             if isinstance(step, str):
                 sides = (side if step == "relu" else (side + (step == "max")) // 2 for side in shape[:2])
@@ -63,7 +69,7 @@ class Convolutions(eqx.Module):
         self.layers = tuple(layers)
 
     def __call__(self, x: Planes) -> Planes:
-        layers = iter(self.layers)
+        layers, x = iter(self.layers), grown(x, *self.sides)
         for step in self.recipe:
             if isinstance(step, Filters):
                 x = next(layers)(x)
@@ -92,7 +98,7 @@ class Extractor(eqx.Module):
         elif name in ("linear", "mlp"):
             self.layers = Layers((channels, *(MLP_WIDTH,) * (name == "mlp"), features), "glorot-normal", keys)
         elif name != "raw":
-            self.layers = Convolutions(name, (*grid.shape[:2], channels), features, keys)
+            self.layers = Convolutions(name, (*grid.shape[:2], channels), features, keys, grid.cropped)
         elif channels > features:
             raise InputError(f"A cell's {channels} numbers do not fit {features} features. Raise net.set_features.")
 

@@ -17,15 +17,16 @@ class Grid(NamedTuple):
     shape: tuple[int, ...]  # rows, columns, channels
     sizes: tuple[int, ...] = ()  # the categories of each channel; empty for an image
     first_code: int = 0
+    cropped: bool = False  # as a `Part` may be
 
     @staticmethod
     def of(spaces: Spaces) -> "Grid | None":
         """None unless there is exactly one. A board is a MultiDiscrete space of two or three axes."""
-        grids, first_code = [Grid(part.image_shape) for part in spaces.images], 0
+        grids, first_code = [Grid(part.image_shape, cropped=part.cropped) for part in spaces.images], 0
         for part in spaces.parts:
             if part.role == "codes" and len(part.shape) in (2, 3):
                 sizes = np.reshape(part.sizes, (math.prod(part.shape[:2]), -1)).max(axis=0)
-                grids.append(Grid((*part.shape[:2], len(sizes)), tuple(sizes.tolist()), first_code))
+                grids.append(Grid((*part.shape[:2], len(sizes)), tuple(sizes.tolist()), first_code, part.cropped))
             first_code += len(part.sizes)
         return grids[0] if len(grids) == 1 else None
 

@@ -10,7 +10,16 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.errors import InputError
 from reverie.nets.config import NetConfig
-from reverie.nets.convolution import Convolution, Filters, Maps, max_pooled, space_to_depth
+from reverie.nets.convolution import (
+    Convolution,
+    Filters,
+    Maps,
+    covering_shape,
+    grown,
+    max_pooled,
+    reach,
+    space_to_depth,
+)
 
 STACKS = {
     "nature": (Filters(32, 8, 4), Filters(64, 4, 2), Filters(64, 3, 1)),
@@ -61,16 +70,23 @@ class ImageEncoder(eqx.Module):
     layers: tuple[Convolution, ...]
     stages: tuple[ImpalaStage, ...]
     pooling: int = eqx.field(static=True)
+    sides: tuple[int, ...] = eqx.field(static=True)  # of what the first layer reads
     size: int = eqx.field(static=True)
 
-    def __init__(self, image: tuple[int, ...], depth: int, config: NetConfig, key: PRNGKeyArray) -> None:
+    def __init__(
+        self, image: tuple[int, ...], depth: int, config: NetConfig, key: PRNGKeyArray, cropped: bool = False
+    ) -> None:
+        """Unless `cropped`, the image grows until every pixel is read."""
         name = config.torso
         self.pooling = -(-min(image[:2]) // MAX_SIDE) if name == "auto" else 1
-        shape: tuple[int, ...] = (image[0] // self.pooling, image[1] // self.pooling, image[2] * depth)
+        sides = (side // self.pooling if cropped else -(-side // self.pooling) for side in image[:2])
+        shape: tuple[int, ...] = (*sides, image[2] * depth)
         by_side = next(stack for side, stack in BY_SIDE if min(shape[:2]) >= side)
+        stack = [own._replace(padded=config.padded) for own in (by_side if name == "auto" else STACKS.get(name, ()))]
+        shape = shape if cropped else covering_shape(stack, shape)
+        self.sides = shape[:2]
         layers, stages = [], []
-        for index, filters in enumerate(by_side if name == "auto" else STACKS.get(name, ())):
-            filters = filters._replace(padded=config.padded)
+        for index, filters in enumerate(stack):
             layers.append(Convolution.create(shape[2], filters, config.init, jax.random.fold_in(key, index)))
             shape = _fitted(filters.output_shape(shape), name, image)
         for index, channels in enumerate(RESIDUALS[name].channels if name in RESIDUALS else ()):
@@ -81,25 +97,18 @@ class ImageEncoder(eqx.Module):
 
     def __call__(self, frames: Float[Array, "batch depth height width channels"]) -> Float[Array, "batch size"]:
         x = jnp.moveaxis(frames, 1, 3).reshape(len(frames), *frames.shape[2:4], -1)
+        x = grown(x, *(max(own, side * self.pooling) for own, side in zip(x.shape[1:3], self.sides, strict=True)))
         if self.pooling > 1:
             blocks = space_to_depth(x, self.pooling)
             x = blocks.reshape(*blocks.shape[:3], self.pooling**2, -1).mean(axis=3)
-        if self.layers:
-            x = x[:, : self._reach(x.shape[1]), : self._reach(x.shape[2])]
+        if stack := [layer.filters for layer in self.layers]:
+            # Working on pixels that the last layer does not depend on would be wasted.
+            x = x[:, : reach(stack, x.shape[1]), : reach(stack, x.shape[2])]
         for layer in self.layers:
             x = jax.nn.relu(layer(x))
         for stage in self.stages:
             x = stage(x)
         return (jax.nn.relu(x) if self.stages else x).reshape(len(x), -1)
-
-    def _reach(self, side: int) -> int:
-        """How many pixels of a side the last layer depends on. Working on the others would be wasted."""
-        stack, reach = [layer.filters for layer in self.layers], side
-        for filters in stack:
-            reach = filters.output_shape((reach, reach))[0]
-        for filters in reversed(stack):
-            reach = (reach - 1) * filters.stride + filters.kernel
-        return reach
 
 
 def _fitted(shape: tuple[int, ...], name: str, image: tuple[int, ...]) -> tuple[int, ...]:

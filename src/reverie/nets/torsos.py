@@ -91,7 +91,10 @@ class SpaceTorso(eqx.Module):
         keys = iter(jax.random.split(key, len(spaces.images) + len(config.hidden)))
         self.plane_levels = spaces.code_sizes[0] if spaces.parts[-1].scaling == "plane" else 0
         shapes = [(*part.image_shape[:2], part.image_shape[2] + bool(self.plane_levels)) for part in spaces.images]
-        self.images = tuple(ImageEncoder(shape, depth, config, next(keys)) for shape in shapes)
+        self.images = tuple(
+            ImageEncoder(shape, depth, config, next(keys), part.cropped)
+            for shape, part in zip(shapes, spaces.images, strict=True)
+        )
         has_codes = spaces.code_sizes and not self.plane_levels
         self.codes = CodeEncoder(spaces.code_sizes * depth, config.embedding, next(keys)) if has_codes else None
         self.elapsed_steps, self.layer_norm = config.elapsed_steps, config.layer_norm

@@ -3,35 +3,59 @@
 import math
 
 from reverie.spaces.actions import Actions
-from reverie.spaces.observations import Part, Spaces
+from reverie.spaces.observations import Part, Spaces, name_of
 
 _SCALINGS = {"pixels": "of pixels from 0 to 255", "running": "of numbers", "none": "of 0 and 1"}
+_LAYOUTS = {"combinations": "", "dimensions": ", with a flag for each choice of each dimension"}
 
 
 def reading_lines(spaces: Spaces) -> list[str]:
     """A line for each part of the observation, then one for the actions and one for the mask."""
-    parts = [f"{part.name}: {_part(part)}" for part in spaces.parts]
-    return [*parts, f"actions: {_actions(spaces.actions)}", f"mask: {_mask(spaces.actions)}"]
+    actions = spaces.actions
+    mask = f"from {mask_source(actions)}{_LAYOUTS[actions.mask_layout]}"
+    return [
+        *(f"{part.name}: {_part(part)}{_offsets(part)}" for part in spaces.parts),
+        *(f"{name_of(path)}: left out, as a text that does not change" for path in spaces.dropped),
+        f"actions: {_actions(actions)}",
+        f"mask: {mask if actions.masked else 'none, so every action is allowed'}",
+    ]
+
+
+def mask_source(actions: Actions) -> str:
+    kind, *path = actions.mask_from
+    return name_of(tuple(path)) if kind == "observation" else f"info[{path[0]!r}]" if kind == "info" else f"{path[0]}()"
 
 
 def _part(part: Part) -> str:
     count = math.prod(part.shape)
     if part.role == "vector":
         return _counted(count, "number")
+    if part.words:
+        return f"a text of up to {count} words, each a category"
+    if part.scaling == "plane":
+        return "the action before, as a further channel of the image"
     if part.role == "codes":
-        return f"one of {part.sizes[0]:,} categories" if count == 1 else f"{count:,} categories"
+        most = f"{max(part.sizes):,} categories"
+        return (
+            f"one of {most}"
+            if count == 1
+            else f"{count:,} entries, each one of {'up to ' * (len(set(part.sizes)) > 1)}{most}"
+        )
     height, width, channels = part.image_shape
     return f"an image of {height}x{width} with {_counted(channels, 'channel')} {_SCALINGS[part.scaling]}"
+
+
+def _offsets(part: Part) -> str:
+    large = [offset for offset in part.offsets if offset and part.role != "codes"]
+    if len(large) > 1:
+        return f"; {len(large):,} large ones are counted from their first values"
+    return f"; {large[0]:,} is subtracted{' from one' * (len(part.offsets) > 1)}" if large else ""
 
 
 def _actions(actions: Actions) -> str:
     if len(actions.sizes) > 1:
         return f"{actions.count:,}, the combinations of {' x '.join(map(str, actions.sizes))} choices"
     return f"{actions.count:,}, from {actions.starts[0]} to {actions.starts[0] + actions.count - 1}"
-
-
-def _mask(actions: Actions) -> str:
-    return "from info['action_mask']" if actions.masked else "none, so every action is allowed"
 
 
 def _counted(count: int, noun: str) -> str:
