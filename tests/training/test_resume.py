@@ -130,6 +130,7 @@ def test_a_resume_that_cannot_work_is_refused_and_changes_nothing(straight, tmp_
 def test_a_lambda_warns_at_the_start_and_resumes_from_python(straight, tmp_path):
     with pytest.warns(ReverieWarning, match="cannot be imported again"):
         interrupt(functools.partial(train_tiny, tmp_path, SCHEDULES, env=lambda: Drift()), 100)
+    assert summary(tmp_path)["factory"].startswith("Drift ") and "factory" not in summary(straight)
     with pytest.raises(InputError, match=r"reverie.resume\(folder, env="):
         reverie.resume(tmp_path)
     assert_same_run(reverie.resume(tmp_path, env=lambda: Drift()), straight)

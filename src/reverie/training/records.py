@@ -20,6 +20,7 @@ from reverie.training.checkpoints import save_checkpoint
 from reverie.training.config import RunConfig
 from reverie.training.edits import edited_code, shaping_settings
 from reverie.training.evaluation import Returns
+from reverie.training.factories import name_in_script
 from reverie.training.folder import RunFolder
 from reverie.training.formats import FORMAT
 from reverie.training.ledger import Episode, Evaluation, Ledger
@@ -72,6 +73,7 @@ class Records:
         self.training_seconds: float = header.get("training_seconds", 0.0)  # inside the loop alone
         self._origin = began - header.get("wall_seconds", 0.0)
         self._first_step, self._code, self._earlier = self.step, code, header
+        self._factory = name_in_script(plan.source.resolved)
         self.ledgers = [
             Ledger(config, seed, plan.source.spaces.actions.count, loop.metric_names) for seed in config.seeds
         ]
@@ -225,6 +227,7 @@ class Records:
             "format": FORMAT,
             "preset": self._plan.preset,
             "env": self._plan.config.env.id,
+            **({"factory": self._factory} if self._factory else {}),
             "status": status,
             "steps": self.step,
             "environment_steps": self.played_steps,

@@ -194,7 +194,8 @@ class _Session:
             ledger.drop_open(lost)
         if count := sum(int(lost.sum()) for lost in losses):
             warn(
-                f"The environment does not repeat itself under a seed, so {count} open episode(s) were truncated. "
+                "The environment does not repeat itself under a seed, or an episode was too long to replay, "
+                f"so {count} open episode(s) were truncated. "
                 "Training goes on, but not with the same bits as a run that never stopped."
             )
         return records
