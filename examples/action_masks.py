@@ -1,5 +1,7 @@
 """Action masks. Give `info["action_mask"]` from `reset` and `step`; the agent never takes an action marked 0.
 
+An `action_masks()` method, or an `action_mask` entry in a Dict observation, works as well.
+
 reverie train dqn examples/action_masks.py:Knapsack --steps 10k
 """
 

@@ -1,6 +1,7 @@
 """Converts a policy's step to ONNX, and checks the result in ONNX Runtime before it is written."""
 
 import contextlib
+import json
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +11,7 @@ import jax
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper
+from onnx import helper, numpy_helper
 
 import reverie
 from reverie.compiler import jit
@@ -45,14 +46,16 @@ def export(
     if saved.config.agent.kind == "planner":
         raise InputError("A planner searches at every step, which a plain ONNX graph cannot do. Use reverie.load.")
     runtime.configure()
-    step = policy_step(saved, _picture_shape(saved, env) if saved.config.env.pixels else None)
-    try:
-        content = _checked(_for_batches(step), step, saved)
-    except Exception:  # the converter cannot do every operation on a batch of unknown size
+    picture_shape = _picture_shape(saved, env) if saved.config.env.pixels else None
+    with jax.enable_x64(False):
+        step = policy_step(saved, picture_shape)
         try:
-            content = _checked(_row_by_row(step), step, saved)
-        except Exception as error:
-            raise converter.explained(error, agent_code(saved.config)) from error
+            content = _checked(_for_batches(step), step, saved)
+        except Exception:  # the converter cannot do every operation on a batch of unknown size
+            try:
+                content = _checked(_row_by_row(step), step, saved)
+            except Exception as error:
+                raise converter.explained(error, agent_code(saved.config)) from error
     write_whole(out, content)
     return step.inputs
 
@@ -106,7 +109,12 @@ def _name_ports(model: onnx.ModelProto, step: Step) -> None:
     for port, inner in zip(step.inputs, inputs, strict=True):
         kind = helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype))
         graph.input.append(helper.make_tensor_value_info(port.name, kind, (BATCH, *port.shape)))
-        graph.node.append(helper.make_node("Cast", [port.name], [inner.name], to=onnx.TensorProto.FLOAT))
+        source = port.name
+        if port.offset is not None:
+            source, offset = f"{port.name}/less_offset", f"{port.name}/offset"
+            graph.initializer.append(numpy_helper.from_array(port.offset.astype(port.dtype), offset))
+            graph.node.append(helper.make_node("Sub", [port.name, offset], [source]))
+        graph.node.append(helper.make_node("Cast", [source], [inner.name], to=onnx.TensorProto.FLOAT))
     graph.node.extend(nodes)
     for name, inner in zip(step.outputs, outputs, strict=True):
         kind = onnx.TensorProto.INT64 if name == "action" else onnx.TensorProto.FLOAT
@@ -119,32 +127,39 @@ def _name_ports(model: onnx.ModelProto, step: Step) -> None:
 def _checked(model: onnx.ModelProto, step: Step, saved: SavedPolicy) -> bytes:
     """The finished file. It must agree with JAX for two steps, so that the memory is read too."""
     _name_ports(model, step)
-    helper.set_model_props(model, {"frame_skip": str(saved.config.env.frame_skip)})
+    words = {f"{port.name}/words": json.dumps(port.words) for port in step.inputs if port.words}
+    helper.set_model_props(model, {"frame_skip": str(saved.config.env.frame_skip)} | words)
     content, options = model.SerializeToString(), onnxruntime.SessionOptions()
     options.log_severity_level = FATAL_ONLY
     session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-    random, parts, function = np.random.default_rng(0), saved.spaces.parts, jit(jax.vmap(step.function))
+    random, function = np.random.default_rng(0), jit(jax.vmap(step.function))
     memory = np.zeros((CHECKED, *step.inputs[-1].shape), np.float32)
 
-    def drawn(index: int, port: Port) -> np.ndarray:
-        shape = (CHECKED, *port.shape)
-        if port.name in ("memory", "action_mask"):
-            return memory if port.name == "memory" else np.ones(shape, bool)
-        if port.dtype == "int64":
-            return random.integers(np.reshape(parts[index].sizes, port.shape), size=shape) + np.reshape(
-                parts[index].starts, port.shape
-            )
-        return (random.integers(256, size=shape) if port.dtype == "uint8" else random.normal(size=shape)).astype(
-            port.dtype
-        )
-
     for _ in range(2):
-        feed = {port.name: drawn(index, port) for index, port in enumerate(step.inputs)}
+        drawn = [memory if port.name == "memory" else _drawn(port, random) for port in step.inputs]
+        feed = {
+            port.name: (own if port.offset is None else own + port.offset).astype(port.dtype)
+            for port, own in zip(step.inputs, drawn, strict=True)
+        }
         action, values, *following = session.run(None, feed)
-        expected = function(*(own.astype(np.float32) for own in feed.values()))
+        expected = function(*(own.astype(np.float32) for own in drawn))
         is_close = np.allclose(values, expected[1], rtol=1e-2, atol=1e-3 * float(np.abs(expected[1]).max()))
         # Two actions may tie within rounding.
         if not (is_close and np.mean(action == np.asarray(expected[0])) >= 0.75):
             raise ValueError("the result does not act like the trained policy")
         memory = following[0] if following else memory
     return content  # type: ignore[no-any-return]
+
+
+def _drawn(port: Port, random: np.random.Generator) -> np.ndarray:
+    """Random input that the policy accepts, less its offset."""
+    shape = (CHECKED, *port.shape)
+    if port.is_mask:
+        return np.ones(shape, np.int64)
+    if port.limits:
+        low, high = (own.astype(np.int64) for own in port.limits)
+        return random.integers(low, high, shape, endpoint=True)
+    if port.dtype == "uint8":
+        return random.integers(256, size=shape)
+    # Beside a large offset, even float64 holds no small fractions.
+    return random.normal(size=shape) if port.offset is None else 1024 * random.integers(-1, 2, size=shape)

@@ -13,14 +13,16 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Float
 
 from reverie.agents.protocol import Mode
+from reverie.errors import InputError
 from reverie.export.pictures import shrunk
 from reverie.nets.backend import plain_operations
-from reverie.spaces.observations import MAX_MAGNITUDE
+from reverie.spaces.observations import MAX_MAGNITUDE, Part
 from reverie.training.arrays import filled
 from reverie.training.player import build_player
 from reverie.training.policy_file import SavedPolicy
 
 NO_ACTION = -(2**31)  # -1 may be an action, and is a valid index in Python
+_RESULTS = (True, True, True)  # all are kept: the action, the values, and how many actions are allowed
 
 
 class Port(NamedTuple):
@@ -29,22 +31,29 @@ class Port(NamedTuple):
     name: str
     shape: tuple[int, ...]
     dtype: str
-    limits: tuple[np.ndarray, np.ndarray] | None = None  # the first and last of each category
+    offset: np.ndarray | None = None  # comes off before the cast to float32
+    limits: tuple[np.ndarray, np.ndarray] | None = None  # of whole numbers, after that: the lowest and the highest
+    words: tuple[str, ...] = ()  # the vocabulary, if it stands for a text
+    is_mask: bool = False
 
 
 class Step(NamedTuple):
     inputs: list[Port]
     outputs: list[str]
-    function: Callable[..., Sequence[Array]]  # takes the inputs as float32
+    function: Callable[..., Sequence[Array]]  # takes the inputs as float32, less their offsets
 
 
 def policy_step(saved: SavedPolicy, picture_shape: tuple[int, ...] | None) -> Step:
     """`picture_shape` is what the environment renders, if the policy learned from that."""
     spaces, player = saved.spaces, build_player(saved.config, saved.spaces)
     actor = jax.tree.map(jnp.asarray, filled(player.actor_shapes(), saved.arrays))
-    ports = [Port("observation", picture_shape, "uint8")] if picture_shape else list(map(_port, spaces.parts))
+    if max(map(abs, spaces.actions.starts)) + spaces.actions.count >= -NO_ACTION:
+        raise InputError("This policy's actions do not fit in 32 bits, as the ONNX file needs. Use reverie.load.")
+    ports = [_port(part, part in spaces.mask_parts) for part in spaces.parts]
+    ports = [Port("observation", picture_shape, "uint8")] if picture_shape else ports
+    takes_mask = spaces.actions.masked and not spaces.mask_is_observed
     seen = len(ports)
-    ports += [Port("action_mask", (spaces.actions.count,), "bool")] if spaces.actions.masked else []
+    ports += [Port("action_mask", (spaces.actions.count,), "bool", is_mask=True)] if takes_mask else []
     # What one step leaves for the next: the age, the last action, the stack and the agent's carry.
     first, structure = jax.tree.flatten((np.zeros(1, np.int32), np.zeros(1, np.int32), player.start(1)))
 
@@ -57,10 +66,11 @@ def policy_step(saved: SavedPolicy, picture_shape: tuple[int, ...] | None) -> St
             own.astype(jnp.int32) if part.role == "codes" else own
             for own, part in zip(arrays, spaces.parts, strict=True)
         ]
-        mask = inputs[seen][None] > 0.5 if spaces.actions.masked else None
+        mask = spaces.actions.allowed(inputs[seen][None] > 0.5, ports[seen].shape) if takes_mask else None
         frames = spaces.assemble(arrays, mask, age, (1,), jnp)
         decision, following = player.act(actor, memory, frames, jax.random.key(0), jnp.int32(0), Mode.GREEDY)
-        outputs = [spaces.actions.decode(decision.action[0], jnp), player.values(actor, memory, frames)[0]]
+        allowed = jnp.float32(1) if frames.mask is None else jnp.where(frames.mask, 1.0, 0.0).sum()
+        outputs = [spaces.actions.choices(decision.action[0], jnp), player.values(actor, memory, frames)[0], allowed]
         return outputs, jax.tree.leaves((age + 1, decision.action, following))
 
     examples = [np.zeros(port.shape, np.float32) for port in ports]
@@ -68,7 +78,7 @@ def policy_step(saved: SavedPolicy, picture_shape: tuple[int, ...] | None) -> St
     with plain_operations(), jax.disable_jit():  # as `converter.convert` asks
         traced = jax.make_jaxpr(step)(examples, first)
     needed = _needed_memory(traced, len(ports))
-    pruned, _ = dce_jaxpr(traced.jaxpr, [True, True, *needed], instantiate=True)
+    pruned, _ = dce_jaxpr(traced.jaxpr, [*_RESULTS, *needed], instantiate=True)
     run = core.jaxpr_as_fun(_without_dead_constants(pruned, traced.consts))
     sizes = [math.prod(leaf.shape) * is_needed for leaf, is_needed in zip(first, needed, strict=True)]
 
@@ -78,9 +88,9 @@ def policy_step(saved: SavedPolicy, picture_shape: tuple[int, ...] | None) -> St
             if needed[index]:  # zeros mean an episode's start, where the first values take their place
                 stored = inputs[-1][end - sizes[index] : end].reshape(first[index].shape).astype(first[index].dtype)
                 kept[index] = jnp.where(inputs[-1][0] == 0, first[index], stored)
-        action, values, *following = run(*inputs[: len(ports)], *kept)
+        action, values, allowed, *following = run(*inputs[: len(ports)], *kept)
         memory = [jnp.concatenate([leaf.ravel().astype(jnp.float32) for leaf in following])] if following else []
-        return [action, values, *memory]
+        return [action, values, allowed, *memory]
 
     outputs = ["action", "values", "next_memory"][: 2 + any(needed)]
     memory = [Port("memory", (sum(sizes),), "float32")] if any(needed) else []
@@ -92,13 +102,14 @@ def _guarded(step: Step) -> Step:
 
     def function(*inputs: Array) -> list[Array]:
         faults = (_faults(port, own) for port, own in zip(step.inputs, inputs, strict=True))
-        is_sound = sum(faults, jnp.float32(0)) == 0
+        fits = sum(faults, jnp.float32(0)) == 0
         # A category out of range would make a lookup fail for the whole batch.
         safe = [
-            jnp.where(is_sound, own, port.limits[0]) if port.limits else own
+            jnp.where(fits, own, port.limits[0]) if port.limits else own
             for port, own in zip(step.inputs, inputs, strict=True)
         ]
-        action, values, *following = step.function(*safe)
+        action, values, allowed, *following = step.function(*safe)
+        is_sound = fits & (allowed > 0)
         return [
             jnp.where(is_sound, action, np.int32(NO_ACTION)),
             jnp.where(is_sound, values, np.float32(np.nan)),
@@ -109,27 +120,29 @@ def _guarded(step: Step) -> Step:
 
 
 def _faults(port: Port, given: Float[Array, "*shape"]) -> Float[Array, ""] | float:
-    if port.name == "action_mask":
-        return jnp.where(given.sum() > 0, 0.0, 1.0)
-    if port.dtype == "uint8":
+    if port.limits:
+        is_fine = (given >= port.limits[0]) & (given <= port.limits[1]) & (given == jnp.floor(given))
+    elif port.dtype in ("uint8", "bool"):
         return 0.0
-    is_fine = (given >= port.limits[0]) & (given <= port.limits[1]) if port.limits else abs(given) < MAX_MAGNITUDE
+    else:
+        is_fine = abs(given) < MAX_MAGNITUDE
     return jnp.where(is_fine, 0.0, 1.0).sum()
 
 
-def _port(part: Any) -> Port:
-    name = ".".join(map(str, ("observation", *part.path)))
-    if part.role != "codes":
-        return Port(name, part.shape, part.dtype)
-    first, sizes = (np.reshape(own, part.shape).astype(np.float32) for own in (part.starts, part.sizes))
-    return Port(name, part.shape, "int64", (first, first + sizes - 1))
+def _port(part: Part, is_mask: bool) -> Port:
+    name, offset = ".".join(map(str, ("observation", *part.path))), part.offset if part.offsets else None
+    if part.role == "codes":
+        first, sizes = (np.reshape(own, part.shape).astype(np.float32) for own in (part.starts, part.sizes))
+        return Port(name, part.shape, "int64", offset, (first, first + sizes - 1), part.words, is_mask)
+    flags = (np.zeros(part.shape, np.float32), np.ones(part.shape, np.float32)) if is_mask else None
+    return Port(name, part.shape, "float64" if part.offsets else part.dtype, offset, flags, is_mask=is_mask)
 
 
 def _needed_memory(traced: Any, inputs: int) -> list[bool]:
     """Which arrays of the memory an action or a value can ever depend on. If any, then the age, which is first."""
     needed = [False] * (len(traced.jaxpr.invars) - inputs)
     while True:
-        used = dce_jaxpr(traced.jaxpr, [True, True, *needed])[1][inputs:]
+        used = dce_jaxpr(traced.jaxpr, [*_RESULTS, *needed])[1][inputs:]
         wider = [any(used), *(old or new for old, new in zip(needed[1:], used[1:], strict=True))]
         if wider == needed:
             return needed

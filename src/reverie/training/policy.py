@@ -1,7 +1,7 @@
 """A trained policy, for use without the environment."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -80,22 +80,26 @@ class Policy:
             self._ages, self._last_actions = (np.where(ended, 0, own) for own in (self._ages, self._last_actions))
 
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
-        """An action of the environment's own space, or an array of them for a batch.
+        """An action of the environment's own space. For a batch, each of its arrays has a leading axis.
 
-        A policy that was trained with masks needs `action_mask`. The word "all" allows every action.
+        A policy that was trained with masks needs `action_mask`, unless the observation holds it. The word "all" adds
+        no restriction.
         """
-        if action_mask is None and self._spaces.actions.masked:
+        if action_mask is None and self._spaces.actions.masked and not self._spaces.mask_is_observed:
             raise InputError(
                 "This policy was trained with action masks, and could choose a forbidden action without one. "
                 'Pass action_mask, or action_mask="all" where every action is allowed.'
             )
         frames, is_batch = self._frames(observation, action_mask)
+        if not frames.mask.any(axis=1).all():
+            hint = " A vector environment shows episodes' last steps too, unless its autoreset_mode is SAME_STEP."
+            raise InputError(
+                f"The policy was given an action_mask that allows nothing. Allow at least one action.{hint * is_batch}"
+            )
         chosen, self._memory = self._act(self._actor, self._memory_for(frames), frames)
         self._ages, self._last_actions = frames.age + 1, np.asarray(chosen)
-        actions = self._spaces.actions.decode(np.asarray(chosen).astype(np.int64))
-        if is_batch:
-            return actions
-        return actions[0] if self._spaces.actions.shape else int(actions[0])
+        numbers = self._last_actions.astype(np.int64)
+        return self._spaces.actions.decode(numbers if is_batch else int(numbers[0]))
 
     def values(self, observation: Any) -> Float[np.ndarray, "*batch actions"]:
         """Each action's expected return, in the environment's units. This is not a step: stacks stay as they are."""
@@ -114,7 +118,8 @@ class Policy:
         try:
             frames, is_batch = self._encode(self._as_seen(observation) if self._env.pixels else observation)
             count = len(frames.age)
-            frames = frames._replace(mask=self._masks(mask, count, is_batch))
+            given = self._masks(mask, count, is_batch)
+            frames = frames._replace(mask=given if frames.mask is None else given & frames.mask)
         except Mismatch as error:
             raise InputError(f"The policy was given {error}.") from None
         return frames._replace(age=self._ages if count == len(self._ages) else np.zeros(count, np.int32)), is_batch
@@ -150,7 +155,7 @@ class Policy:
                 if isinstance(first.path[0], str):
                     raise
         shape = as_array(first.find(observation)).shape
-        if len(shape) == len(first.shape) + 1 and shape[1:] == first.shape:
+        if len(shape) == len(first.given_shape) + 1 and shape[1:] == first.given_shape:
             if shape[0] == 0:
                 raise Mismatch("an empty batch. Give at least one observation")
             return spaces.encode(observation, None, np.zeros(shape[0]), shape[:1]), True
@@ -160,15 +165,22 @@ class Policy:
         actions = self._spaces.actions
         if given is None or _allows_all(given):
             return np.ones((count, actions.count), bool)
-        if is_batch and not np.iterable(given):
+        if is_batch and isinstance(given, Mapping):
+            given = _rows_of(given)
+        elif is_batch and not np.iterable(given):
             given = [given]
         rows, everything = given if is_batch else [given], np.ones(actions.count, bool)
         masks = np.array([everything if _allows_all(row) else actions.read_mask(row) for row in rows])
         if len(masks) != count:
             raise Mismatch(f"{len(masks)} action masks for {count} observations. Give one for each")
-        if not masks.any(axis=1).all():
-            raise Mismatch("an action_mask that allows nothing. Allow at least one action")
         return masks
+
+
+def _rows_of(batch: Any) -> list[Any]:
+    """A vector environment gives a batch of dicts as a dict of batches."""
+    if not isinstance(batch, Mapping):
+        return list(batch) if np.iterable(batch) else []
+    return [dict(zip(batch, row, strict=True)) for row in zip(*map(_rows_of, batch.values()), strict=False)]
 
 
 def _allows_all(mask: Any) -> bool:
