@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from envs import stateful_tasks
 from envs.stateful_tasks import BrokenPipe, Calendar, GlobalDice, Match, RareDice, Shift, SpaceDice
+from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit, TransformReward
 
 from reverie import InputError, ReverieWarning, RunError
@@ -89,6 +90,26 @@ def test_every_instance_in_every_process_draws_the_same_world():
         with started(None, 2 - subprocess, id=f"{stateful_tasks.__file__}:DrawnWorld", subprocess=subprocess) as pool:
             wages |= set(rewards(pool, 1).ravel())
     assert len(wages) == 1
+
+
+def test_a_world_from_a_generator_that_nothing_can_seed_gets_a_warning():
+    def lake(seed=None):
+        return gymnasium.make("FrozenLake-v1", desc=generate_random_map(12, seed=seed))
+
+    with pytest.warns(ReverieWarning, match="built with another `desc`"), started(lake):
+        pass
+    with started(lake, 2, kwargs={"seed": 3}):
+        pass
+
+
+def test_a_constructor_that_resets_has_built_no_world():
+    def make():
+        env = gymnasium.make("CartPole-v1")
+        env.reset()
+        return env
+
+    with started(make, 2) as pool:
+        assert rewards(pool, 1).tolist() == [[1, 1]]
 
 
 def test_training_meets_an_instance_that_the_trial_has_not_touched():

@@ -7,6 +7,7 @@ change what it draws. An instance holds the generators from one of its calls unt
 
 import contextlib
 import random
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +19,7 @@ from reverie.envs.checked import CheckedEnv, Outcome
 from reverie.spaces.data import Observation
 
 WORLD_SEED = 0  # for imports and constructors, so that all instances in all processes are alike
+COMPARED_NUMBERS = 100_000
 WATCHED_CALLS = 200  # an instance that has not drawn from Python's generator by then is no longer swapped for
 
 
@@ -64,6 +66,13 @@ def world_seeded() -> Iterator[None]:
     finally:
         restore_generators()
         loan.repay()
+
+
+def array_digests(env: Any) -> dict[str, int]:
+    """Of the arrays that an environment holds as attributes."""
+    attributes = getattr(getattr(env, "unwrapped", env), "__dict__", {})
+    arrays = {name: own for name, own in attributes.items() if type(own) is np.ndarray and not own.dtype.hasobject}
+    return {name: zlib.crc32(array.flat[:COMPARED_NUMBERS].tobytes()) for name, array in arrays.items()}
 
 
 class SeededEnv(CheckedEnv):

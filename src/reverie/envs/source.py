@@ -11,7 +11,7 @@ from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.envs.making import checked, close_env, make_checked, make_env
 from reverie.envs.native import NativePool, WithStandardKeys
 from reverie.envs.pool import Copy
-from reverie.envs.randomness import world_seeded
+from reverie.envs.randomness import array_digests, world_seeded
 from reverie.envs.rendering import RenderedEnv
 from reverie.envs.resolving import Factory, ResolvedEnv, resolve_env
 from reverie.envs.trial import read_env
@@ -38,6 +38,7 @@ class EnvSource:
         self._open: list[Copy | EnvSource] = []
         self._instances: list[Any] = []  # those of the open copies, without their wrappers
         env = make_env(config, resolved, atari)
+        as_built = array_digests(env)
         try:
             if fault := unsaved_statistics(env):
                 if stored is None:
@@ -45,6 +46,8 @@ class EnvSource:
                 warn(fault)  # the stored policy needs the wrapper
             with world_seeded():
                 self.spaces = read_env(env, config, lambda own: checked(env, config, resolved, own, info_keys), stored)
+            # What no reset or step has changed is the environment's world, such as its map.
+            self._world = dict(as_built.items() & array_digests(env).items())
         finally:
             if not _is_kept_by(resolved.factory, env):
                 close_env(env)
@@ -80,6 +83,7 @@ class EnvSource:
                     f"{advice}--env.subprocess true."
                 ) from error.__cause__
             self._keep(copies[-1])
+            self._compare_worlds(getattr(copies[-1], "env", None))
         return copies
 
     def variant(self, config: EnvConfig) -> "EnvSource":
@@ -99,6 +103,14 @@ class EnvSource:
         while self._open:
             close_env(self._open.pop())
         self._instances = []
+
+    def _compare_worlds(self, env: Any) -> None:
+        if names := [name for name, digest in array_digests(env).items() if self._world.get(name, digest) != digest]:
+            self._world = {}
+            warn(
+                f"Each instance of the environment is built with another `{names[0]}`, so evaluation may not play "
+                "the task that was trained on. Give the generator that draws it a fixed seed, or draw it in reset()."
+            )
 
     def _keep(self, copy: Copy) -> None:
         instance = _unwrapped(getattr(copy, "env", copy))
