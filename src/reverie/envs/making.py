@@ -8,13 +8,13 @@ from typing import Any
 import gymnasium
 
 from reverie.envs.atari import AtariCopy, AtariGame
-from reverie.envs.checked import CheckedEnv
+from reverie.envs.checked import ENV_ERRORS, CheckedEnv
 from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.envs.pixels import PixelEnv
 from reverie.envs.randomness import SeededEnv, world_seeded
 from reverie.envs.repeating import Repeating
 from reverie.envs.resolving import ResolvedEnv, resolve_env
-from reverie.errors import InputError, ReverieError, describe, missing_extra, warn
+from reverie.errors import InputError, ReverieError, describe, missing_extra
 from reverie.spaces.observations import Spaces
 
 
@@ -49,7 +49,7 @@ def _make(config: EnvConfig, resolved: ResolvedEnv, atari: AtariConfig) -> gymna
         if "box2d" in str(error).lower():
             raise missing_extra(resolved.name, "box2d") from error
         raise InputError(f"The environment needs a missing package ({describe(error)}). Install it.") from error
-    except (Exception, SystemExit) as error:
+    except ENV_ERRORS as error:
         advice = (
             "Check env.kwargs."
             if config.kwargs
@@ -75,14 +75,6 @@ def make_checked(
     config: EnvConfig, resolved: ResolvedEnv, atari: AtariConfig, spaces: Spaces, info_keys: tuple[str, ...]
 ) -> CheckedEnv:
     return checked(make_env(config, resolved, atari), config, resolved, spaces, info_keys)
-
-
-def close_env(env: Any) -> None:
-    """A failure here must neither hide the error that ended a run, nor undo a run that has finished."""
-    try:
-        getattr(env, "close", lambda: None)()
-    except (Exception, SystemExit) as error:
-        warn(f"The environment's close() raised {describe(error)}.")
 
 
 def _construct(config: EnvConfig, resolved: ResolvedEnv, atari: AtariConfig) -> Any:

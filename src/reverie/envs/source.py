@@ -6,9 +6,10 @@ from typing import Any
 
 from reverie.envs.adapter import AsGymnasium
 from reverie.envs.atari import FRAMES_PER_STEP, AtariGame
+from reverie.envs.checked import close_env
 from reverie.envs.classic import TWINS
 from reverie.envs.config import AtariConfig, EnvConfig
-from reverie.envs.making import checked, close_env, make_checked, make_env
+from reverie.envs.making import checked, make_checked, make_env
 from reverie.envs.native import NativePool, WithStandardKeys
 from reverie.envs.pool import Copy
 from reverie.envs.randomness import array_digests, world_seeded
@@ -101,7 +102,7 @@ class EnvSource:
             if isinstance(copy, RemoteEnv):
                 copy.hang_up()  # so that they all use their time to close at once
         while self._open:
-            close_env(self._open.pop())
+            self._open.pop().close()
         self._instances = []
 
     def _compare_worlds(self, env: Any) -> None:

@@ -20,8 +20,7 @@ from typing import Any
 
 import cloudpickle
 
-from reverie.envs.checked import CheckedEnv, EnvFault, Outcome
-from reverie.envs.making import close_env
+from reverie.envs.checked import ENV_ERRORS, CheckedEnv, EnvFault, Outcome
 from reverie.errors import InputError, describe
 from reverie.spaces.data import Observation
 
@@ -110,16 +109,14 @@ def serve() -> None:
         recipe = pickle.load(requests)
         try:
             env = pickle.loads(recipe)()
-        except Exception as error:
+        except ENV_ERRORS as error:
             pickle.dump(EnvFault(f"reset() has no environment in its subprocess: {describe(error)}"), replies)
             replies.flush()
             return
-        try:
+        with contextlib.closing(env):
             while True:
                 pickle.dump(_answer(env, *pickle.load(requests)), replies)
                 replies.flush()
-        finally:
-            close_env(env)
 
 
 def _answer(env: CheckedEnv, call: str, argument: int) -> Observation | Outcome | EnvFault:
