@@ -54,6 +54,7 @@ class CheckedEnv:
         self._mask_key = str(actions.mask_from[-1])
         self._mask_method: Callable[[], Any] | None = None
         self._late_keys = frozenset(() if actions.masked else WATCHED_KEYS[actions.mask_search])
+        self._declarer: Any = env  # of the action space; asking it directly spares each step the wrappers
         self._action_space: Any = None
         self._choices: Any = None
         self.given: tuple[Any, Any] = (None, None)  # the latest observation and mask, as the environment gave them
@@ -114,7 +115,7 @@ class CheckedEnv:
             )
         truncated = not terminated and (truncated or self._age == self.max_steps)
         is_last = terminated or truncated
-        if not is_last and self.env.action_space is not self._action_space:
+        if not is_last and self._declarer.action_space is not self._action_space:
             self._check_action_space()
         if observation is None and is_last:
             if truncated:
@@ -156,6 +157,8 @@ class CheckedEnv:
     def _check_action_space(self) -> None:
         """The first reset may still set it."""
         self._action_space = self.env.action_space
+        inner = getattr(self.env, "unwrapped", self.env)
+        self._declarer = inner if getattr(inner, "action_space", None) is self._action_space else self.env
         choices = action_choices(self._action_space)
         if choices != (self._choices or choices):
             raise Mismatch(

@@ -48,6 +48,8 @@ class Actions:
 
     def decode(self, index: Any, xp: Any = np) -> Any:
         """The action of the environment's own space with this number; a batch gives a batch in each array."""
+        if not self.shape:
+            return index + self.starts[0]
         if not self.entries:
             return self.choices(index, xp)
         decoded, stride = {}, self.count

@@ -35,7 +35,7 @@ def _part(part: Part) -> str:
     if part.scaling == "plane":
         return "the action before, as a further channel of the image"
     if part.role == "codes":
-        most = f"{max(part.sizes):,} categories"
+        most = f"{max(part.sizes):,} {'category' if max(part.sizes) == 1 else 'categories'}"
         return (
             f"one of {most}"
             if count == 1
