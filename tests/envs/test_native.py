@@ -94,6 +94,15 @@ def test_a_step_that_the_hosted_loop_would_refuse_has_no_reward(changes):
     np.testing.assert_array_equal(compiled_steps(native, [0] * 3).reward, [1, 1, np.nan])
 
 
+def test_a_terminal_state_may_be_outside_its_categories_and_allow_nothing():
+    native = Walk(
+        observation_space=Discrete(2),
+        step=lambda state, *_: (state + 1, 1.0, state == 1),
+        action_mask=lambda state: jnp.full(2, state < 2),
+    )
+    assert compiled_steps(native, [0] * 2).reward.tolist() == [1, 1]
+
+
 def test_a_large_count_keeps_its_last_digit():
     space, observe = Box(0, 2**31 - 1, (1,), np.int32), lambda state: jnp.array([1_750_000_000 + state])
     steps = compiled_steps(Walk(observation_space=space, observe=observe), [0] * 3)

@@ -12,6 +12,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 from reverie import InputError, ReverieWarning
 from reverie.envs.checked import CheckedEnv, EnvFault
+from reverie.envs.config import EnvConfig
+from reverie.envs.pixels import PixelEnv
 from reverie.spaces.observations import Spaces
 from reverie.spaces.summary import reading_lines
 
@@ -143,6 +145,23 @@ def test_only_a_terminated_step_may_have_no_observation():
     for flags, message in [((False, True), "truncated step"), ((False, False), "not numeric")]:
         with pytest.raises(InputError, match=message):
             read(Counter(lambda *_, flags=flags: (None, 1.0, *flags, {})))
+
+
+def test_only_a_terminated_step_may_leave_its_categories():
+    env = Sampled(Discrete(3))
+    env.step = lambda action: (3, 1.0, True, False, {})
+    read(env)
+    env.step = lambda action: (3, 1.0, False, True, {})
+    with pytest.raises(InputError, match="outside its categories"):
+        read(env)
+
+
+def test_learning_from_pixels_spends_no_episode_on_their_size():
+    env = Showing(Discrete(1), lambda _: 0)
+    env.render = lambda: np.zeros((20, 30, 3), np.uint8)
+    pixels = PixelEnv(env, EnvConfig(pixels=True, pixel_size=(10, 15), grey=True))
+    assert env.calls == 0
+    assert pixels.observation_space.shape == (10, 15, 1) == pixels.reset(seed=0)[0].shape
 
 
 @pytest.mark.parametrize("call", ["reset", "step", "action_masks"])

@@ -43,9 +43,11 @@ class Arrivals(reverie.NativeEnv):
         return jnp.array([state[0]], jnp.float32)
 
 
-class Growing(Arrivals):
+class Impure(Arrivals):
+    """It calls back into Python in a way that works for one copy, and not for a batch."""
+
     def step(self, state, action, key):
-        return (jnp.stack([state[0], state[0]]).ravel(), state[1]), 0.0, False
+        return state, jax.pure_callback(np.float32, jax.ShapeDtypeStruct((), np.float32), action), False
 
     def observe(self, state):
         return jnp.zeros(1)
@@ -70,8 +72,8 @@ def test_a_native_environment_may_keep_keys_and_use_any_sampler(tmp_path):
 
 
 def test_a_run_that_cannot_compile_leaves_its_folder_free(tmp_path):
-    with pytest.raises(reverie.InputError, match="shapes that never change"):
-        train_briefly(Growing, tmp_path)
+    with pytest.raises(reverie.InputError, match=r"(?s)Could not compile.*pure JAX"):
+        train_briefly(Impure, tmp_path)
     assert not (tmp_path / "config.toml").exists()
 
 

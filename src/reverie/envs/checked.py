@@ -12,7 +12,7 @@ from reverie.envs.masks import WATCHED_KEYS, mask_method
 from reverie.errors import RunError, describe, warn
 from reverie.spaces.actions import Mismatch, as_array
 from reverie.spaces.data import Observation
-from reverie.spaces.observations import MAX_MAGNITUDE, Spaces
+from reverie.spaces.observations import MAX_MAGNITUDE, OutsideCategories, Spaces
 
 ENV_ERRORS = (Exception, SystemExit)  # an environment that calls sys.exit() has failed, whatever its status
 _OLD_API = "which looks like the old Gym API"
@@ -117,12 +117,14 @@ class CheckedEnv:
         is_last = terminated or truncated
         if not is_last and self._declarer.action_space is not self._action_space:
             self._check_action_space()
-        if observation is None and is_last:
-            if truncated:
-                raise Mismatch("None as the observation of a truncated step. Values bootstrap from it, so give it")
-            frame = self._latest._replace(age=self._age)  # no target reads it
-        else:
+        if observation is None and truncated:
+            raise Mismatch("None as the observation of a truncated step. Values bootstrap from it, so give it")
+        try:
             frame = self._frame(observation, info, None if terminated else "step()", is_last)
+        except Mismatch as error:
+            if not (terminated and (observation is None or isinstance(error, OutsideCategories))):
+                raise
+            frame = self._latest._replace(age=self._age)  # no target reads a terminal observation
         return Outcome(frame, float(reward), terminated, truncated, self._info)
 
     def _frame(self, observation: Any, info: Mapping[str, Any], call: str | None, is_last: bool) -> Observation:
@@ -183,10 +185,12 @@ def close_env(env: Any) -> None:
         warn(f"close() {failure(error)}")
 
 
-def reset_result(env: gymnasium.Env[Any, Any], seed: int) -> tuple[Any, Mapping[str, Any]]:
+def reset_result(env: gymnasium.Env[Any, Any], seed: int | None) -> tuple[Any, Mapping[str, Any]]:
     advice = "Write reset(self, *, seed=None, options=None) and return (observation, info), as Gymnasium asks."
     try:
         result = env.reset(seed=seed)
+    except EnvFault:  # a wrapper of reverie's has met it first
+        raise
     except ENV_ERRORS as error:
         if isinstance(error, TypeError) and ("'seed'" in str(error) or "'options'" in str(error)):
             raise EnvFault(f"reset() takes no seed or options, {_OLD_API}. {advice}") from error

@@ -63,7 +63,7 @@ def _state_types(env: NativeEnv) -> Any:
         except ValueError as error:
             raise InputError(
                 f"The state that step() returns is not laid out like that of reset() ({error!s:.300}). "
-                "Give both the same arrays, in the same shapes."
+                "Give both the same arrays, with shapes that never change."
             ) from None
         if jax.tree.leaves(wider) == jax.tree.leaves(types):
             return types
@@ -146,7 +146,7 @@ class NativePool(NamedTuple):
         frames, following, reward = self._frames(copies), self._frames(stepped), reward.astype(jnp.float32)
         if isinstance(self.env, WithStandardKeys):
             # Compiled code cannot raise. The run stops at a reward of NaN, before anything is saved.
-            is_sound = self._fits(frames) & self._fits(following)
+            is_sound = self._fits(frames, False) & self._fits(following, terminated)
             is_sound &= True if frames.mask is None else frames.mask.any(axis=-1)
             reward = jnp.where(is_sound, reward, jnp.nan)
         frames, following = _allowing_some(frames), _allowing_some(following)
@@ -162,10 +162,11 @@ class NativePool(NamedTuple):
 
         return jax.vmap(frame)(*copies)
 
-    def _fits(self, frames: Observation) -> Bool[Array, " copies"]:
+    def _fits(self, frames: Observation, is_terminal: Array | bool) -> Bool[Array, " copies"]:
         fits = jnp.ones(len(frames.age), bool)
         if frames.codes is not None:
-            fits &= ((frames.codes >= 0) & (frames.codes < np.array(self.spaces.code_sizes))).all(axis=-1)
+            is_inside = (frames.codes >= 0) & (frames.codes < np.array(self.spaces.code_sizes))
+            fits &= is_inside.all(axis=-1) | is_terminal
         for numbers in (frames.vector, *frames.images):
             if numbers is not None and numbers.dtype == jnp.float32:
                 fits &= jnp.isfinite(numbers).reshape(len(fits), -1).all(axis=-1)

@@ -8,7 +8,7 @@ from jaxtyping import UInt8
 
 from reverie.envs.checked import EnvFault, reset_result
 from reverie.envs.config import EnvConfig
-from reverie.envs.describe import describe_actions
+from reverie.envs.describe import declared_space, describe_actions
 from reverie.envs.masks import MOVED, observed_mask_path
 from reverie.envs.pictures import drawn, shrunk
 from reverie.errors import InputError
@@ -24,21 +24,22 @@ class PixelEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         if len(config.pixel_size) not in (0, 2):
             raise InputError(f"env.pixel_size = {list(config.pixel_size)} is no size. Give the height, then the width.")
-        self._config = config
+        self._config, self._is_reset = config, False
+        if config.pixel_size:  # no reset is spent, which an environment that counts its episodes would notice
+            self._declare((*config.pixel_size, 1 if config.grey else 3))
+            return
         try:
-            reset_result(env, seed=0)
+            self.reset(seed=0)
         except EnvFault as fault:
             raise InputError(str(fault.at("at step 0 of a trial episode"))) from fault.__cause__
-        self.observation_space = gymnasium.spaces.Box(0, 255, self._frame().shape, np.uint8)
-        self._actions = describe_actions(env.action_space)
-        self._mask_path = observed_mask_path(env, self._actions, config)
-        if config.action_plane:
-            actions = gymnasium.spaces.Discrete(self._actions.count)
-            self.observation_space = gymnasium.spaces.Tuple((self.observation_space, actions))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(seed=seed)
-        return (self._frame(), 0) if self._config.action_plane else self._frame(), self._with_mask(info, observation)
+        observation, info = reset_result(self.env, seed)
+        frame = self._frame()
+        if not self._is_reset:  # the first reset may set the spaces
+            self._declare(frame.shape)
+            self._is_reset = True
+        return (frame, 0) if self._config.action_plane else frame, self._with_mask(info, observation)
 
     def step(self, action: Any) -> Any:
         observation, *results, info = self.env.step(action)
@@ -47,6 +48,14 @@ class PixelEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def render(self) -> Any:
         return self._picture
+
+    def _declare(self, shape: tuple[int, ...]) -> None:
+        self._actions = describe_actions(declared_space(self.env, "action_space"))
+        self._mask_path = observed_mask_path(self.env, self._actions, self._config)
+        self.observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
+        if self._config.action_plane:
+            actions = gymnasium.spaces.Discrete(self._actions.count)
+            self.observation_space = gymnasium.spaces.Tuple((self.observation_space, actions))
 
     def _with_mask(self, info: Any, observation: Any) -> Any:
         """A mask inside the observation would be lost with it, and moves to `info`."""

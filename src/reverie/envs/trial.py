@@ -32,6 +32,8 @@ def read_env(env: Env, config: EnvConfig, check: Check, stored: Spaces | None = 
     try:
         observation, info = reset_result(env, seed=0)
     except EnvFault as fault:
+        if isinstance(fault.__cause__, InputError):  # such as that it draws no pixels
+            raise fault.__cause__ from fault.__cause__.__cause__
         if is_declared:
             describe_spaces(env, config)  # what is wrong with them is more likely the cause
         raise _refusal(fault, 0) from fault.__cause__

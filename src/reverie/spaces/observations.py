@@ -16,6 +16,10 @@ MAX_MAGNITUDE = 1e18  # squares must stay finite in float32
 Path = tuple[str | int, ...]
 
 
+class OutsideCategories(Mismatch):
+    """Harmless in a terminal observation, such as that of a step off a board."""
+
+
 def name_of(path: Path) -> str:
     return "observation" + "".join(f"[{key!r}]" for key in path)
 
@@ -94,7 +98,7 @@ class Part:
         if self.role == "codes":
             codes = array.reshape(*batch, -1) - self._starts
             if ((codes < 0) | (codes >= self._sizes)).any():
-                raise Mismatch(f"an {self.name} of {value!r:.60}, outside its categories. Widen the space")
+                raise OutsideCategories(f"an {self.name} of {value!r:.60}, outside its categories. Widen the space")
             if array.dtype.kind == "f" and (array % 1).any():
                 raise Mismatch(f"an {self.name} of {value!r:.60}, between its categories. Declare it as a Box")
         elif self.dtype == "uint8" and array.dtype != np.uint8:
