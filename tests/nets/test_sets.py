@@ -1,3 +1,5 @@
+import dataclasses
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -100,7 +102,8 @@ def test_the_output_ignores_the_order_of_objects_that_keep_their_positions():
         ("auto", image(10), 100),
         ("auto", image(20), 9),
         ("auto", image(84), 49),
-        ("atari-full", image(84), 1),
+        ("atari-full", dataclasses.replace(image(84), cropped=True), 1),  # as on Atari
+        ("atari-full", image(84), 4),
         ("atari-muzero", image(84), 100),
         ("procgen", image(64), 64),
     ],
