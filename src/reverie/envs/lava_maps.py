@@ -80,7 +80,7 @@ class MapMaker(NamedTuple):
             luck = jax.random.uniform(jax.random.fold_in(key, turn), (BURST + 1, 2), jnp.float32)
             lava, position = self._walked(lava, position, legs[leg], luck)
             fails, has_arrived = lava.sum() <= count, (position == legs[leg]).all()
-            position = jnp.where(fails | has_arrived, start, position)
+            position = jnp.where(fails | has_arrived, start, position).astype(start.dtype)
             return lava | (fails & field), position, jnp.where(fails, 0, leg + has_arrived), tries + fails, turn + 1
 
         def goes_on(carry: tuple[Array, ...]) -> Bool[Array, ""]:
