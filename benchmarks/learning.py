@@ -5,29 +5,28 @@ import statistics
 from pathlib import Path
 from typing import NamedTuple
 
-from measuring import Row, markdown, note, parser_for, read_rows, run_reverie, scratch, store_row, verdict
+from measuring import Row, markdown, note, parser_for, read_rows, run_reverie, scratch, store_row
 
 EPISODES = 100
 
 
-class Goal(NamedTuple):
+class Budget(NamedTuple):
     steps: int
-    target: float  # for the median over seeds
     seeds: int
     presets: tuple[str, ...]
 
 
-GOALS = {
-    "CartPole-v1": Goal(100_000, 475, 10, ("dqn", "rainbow", "c51", "qr-dqn", "iqn", "m-dqn", "m-iqn", "muesli")),
-    "Acrobot-v1": Goal(100_000, -85, 10, ("dqn", "rainbow", "m-iqn")),
-    "MountainCar-v0": Goal(200_000, -115, 10, ("dqn", "rainbow")),
-    "LunarLander-v3": Goal(300_000, 200, 5, ("rainbow", "m-iqn")),
+BUDGETS = {
+    "CartPole-v1": Budget(100_000, 10, ("dqn", "rainbow", "c51", "qr-dqn", "iqn", "m-dqn", "m-iqn", "muesli")),
+    "Acrobot-v1": Budget(100_000, 10, ("dqn", "rainbow", "m-iqn")),
+    "MountainCar-v0": Budget(200_000, 10, ("dqn", "rainbow")),
+    "LunarLander-v3": Budget(300_000, 5, ("rainbow", "m-iqn")),
 }
 OWN_STEPS = {("muesli", "CartPole-v1"): 200_000}
 
 
 def measure(preset: str, env: str, steps: int, seeds: range, runs: Path | None) -> Row:
-    """The times are those of training all the seeds, without the evaluation that follows."""
+    """The time is that of training all the seeds, without the evaluation that follows."""
     with scratch(runs) as folder:
         out = folder / f"{preset}-{env}"
         flags = ["--steps", steps, "--seed", seeds.start, "--seeds", len(seeds), "--out", out]
@@ -41,8 +40,6 @@ def measure(preset: str, env: str, steps: int, seeds: range, runs: Path | None) 
         "episodes": EPISODES,
         "scores": scores,
         "median": statistics.median(scores.values()),
-        "target": GOALS[env].target,
-        "wall_seconds": round(training.wall_seconds, 1),
         "cpu_seconds": round(training.cpu_seconds, 1),
     }
 
@@ -53,30 +50,27 @@ def line(row: Row) -> Row:
         "preset": row["preset"],
         "steps": f"{row['steps']:,}",
         "median": f"{row['median']:.1f}",
-        "target": f"≥ {row['target']}",
-        "met": verdict(row["median"] >= row["target"]),
         "each seed": ", ".join(f"{score:.0f}" for score in row["scores"].values()),
-        "wall s": f"{row['wall_seconds']:.0f}",
         "CPU s": f"{row['cpu_seconds']:.0f}",
     }
 
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--presets", nargs="+", choices=GOALS["CartPole-v1"].presets, help="only these presets' rows")
-    parser.add_argument("--envs", nargs="+", default=list(GOALS), choices=GOALS)
+    parser.add_argument("--presets", nargs="+", choices=BUDGETS["CartPole-v1"].presets, help="only these presets' rows")
+    parser.add_argument("--envs", nargs="+", default=list(BUDGETS), choices=BUDGETS)
     parser.add_argument("--steps", type=int, help="instead of each environment's own number")
-    parser.add_argument("--seed", type=int, default=100, help="the first seed")
+    parser.add_argument("--seed", type=int, default=200, help="the first seed")
     parser.add_argument("--seeds", type=int, help="how many, instead of each environment's own number")
     parser.add_argument("--runs", type=Path, metavar="DIR", help="keep the run folders here")
     options = parser.parse_args()
     file = options.results / "learning.json"
     for env in () if options.show else options.envs:
-        goal = GOALS[env]
-        seeds = range(options.seed, options.seed + (options.seeds or goal.seeds))
-        for preset in goal.presets:
-            if preset in (options.presets or goal.presets):
-                steps = options.steps or OWN_STEPS.get((preset, env), goal.steps)
+        budget = BUDGETS[env]
+        seeds = range(options.seed, options.seed + (options.seeds or budget.seeds))
+        for preset in budget.presets:
+            if preset in (options.presets or budget.presets):
+                steps = options.steps or OWN_STEPS.get((preset, env), budget.steps)
                 row = measure(preset, env, steps, seeds, options.runs)
                 store_row(file, f"{env} {preset}", row)
                 note(f"{env} {preset}: {row['median']:.1f}")

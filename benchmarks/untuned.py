@@ -3,13 +3,12 @@
 import statistics
 from pathlib import Path
 
-from measuring import HERE, Row, markdown, note, parser_for, read_rows, run_reverie, scratch, store_row, verdict
+from measuring import HERE, Row, markdown, note, parser_for, read_rows, run_reverie, scratch, store_row
 from tasks import TASKS, score
 
 import reverie
 
 PRESETS = ("dqn", "rainbow", "m-iqn")
-TARGET = 0.95
 
 
 def measure(preset: str, task: str, steps: int, seeds: range, runs: Path | None) -> Row:
@@ -24,7 +23,6 @@ def measure(preset: str, task: str, steps: int, seeds: range, runs: Path | None)
         "steps": steps,
         "fractions": fractions,
         "median": statistics.median(fractions.values()),
-        "wall_seconds": round(training.wall_seconds, 1),
         "cpu_seconds": round(training.cpu_seconds, 1),
     }
 
@@ -35,9 +33,8 @@ def line(row: Row) -> Row:
         "preset": row["preset"],
         "steps": f"{row['steps']:,}",
         "median": f"{row['median']:.3f}",
-        f"≥ {TARGET}": verdict(row["median"] >= TARGET),
         "each seed": ", ".join(f"{fraction:.3f}" for fraction in row["fractions"].values()),
-        "wall s": f"{row['wall_seconds']:.0f}",
+        "CPU s": f"{row['cpu_seconds']:.0f}",
     }
 
 
@@ -46,7 +43,7 @@ def main() -> None:
     parser.add_argument("--presets", nargs="+", default=PRESETS)
     parser.add_argument("--envs", nargs="+", default=list(TASKS), choices=TASKS)
     parser.add_argument("--steps", type=int, default=100_000)
-    parser.add_argument("--seed", type=int, default=100, help="the first seed")
+    parser.add_argument("--seed", type=int, default=200, help="the first seed")
     parser.add_argument("--seeds", type=int, default=3, help="how many")
     parser.add_argument("--runs", type=Path, metavar="DIR", help="keep the run folders here")
     options = parser.parse_args()

@@ -34,6 +34,7 @@ PLAIN = {
         "rewards": "raw",
         "normalise_observations": False,
         "target_rate": None,
+        "unbiased_mean": False,
     },
     "net": {"hidden": (STATES,), "layer_norm": False, "dueling": False, "noisy": False, "init": "uniform"},
     "optimiser": {"kind": "adam", "learning_rate": Schedule.constant(0.01), "max_norm": None},

@@ -17,7 +17,7 @@ def _learn(scaler, rewards, terminated, truncated, gamma):
     steps = Transition(None, None, rewards, terminated, truncated, None)
     blocks = jax.tree.map(lambda leaf: leaf.reshape(BLOCKS, ROWS, ENVS), steps)
     statistics, _ = jax.lax.scan(lambda old, new: (scaler.update(old, new, gamma), None), scaler.start(ENVS), blocks)
-    return scaler(scaler.unit(statistics), PROBE), return_range(statistics.extremes, gamma)
+    return scaler(statistics, PROBE), return_range(statistics.extremes, gamma)
 
 
 def learn(mode, rewards, terminated=NEVER, truncated=NEVER, gamma=0.9):
@@ -39,7 +39,23 @@ def test_fixed_modes_ignore_the_data(mode, expected):
 def test_scale_divides_by_the_mean_size_of_the_rewards_that_are_not_zero():
     rewards, terminated = sparse_rewards()
     expected = PROBE / np.abs(rewards[rewards != 0]).mean()
-    np.testing.assert_allclose(learn("scale", rewards, terminated)[0], expected, rtol=1e-5)
+    np.testing.assert_allclose(learn("scale", rewards, terminated)[0][1:], expected[1:], rtol=1e-5)
+
+
+@pytest.mark.parametrize("row", [0, 50])
+def test_one_wild_reward_is_clipped_and_leaves_the_unit_and_the_range_near_the_others(row):
+    rewards = np.ones(SHAPE)
+    rewards[row, 0] = -1e6
+    scaled, (low, _) = learn("scale", rewards)
+    assert scaled[3] == pytest.approx(3, rel=0.4) and scaled[0] / scaled[3] == pytest.approx(-100 / 3)
+    assert low > -200
+
+
+def test_a_rare_large_reward_that_recurs_counts_in_full():
+    rewards = np.ones(SHAPE)
+    rewards[[10, 40, 70], 0] = -1e4
+    scaled, _ = learn("scale", rewards)
+    assert scaled[0] / scaled[3] == pytest.approx(-1e4 / 3)
 
 
 def test_normalise_divides_by_the_deviation_of_the_discounted_sum_and_clips():

@@ -25,7 +25,7 @@ def test_settings_resolve_from_defaults_up_to_flags(tmp_path, capsys, monkeypatc
         return {"agent": dict.fromkeys(keys[number:], 10 + number)}
 
     file = level(0) | {"family": {"vector": level(1)}, "tuned": {"FrozenLake-v1": level(2)}}
-    monkeypatch.setattr(plan, "load_preset", lambda name: Preset(name, (file,)))
+    monkeypatch.setattr(plan, "load_preset", lambda name, layers: Preset(name, (file,)))
     (tmp_path / "mine.toml").write_text("[agent]\ntarget_quantiles = 13\npolicy_quantiles = 13\n")
     agent = printed_config(capsys, "--agent.policy-quantiles", "14", "--config", str(tmp_path / "mine.toml"))["agent"]
     assert [agent[key] for key in keys] == [10, 11, 12, 13, 14]

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 
 from reverie.maths.moments import MAX_COUNT, Moments
 
@@ -11,6 +12,12 @@ def merged(batches):
     for batch in batches:
         moments = update(moments, np.float32(batch))
     return moments
+
+
+@jax.jit
+def robustly_merged(batches):
+    start = Moments.start(batches.shape[2:])
+    return jax.lax.scan(lambda old, batch: (old.update_robustly(batch, 10), None), start, batches)[0]
 
 
 def test_batches_of_any_size_merge_to_the_moments_of_all_the_data():
@@ -32,3 +39,18 @@ def test_the_count_stops_before_it_overflows():
     moments = update(Moments.start((3,))._replace(samples=np.int32(MAX_COUNT)), np.ones((20, 3), np.float32))
     assert moments.samples == MAX_COUNT
     np.testing.assert_allclose(moments.mean, 0, atol=1e-6)
+
+
+@pytest.mark.parametrize("when", [0, 3, 25, 90])
+@pytest.mark.parametrize("outlier", [-9999, 1e9])
+def test_one_outlier_hardly_moves_robust_moments_whenever_it_comes(when, outlier):
+    data = np.float32(np.random.default_rng(0).normal(5, 2, (100, 20, 1)))
+    data[when, 7] = outlier
+    moments = robustly_merged(data)
+    assert moments.mean == pytest.approx(5, abs=0.2) and moments.deviation == pytest.approx(2, rel=0.1)
+
+
+def test_robust_moments_follow_an_input_that_wakes_late_or_changes_its_scale():
+    noise = np.random.default_rng(0).normal(0, 1, (200, 20, 2))
+    data = np.float32(np.where(np.arange(200)[:, None, None] < 20, noise * [0, 1], noise * [1e-3, 1e4]))
+    np.testing.assert_allclose(robustly_merged(data).deviation, data.std(axis=(0, 1)), rtol=0.15)

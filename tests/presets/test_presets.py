@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from reverie.config.layers import pin_schedules, stack
@@ -41,6 +43,7 @@ def test_atari_settings_are_the_published_ones(name):
         *(config.atari.sticky, config.atari.life_loss),
     ) == PUBLISHED[name]
     assert (agent.rewards, train.batch_size, config.env.frame_stack, config.net.layer_norm) == ("clip", 32, 4, False)
+    assert not agent.unbiased_mean
     assert agent.distribution != "c51" or (agent.atoms, agent.support) == (51, (-10, 10))
 
 
@@ -57,3 +60,14 @@ def test_tuning_beats_the_family_which_beats_the_algorithm(family, env_id, n_ste
     parent = {"agent.n_step": 1, "family": {"image": {"agent.n_step": 3}}, "tuned": {"Maze": {"agent.n_step": 4}}}
     child = {"agent.n_step": 2, "tuned": {"Maze": {"agent.n_step": 5}}}
     assert stack(RunConfig, Preset("child", (parent, child)).layers(family, env_id)).agent.n_step == n_step
+
+
+@pytest.mark.parametrize("name", preset_names())
+def test_schedules_span_the_steps_asked_for_and_leave_a_rate_for_more(name):
+    preset = load_preset(name)
+    for family, env_id in itertools.product(("vector", "image", "pixels", "minatar"), ("", *preset.tuned_for)):
+        config = stack(RunConfig, preset.layers(family, env_id))
+        short, long = (pin_schedules(config, steps) for steps in (10_000, 10_000_000))
+        assert short.agent.epsilon.knots[-1][0] <= 10_000 and short.replay.importance_exponent.knots[-1][0] <= 10_000
+        last_step, last_rate = long.optimiser.learning_rate.knots[-1]
+        assert last_step in (0, 10_000_000) and last_rate > 0

@@ -2,9 +2,12 @@ import jax
 import numpy as np
 import pytest
 from hypothesis import given, strategies
-from naive_replay import LAYOUTS, PROPERTY, History, assert_same, by_position, compiled
+from naive_replay import DRAWS, LAYOUTS, PROPERTY, History, Layout, assert_same, batched, by_position, compiled, frame
 
-from reverie.replay.sampler import Replay
+from reverie.replay.config import ReplayConfig
+from reverie.replay.episodes import EpisodeStream
+from reverie.replay.sampler import Replay, Sampler
+from reverie.replay.stacks import Stacking
 
 cut = jax.jit(Replay.cut)
 
@@ -35,3 +38,27 @@ def test_a_second_cut_changes_nothing():
     once = cut(add(replay, history.play(["..."] * 3)), everything, history.frames())
     history.cut(everything)
     assert_same(cut(once, everything, history.frames()), once)
+
+
+@pytest.mark.parametrize("kind", ["uniform", "prioritized", "episodes"])
+def test_truncations_keep_their_share_when_there_is_little_room_for_final_frames(kind, monkeypatch):
+    monkeypatch.setattr("reverie.replay.sampler.FINALS_BYTES", 0)
+    monkeypatch.setattr("reverie.replay.sampler.ROWS_PER_FINAL", 8)
+    sampler = Sampler(ReplayConfig(capacity=128, prioritized=kind == "prioritized"), Stacking(), 1, 2, 4)
+    store, history = EpisodeStream(sampler, discards=False) if kind == "episodes" else sampler, History(2)
+    blocks = batched([history.play(["..", "TX", "..", "XT"]) for _ in range(24)])
+
+    def draw(key):
+        empty = store.empty(frame(0, 0), np.zeros(2, np.int32))
+        replay = jax.lax.scan(lambda replay, block: (store.add(replay, block), None), empty, blocks)[0]
+        if kind == "episodes":
+            return store.take(replay, key, DRAWS)[0].batch
+        stale = sampler.sample(replay, key, DRAWS, np.int32(0))
+        return sampler.sample(sampler.reprioritise(replay, stale, np.ones(DRAWS, np.float32)), key, DRAWS, np.int32(0))
+
+    batch = jax.device_get(jax.jit(draw)(jax.random.key(0)))
+    endings = [history.steps[env][row].ending for row, env in batch.window.extras]
+    assert batch.weight.min() > 0.99
+    assert endings.count("X") == pytest.approx(endings.count("T"), rel=0.25)
+    for (row, env), example in by_position(batch).items():
+        history.assert_window(example.window, row, env, Layout(64, 2, 4, 1, Stacking()))

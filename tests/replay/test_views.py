@@ -39,11 +39,11 @@ def test_truncation_keeps_the_final_frame_and_termination_keeps_the_last_reward(
 @pytest.mark.parametrize("prioritized", [False, True])
 @PROPERTY
 @given(data=strategies.data())
-def test_a_window_whose_final_frame_is_overwritten_has_no_weight(prioritized, data):
+def test_no_window_is_learned_from_with_another_episodes_final_frame(prioritized, data):
     layout, slots = Layout(10, 2, 2, 2, Stacking(2), prioritized), 2
     (replay, add, sample), history = compiled(layout), History(layout.envs)
     ring = Ring.empty(frame(0, 0), np.zeros(2, np.int32), layout.rows, layout.envs, slots)
-    replay, lost = replay._replace(ring=jax.device_get(ring)), 0
+    replay, kept = replay._replace(ring=jax.device_get(ring)), 0
     for block in [*data.draw(layout.blocks()), ["XX", "XX"], ["X.", ".."]]:
         replay = add(replay, history.play(block))
         if history.rows <= layout.n_step:
@@ -53,8 +53,7 @@ def test_a_window_whose_final_frame_is_overwritten_has_no_weight(prioritized, da
             newer = [step.ending for step in history.steps[env][row + len(steps) :]].count("X")
             if steps[-1].ending == "X" and newer >= slots:
                 assert example.weight == 0
-                lost += 1
-            else:
-                assert example.weight == pytest.approx(1)
+            elif example.weight:
                 history.assert_window(example.window, row, env, layout)
-    assert lost
+                kept += 1
+    assert kept

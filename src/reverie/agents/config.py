@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from reverie.config.fields import Schedule, setting
+from reverie.config.fields import Schedule, Share, setting
 
 Rule = Literal["sample", "vote", "mean", "ucb", "mcb", "ids"]
 
@@ -24,6 +24,11 @@ class AgentConfig:
         (), "The lowest and highest of those atoms, in the environment's units. Empty follows the data."
     )
     kl_priority: bool = setting(False, "Prioritize `c51` by the KL divergence, not the cross-entropy.")
+    unbiased_mean: bool = setting(
+        True,
+        "`qr` and `iqn` learn the mean beside the quantiles, and Muesli averages returns, not their square roots. "
+        "False is as published, and misjudges rare outcomes.",
+    )
     quantiles: int = setting(16, "N: quantiles of `qr`, and fractions of `iqn` in the loss.", low=1)
     target_quantiles: int = setting(8, "N′: fractions of `iqn` in the target.", low=1)
     policy_quantiles: int = setting(8, "K: fractions that `iqn` averages to choose an action in training.", low=1)
@@ -48,7 +53,7 @@ class AgentConfig:
         None, "ρ: instead of copying, move the target this far after each update.", above=0, high=1
     )
     epsilon: Schedule = setting(
-        Schedule(((0, 1.0), (20_000, 0.05))), "The chance of a random action in training.", low=0, high=1
+        Schedule(((0, 1.0), (Share(0.2), 0.05))), "The chance of a random action in training.", low=0, high=1
     )
     random_warmup: bool = setting(True, "Act at random in warm-up, and count `epsilon`'s steps from its end.")
     eval_epsilon: float = setting(0.0, "The chance of a random action in evaluation.", low=0, high=1)
@@ -173,8 +178,8 @@ class MuesliConfig:
 @dataclass(frozen=True)
 class OptimiserConfig:
     kind: Literal["adam", "rmsprop"] = setting("adam", "Adam, or centred RMSProp with decay 0.95.")
-    learning_rate: Schedule = setting(Schedule(((0, 1e-3), (100_000, 5e-5))), "The step size.", low=0)
+    learning_rate: Schedule = setting(Schedule(((0, 1e-3), (Share(1.0), 5e-5))), "The step size.", low=0)
     epsilon: float = setting(1e-8, "Added to the denominator.", above=0)
     epsilon_in_root: bool = setting(False, "RMSProp adds epsilon under the root, as Nature DQN does.")
-    max_norm: float | None = setting(10.0, "Clip gradients to this global norm.", above=0)
+    max_norm: float | None = setting(None, "Clip gradients to this global norm, which underrates rare errors.", above=0)
     max_value: float | None = setting(None, "Then clip each of their elements to plus or minus this.", above=0)

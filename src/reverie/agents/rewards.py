@@ -12,6 +12,10 @@ from reverie.spaces.data import Transition
 
 NORMALISED_CLIP = 10.0
 RANGE_MARGIN = 0.25
+# A reward counts in full once its like has come in this many cycles. Until then it is clipped to OUTLIER_RATIO times
+# what has, which at the default discount still outweighs any run of ordinary rewards.
+RECURRENCES = 3
+OUTLIER_RATIO = 100.0
 
 
 class RewardSize(NamedTuple):
@@ -33,6 +37,12 @@ class RewardStatistics(NamedTuple):
     running_sum: Float[Array, " envs"] | None  # r + γ·(the sum before): a first guess at the size of returns
     sum_moments: Moments | None
     extremes: Extremes | None
+    peaks: Float[Array, " recurrences"] | None  # the highest of the cycles' largest |r|, falling; 0 for none yet
+
+    @property
+    def limit(self) -> Float[Array, ""] | float:
+        """The largest |r| that is believed."""
+        return jnp.inf if self.peaks is None else OUTLIER_RATIO * jnp.where(self.peaks > 0, self.peaks, jnp.inf).min()
 
     def portable(self) -> "RewardStatistics":
         """Without the running sums, which belong to one run's environments."""
@@ -55,10 +65,12 @@ class RewardScaler(eqx.Module):
             running_sum=jnp.zeros(envs, jnp.float32) if normalises or self.tracks_range else None,
             sum_moments=Moments.start(()) if normalises else None,
             extremes=Extremes(pair, pair) if self.tracks_range else None,
+            peaks=jnp.zeros(RECURRENCES, jnp.float32) if normalises or self.mode == "scale" else None,
         )
 
     def update(self, old: RewardStatistics, block: Transition, gamma: Float[Array, ""]) -> RewardStatistics:
-        rewards = self._shaped(block.reward)
+        old = self._with_peak(old, block.reward)
+        rewards = self._shaped(old, block.reward)
         size = old.size and _with_sizes(old.size, rewards)
         if old.running_sum is None:
             return old._replace(size=size)
@@ -66,7 +78,8 @@ class RewardScaler(eqx.Module):
         ends = block.terminated | (block.truncated & (gamma == 1))
         running_sum, sums = _running_sums(old.running_sum, rewards, ends, gamma)
         extremes = old.extremes and Extremes(_widened(old.extremes.rewards, rewards), _widened(old.extremes.sums, sums))
-        return RewardStatistics(size, running_sum, old.sum_moments and old.sum_moments.update(sums.ravel()), extremes)
+        moments = old.sum_moments and old.sum_moments.update(sums.ravel())
+        return RewardStatistics(size, running_sum, moments, extremes, old.peaks)
 
     def include(self, old: RewardStatistics, targets: Float[Array, "..."]) -> RewardStatistics:
         """Widens the range to these expected returns, which running sums miss when a cost precedes its payoff."""
@@ -83,14 +96,25 @@ class RewardScaler(eqx.Module):
             return jnp.where(deviation > 0, deviation, 1)
         return jnp.float32(1) if statistics.size is None else statistics.size.mean
 
-    def __call__(self, unit: Float[Array, ""], rewards: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-        scaled = self._shaped(rewards) / unit
+    def __call__(self, statistics: RewardStatistics, rewards: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+        scaled = self._shaped(statistics, rewards) / self.unit(statistics)
         return jnp.clip(scaled, -NORMALISED_CLIP, NORMALISED_CLIP) if self.mode == "normalise" else scaled
 
-    def _shaped(self, rewards: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    def _shaped(self, statistics: RewardStatistics, rewards: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
         if self.mode == "sign":
             return jnp.sign(rewards)
-        return jnp.clip(rewards, -1, 1) if self.mode == "clip" else rewards
+        limit = 1 if self.mode == "clip" else statistics.limit
+        return jnp.clip(rewards, -limit, limit)
+
+    def _with_peak(self, old: RewardStatistics, rewards: Float[Array, "time envs"]) -> RewardStatistics:
+        if old.peaks is None:
+            return old
+        above = jnp.append(jnp.inf, old.peaks[:-1])
+        new = old._replace(peaks=jnp.maximum(old.peaks, jnp.minimum(above, jnp.abs(rewards).max())))
+        # The first reward has to be believed. If it now looks like an outlier, all that it went into starts again.
+        is_spoiled = (old.peaks[1] == 0) & (old.peaks[0] > new.limit)
+        fresh = self.start(rewards.shape[1])._replace(peaks=new.peaks)
+        return jax.tree.map(lambda first, kept: jnp.where(is_spoiled, first, kept), fresh, new)  # type: ignore[no-any-return]
 
 
 def return_range(extremes: Extremes, gamma: Float[Array, ""]) -> Float[Array, "2"]:

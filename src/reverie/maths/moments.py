@@ -7,6 +7,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 # The count stops here rather than overflow; by then one sample no longer moves a float32.
 MAX_COUNT = 2**30
+TRIAL_SAMPLES = 100
+RESOLUTION = 1e-5  # as a share of the mean: a smaller deviation is rounding error
 
 
 class Moments(NamedTuple):
@@ -26,6 +28,19 @@ class Moments(NamedTuple):
         variance = (1 - share) * (self.variance + share * shift**2) + share * batch.var(axis=0)
         return Moments(self.mean + share * shift, variance, jnp.minimum(total, MAX_COUNT))
 
+    def update_robustly(self, batch: Float[Array, "batch *shape"], deviations: float) -> "Moments":
+        """`update`, with the batch clipped to so many deviations from the mean, unless nothing has varied yet.
+
+        Nothing tells an outlier among the first samples, so they only set those limits, and are then forgotten.
+        """
+        reach = jnp.where(self.variance > (RESOLUTION * self.mean) ** 2, deviations * self.deviation, jnp.inf)
+        reach = jnp.where(self.samples > 0, reach, jnp.inf)
+        trial = -(-TRIAL_SAMPLES // len(batch)) * len(batch)
+        kept = jnp.where(self.samples < trial, self.samples, self.samples - trial)
+        past = Moments(jnp.where(kept > 0, self.mean, 0), self.variance, kept)  # a huge mean would round the rest away
+        merged = past.update(jnp.clip(batch, self.mean - reach, self.mean + reach))
+        return merged._replace(samples=jnp.minimum(self.samples + len(batch), MAX_COUNT))
+
     def update_where(self, batch: Float[Array, " batch"], counts: Bool[Array, " batch"], first: float) -> "Moments":
         """Merges in the numbers that count. The starting moments weigh as much as `first` samples."""
         count = counts.sum(dtype=jnp.int32)
@@ -38,5 +53,4 @@ class Moments(NamedTuple):
 
     @property
     def deviation(self) -> Float[Array, "*shape"]:
-        # The relative floor keeps the rounding error of a large constant from looking like a signal.
-        return jnp.sqrt(self.variance + (1e-5 * self.mean) ** 2 + 1e-16)
+        return jnp.sqrt(self.variance + (RESOLUTION * self.mean) ** 2 + 1e-16)

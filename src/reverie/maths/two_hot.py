@@ -24,16 +24,30 @@ def unsquash(z: Float[Array, "*shape"], epsilon: float = EPSILON) -> Float[Array
     return jnp.sign(z) * (root**2 - 1)
 
 
-def encode(x: Float[Array, "*shape"], size: int) -> Float[Array, "*shape 2*size+1"]:
-    return _shares(jnp.clip(squash(x), -size, size), _integers(size))
+def encode(x: Float[Array, "*shape"], size: int, unbiased: bool) -> Float[Array, "*shape 2*size+1"]:
+    """The masses have the mean `x` if `unbiased`; else, as in MuZero, that of the transformed number."""
+    position = jnp.clip(squash(x), -size, size)
+    if unbiased:
+        below = jnp.minimum(jnp.floor(position), size - 1)
+        position = below + jnp.clip((x - unsquash(below)) / (unsquash(below + 1) - unsquash(below)), 0, 1)
+    return _shares(position, _integers(size))
 
 
-def decode(logits: Float[Array, "*shape atoms"]) -> Float[Array, "*shape"]:
-    return unsquash((jax.nn.softmax(logits) * _integers(logits.shape[-1] // 2)).sum(axis=-1))
+def decode(logits: Float[Array, "*shape atoms"], unbiased: bool) -> Float[Array, "*shape"]:
+    masses, atoms = jax.nn.softmax(_tapered(logits) if unbiased else logits), _integers(logits.shape[-1] // 2)
+    return (masses * unsquash(atoms)).sum(axis=-1) if unbiased else unsquash((masses * atoms).sum(axis=-1))
 
 
-def cross_entropy(x: Float[Array, "*shape"], logits: Float[Array, "*shape atoms"]) -> Float[Array, "*shape"]:
-    return -(encode(x, logits.shape[-1] // 2) * jax.nn.log_softmax(logits)).sum(axis=-1)
+def cross_entropy(
+    x: Float[Array, "*shape"], logits: Float[Array, "*shape atoms"], unbiased: bool
+) -> Float[Array, "*shape"]:
+    log_masses = jax.nn.log_softmax(_tapered(logits) if unbiased else logits)
+    return -(encode(x, logits.shape[-1] // 2, unbiased) * log_masses).sum(axis=-1)
+
+
+def _tapered(logits: Float[Array, "*shape atoms"]) -> Float[Array, "*shape atoms"]:
+    """Far atoms start with little mass, since what training leaves there is multiplied by their large values."""
+    return logits - jnp.log1p(jnp.abs(unsquash(_integers(logits.shape[-1] // 2))))
 
 
 class Codec(NamedTuple):

@@ -45,13 +45,17 @@ class Scaler(eqx.Module):
         )
 
     def update(self, moments: ObservationMoments, frames: Observation) -> ObservationMoments:
-        def updated(old: Moments | None, values: Array) -> Moments | None:
-            return old and old.update(values.reshape(-1, *old.mean.shape).astype(jnp.float32))
+        def updated(old: Moments | None, values: Array, may_be_wild: bool) -> Moments | None:
+            if old is None:
+                return None
+            batch = values.reshape(-1, *old.mean.shape).astype(jnp.float32)
+            return old.update_robustly(batch, CLIP) if may_be_wild else old.update(batch)
 
+        are_floats = (part.dtype != "uint8" for part in self.spaces.images)
         return ObservationMoments(
-            updated(moments.vector, frames.vector),
-            tuple(map(updated, moments.images, frames.images)),
-            updated(moments.age, frames.age),
+            updated(moments.vector, frames.vector, may_be_wild=True),
+            tuple(map(updated, moments.images, frames.images, are_floats)),
+            updated(moments.age, frames.age, may_be_wild=False),
         )
 
     def __call__(self, moments: ObservationMoments, observation: Observation) -> Observation:

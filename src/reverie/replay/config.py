@@ -17,7 +17,7 @@ class ReplayConfig:
         "seen", "New transitions get the largest priority ever seen, the largest now stored, or their own TD error."
     )
     importance_exponent: Schedule = setting(
-        Schedule(((0, 0.4), (100_000, 1.0))), "β: how far weights undo the bias of priorities.", low=0, high=1
+        Schedule.constant(1.0), "β: how far weights undo the bias of priorities.", low=0, high=1
     )
     importance_scale: Literal["batch", "buffer"] = setting(
         "batch", "Weights are divided by the largest in the batch, or in the whole replay."

@@ -40,6 +40,14 @@ class Episodes(NamedTuple):
         spans = jax.tree.map(lambda kept, own: kept.at[slot].set(own.ravel(), mode="drop"), self.spans, new)
         return Episodes(spans, ended[-1], self.expired, opened[-1])
 
+    def first_from(self, number: Int[Array, ""] | int) -> Int[Array, ""]:
+        """How many episodes have expired, or ended before this transition. A binary search."""
+        slots, count = len(self.spans.last), self.expired
+        for stride in (2**power for power in reversed(range(slots.bit_length()))):
+            is_before = (count + stride <= self.ended) & (self.spans.last[(count + stride - 1) % slots] < number)
+            count += stride * is_before
+        return count
+
 
 class EpisodeReplay(NamedTuple):
     ring: Ring
@@ -97,9 +105,12 @@ class EpisodeStream(eqx.Module):
     def draw(self, replay: EpisodeReplay, key: PRNGKeyArray, count: int) -> tuple[Span, Bool[Array, ""]]:
         """Episodes that have ended, and whether there are any."""
         episodes = replay.episodes
-        eligible = episodes.ended - episodes.expired
+        oldest = episodes.expired
+        if replay.ring.final_rows is not None:
+            oldest = episodes.first_from(replay.ring.first_whole_row * replay.ring.envs)
+        eligible = episodes.ended - oldest
         offset = jax.random.bits(key, (count,), jnp.uint32) % jnp.maximum(eligible, 1).astype(jnp.uint32)
-        slot = (episodes.expired + offset.astype(jnp.int32)) % len(episodes.spans.last)
+        slot = (oldest + offset.astype(jnp.int32)) % len(episodes.spans.last)
         last, length = self._still_stored(replay.ring, jax.tree.map(lambda kept: kept[slot], episodes.spans))
         return Span(last, jnp.maximum(length, 1)), eligible > 0
 

@@ -1,7 +1,8 @@
 """The ring `[time, env]` that stores each frame once.
 
 A step's successor is the next row. After a truncation that row starts a new episode, so the true final
-observation goes to a side ring, `finals`.
+observation goes to a side ring, `finals`. Where that is the shorter ring and fills first, the rows before its oldest
+frame leave the replay too. Without their truncations, they would make episodes seem likelier to terminate.
 """
 
 from typing import Any, NamedTuple
@@ -28,6 +29,7 @@ class Ring(NamedTuple):
     ending: Int[Array, "rows envs"]  # CONTINUES, TERMINATED, or k > 0 for this environment's k-th truncation
     extras: Any
     finals: Observation  # [slots, envs, ...]; the k-th truncation is in slot (k - 1) % slots
+    final_rows: Int[Array, "slots envs"] | None  # where each was truncated; None if there is a slot for every row
     truncations: Int[Array, " envs"]
     written: Cursor
 
@@ -46,6 +48,7 @@ class Ring(NamedTuple):
             ending=zeros(integer, rows),
             extras=zeros(extras, rows),
             finals=zeros(frame, slots),
+            final_rows=zeros(integer, slots) if slots < rows else None,
             truncations=jnp.zeros(envs, jnp.int32),
             written=Cursor(integer),
         )
@@ -62,6 +65,14 @@ class Ring(NamedTuple):
     def slots(self) -> int:
         return int(self.finals.age.shape[0])
 
+    @property
+    def first_whole_row(self) -> Int[Array, ""] | int:
+        """From this absolute row on, every truncation still has its final frame."""
+        if self.final_rows is None:
+            return 0
+        oldest = self.final_rows[self.truncations % self.slots, jnp.arange(self.envs)]
+        return jnp.where(self.truncations > self.slots, oldest, 0).max()
+
     def is_intact(self, ending: Int[Array, " batch"], env: Int[Array, " batch"]) -> Bool[Array, " batch"]:
         """False for a truncation whose final frame newer ones have overwritten."""
         return (ending <= 0) | (ending > self.truncations[env] - self.slots)
@@ -71,7 +82,7 @@ class Ring(NamedTuple):
         length = len(block.action)
         assert self.rows % length == 0 and length <= self.slots, "a block must not wrap around"
         start = self.written.rows % self.rows
-        ring, ending = self._keep_finals(block.truncated, block.next_observation)
+        ring, ending = self._keep_finals(block.truncated, block.next_observation, self.written.rows)
         ending = jnp.where(block.terminated, TERMINATED, ending)
         frames, action, reward, ending, extras = jax.tree.map(
             lambda stored, new: jax.lax.dynamic_update_slice_in_dim(
@@ -81,26 +92,27 @@ class Ring(NamedTuple):
             (block.observation, block.action, block.reward, ending, block.extras),
         )
         written = Cursor(self.written.rows + length)
-        return Ring(frames, action, reward, ending, extras, ring.finals, ring.truncations, written)
+        return Ring(frames, action, reward, ending, extras, ring.finals, ring.final_rows, ring.truncations, written)
 
     def cut(self, which: Bool[Array, " envs"], final: Observation) -> "Ring":
         """Truncates the open episodes of `which` at the newest row, with `final` as their last frames."""
         newest = (self.written.rows - 1) % self.rows
         is_open = which & (self.ending[newest] == CONTINUES) & (self.written.rows > 0)
-        ring, ending = self._keep_finals(is_open[None], jax.tree.map(lambda leaf: leaf[None], final))
+        frames = jax.tree.map(lambda leaf: leaf[None], final)
+        ring, ending = self._keep_finals(is_open[None], frames, self.written.rows - 1)
         return ring._replace(ending=self.ending.at[newest].add(ending[0]))
 
     def _keep_finals(
-        self, truncated: Bool[Array, "time envs"], frames: Observation
+        self, truncated: Bool[Array, "time envs"], frames: Observation, first_row: Int[Array, ""]
     ) -> tuple["Ring", Int[Array, "time envs"]]:
         length = len(truncated)
         counts = self.truncations + (jnp.tri(length, dtype=bool)[..., None] & truncated).sum(1, jnp.int32)
         slot = jnp.where(truncated, (counts - 1) % self.slots, self.slots)
 
-        def store(finals: Observation) -> Observation:
-            return jax.tree.map(  # type: ignore[no-any-return]
-                lambda kept, new: kept.at[slot, jnp.arange(self.envs)].set(new, mode="drop"), finals, frames
-            )
+        def store(kept: Array, new: Array) -> Array:
+            return kept.at[slot, jnp.arange(self.envs)].set(new, mode="drop")
 
-        ring = self._replace(finals=store(self.finals), truncations=counts[-1])
+        ring = self._replace(finals=jax.tree.map(store, self.finals, frames), truncations=counts[-1])
+        if self.final_rows is not None:
+            ring = ring._replace(final_rows=store(self.final_rows, first_row + jnp.arange(length)[:, None]))
         return ring, jnp.where(truncated, counts, CONTINUES)

@@ -90,7 +90,11 @@ class Sampler(eqx.Module):
         else:
             slot, weight = replay.priorities.sample(key, count, self.beta.at(step), self.config.stratified)
         window = self.windows(replay, slot, self.n_step)
-        return Batch(window, weight if ring.slots == ring.rows else weight * window.intact, slot)
+        if ring.final_rows is None:
+            return Batch(window, weight, slot)
+        # Priorities may draw a row that has left with its final frames. That takes it out of their tree.
+        intact = window.intact & ((slot // ring.envs - first) % ring.rows < end - first)
+        return Batch(window._replace(intact=intact), weight * intact, slot)
 
     def newest(self, replay: Replay) -> Batch:
         """The windows that the last block completed. Those from before the first step are not intact."""

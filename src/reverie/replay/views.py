@@ -28,9 +28,12 @@ class Window(NamedTuple):
 
 
 def window_starts(ring: Ring, n: int, stacking: Stacking) -> tuple[Int[Array, ""], Int[Array, ""]]:
-    """The half-open range of rows whose stack is still stored and whose n-th successor is written."""
+    """The half-open range of rows whose stack and final frame are still stored, and whose n-th successor is written."""
     written = ring.written.rows
-    return jnp.where(written > ring.rows, written - ring.rows + stacking.depth - 1, 0), written - n
+    first, end = jnp.where(written > ring.rows, written - ring.rows + stacking.depth - 1, 0), written - n
+    if ring.final_rows is not None:
+        first = jnp.maximum(first, jnp.minimum(ring.first_whole_row, end - 1))
+    return first, end
 
 
 def windows(ring: Ring, row: Int[Array, " batch"], env: Int[Array, " batch"], n: int, stacking: Stacking) -> Window:

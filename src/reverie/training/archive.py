@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from reverie.training.arrays import Arrays
-from reverie.training.formats import FORMAT, check_format
+from reverie.training.formats import FORMAT, check_format, upgraded_arrays
 
 TRIM_BYTES = 4096  # larger arrays are stored without their trailing zeros, which is most of a young replay
 UNREADABLE = (SafetensorError, OSError, ValueError, TypeError, KeyError)
@@ -49,13 +49,13 @@ def read_archive(path: Path) -> Archive:
         raise Damaged(str(error)) from error
     if metadata.pop("checksum", None) != _checksum(arrays, metadata):
         raise Damaged("its checksum does not match")
-    check_format(str(path), metadata["format"])
+    version, header = check_format(str(path), metadata["format"]), json.loads(metadata["header"])
     for name, shape in json.loads(metadata["shapes"]).items():
         if len(arrays[name]) < shape[0]:
             whole = np.zeros(shape, arrays[name].dtype)
             whole[: len(arrays[name])] = arrays[name]
             arrays[name] = whole
-    return Archive(arrays, json.loads(metadata["header"]))
+    return Archive(upgraded_arrays(arrays, header, version), header)
 
 
 def read_header(path: Path) -> Any:

@@ -62,6 +62,7 @@ def _needs(config: RunConfig) -> Iterator[tuple[str, bool, str]]:
     yield "agent.kl_priority", agent.distribution == "c51", "agent.distribution c51"
     yield "agent.quantiles", agent.distribution in ("qr", "iqn"), "agent.distribution qr or iqn"
     yield "agent.*_quantiles agent.cosines", agent.distribution == "iqn", "agent.distribution iqn"
+    yield "agent.policy_quantiles agent.eval_quantiles", not agent.unbiased_mean, "agent.unbiased_mean false"
     yield "agent.munchausen_*", agent.munchausen, "agent.munchausen"
     yield "agent.diffusion agent.backward_rest", agent.backward, "agent.backward"
     yield "agent.target_period", agent.target_rate is None, "agent.target_rate none"

@@ -93,7 +93,7 @@ class ModelBased(Agent):
         codec = Codec(config.reward_atoms, config.reward_squash)
         if config.reward_support:
             return Rewards(codec, jnp.array(config.reward_support, jnp.float32) / unit)
-        low, high = self.value.reward_scaler(unit, actor.reward_range)
+        low, high = self.value.reward_scaler(actor.value.rewards, actor.reward_range)
         return Rewards(codec, jnp.stack([low, jnp.where(high > low, high, 1)]))
 
     def unit(self, actor: Actor) -> Float[Array, ""]:

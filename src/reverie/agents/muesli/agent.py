@@ -119,7 +119,7 @@ class MuesliAgent(Agent):
         actor, config, size = state.actor, self.blueprint.muesli, self.blueprint.batch_size
         replayed, unit = math.ceil(round(size * config.replay_share, 6)), self.reward_scaler.unit(actor.rewards)
         batch = self.sampler.sample(replay, key, replayed, size - replayed)
-        batch = batch._replace(rewards=self.reward_scaler(unit, batch.rewards))
+        batch = batch._replace(rewards=self.reward_scaler(actor.rewards, batch.rewards))
         outlook = _by_sequence(self._outlook(actor, _flat(batch.observation)), size)
         targets, scale = self.targets(batch, outlook, state.scale)
 
@@ -160,14 +160,15 @@ class MuesliAgent(Agent):
         gradient = policy_gradient_loss(log_taken, targets.behaviour, targets.advantage, config.clip == "ratio")
         kl = per_root(kl_divergence(targets.policy, log_policies), targets.has_policy)
         divisors = (depth + 1, depth + 1) if config.kl_weighting == "mean" else (1, depth)
+        unbiased = self.blueprint.agent.unbiased_mean
         parts = {
             "policy_gradient_loss": per_root(gradient, is_root),
             "policy_model_loss": cmpo_weight * kl[0] / divisors[0] + kl[1:].sum() / divisors[1],
             "value_loss": per_root(
-                two_hot.cross_entropy(targets.value, at_each_depth("value")), targets.has_value
+                two_hot.cross_entropy(targets.value, at_each_depth("value"), unbiased), targets.has_value
             ).mean(),
             "reward_loss": per_root(
-                two_hot.cross_entropy(targets.reward, model.logits(later, "reward")), targets.has_value[1:]
+                two_hot.cross_entropy(targets.reward, model.logits(later, "reward"), unbiased), targets.has_value[1:]
             ).mean(),
         }
         loss = policy_weight * (parts["policy_gradient_loss"] + parts["policy_model_loss"])
@@ -181,7 +182,8 @@ class MuesliAgent(Agent):
         return clipping_concern(metrics, "Raise agent.atoms")
 
     def _outlook(self, actor: Actor, observation: Observation) -> Outlook:
-        return look_ahead(actor.model, self.scaler(actor.observations, observation), self.targets.gamma)
+        inputs = self.scaler(actor.observations, observation)
+        return look_ahead(actor.model, inputs, self.targets.gamma, self.blueprint.agent.unbiased_mean)
 
 
 def _flat(tree: Any) -> Any:

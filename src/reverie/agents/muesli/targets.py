@@ -55,14 +55,15 @@ class Unrolled(NamedTuple):
     behaviour: Float[Array, "batch roots"]  # the probability with which the root's action was taken
 
 
-def look_ahead(model: Model, inputs: Observation, gamma: Float[Array, ""]) -> Outlook:
+def look_ahead(model: Model, inputs: Observation, gamma: Float[Array, ""], unbiased: bool) -> Outlook:
     """q(s, a) = r + γv, after one step of the model for each action."""
     latent = model.represent(inputs)
     policy = jnp.exp(log_policy(model.logits(latent, "policy", is_root=True), inputs.mask))
     each_action = jnp.eye(policy.shape[-1], dtype=jnp.float32)
     after = model.advance(jax.tree.map(lambda leaf: leaf[:, None], latent), each_action)
-    reward, value = (two_hot.decode(model.logits(after, head)) for head in ("reward", "value"))
-    return Outlook(policy, two_hot.decode(model.logits(latent, "value", is_root=True)), reward + gamma * value)
+    reward, value = (two_hot.decode(model.logits(after, head), unbiased) for head in ("reward", "value"))
+    own_value = two_hot.decode(model.logits(latent, "value", is_root=True), unbiased)
+    return Outlook(policy, own_value, reward + gamma * value)
 
 
 class Targets(eqx.Module):

@@ -145,8 +145,7 @@ class ValueAgent(Agent):
         rewards = self.reward_scaler.update(actor.rewards, block, self.targets.gamma)
         online = actor.online._replace(support=self._support(rewards))
         actor = Actor(online, self.scaler.update(actor.observations, block.observation), rewards, actor.prior)
-        # A fixed support is in the environment's units, so it follows the reward scale in both networks.
-        target = state.target._replace(support=online.support) if self.blueprint.agent.support else state.target
+        target = state.target._replace(support=self._target_support(state, online.support))
         replay = self.sampler.add(replay, self.with_masks(block, key))
         if self.has_first_errors and isinstance(self.sampler, Sampler):
             batch = self.scaled(actor, self.sampler.newest(replay))
@@ -241,7 +240,7 @@ class ValueAgent(Agent):
 
     def scaled(self, actor: Actor, batch: Batch) -> Batch:
         """With the rewards that are learned from, in place of the raw ones."""
-        rewards = self.reward_scaler(self.reward_scaler.unit(actor.rewards), batch.window.rewards)
+        rewards = self.reward_scaler(actor.rewards, batch.window.rewards)
         return batch._replace(window=batch.window._replace(rewards=rewards))
 
     def lesson(self, actor: Actor, window: Window, is_end: Bool[Array, " batch"] | None = None) -> Lesson:
@@ -293,6 +292,13 @@ class ValueAgent(Agent):
         atoms = self.distribution.atoms if isinstance(self.distribution, Histogram) else 1
         # The network's own keys are the first three of this split.
         return ValueNetwork(plain, atoms, False, jax.random.split(key, 4)[3])
+
+    def _target_support(self, state: State, support: Support) -> Support:
+        """A target keeps the support that it was copied with, unless that is fixed in the environment's units."""
+        if support is None or self.blueprint.agent.support:
+            return support
+        has_learned = optax.tree.get(state.optimiser, "count", 1) > 0
+        return jnp.where(has_learned, state.target.support, support)  # type: ignore[arg-type]
 
     def _support(self, rewards: RewardStatistics) -> Support:
         if not isinstance(self.distribution, Histogram):

@@ -17,6 +17,8 @@ from reverie.maths.two_hot import Codec
 Support = Float[Array, "2"] | None  # the lowest and highest atom of a histogram
 Fractions = Float[Array, "#batch atoms"] | None
 
+MEAN = -1.0  # in place of a fraction, it asks IQN's network for the mean
+
 
 class Backup(NamedTuple):
     """The target is reward + discount · Σ_b policy(b) · (Z(s′, b) + bonus(b))."""
@@ -48,6 +50,10 @@ class Distribution(abc.ABC):
         """Where to query the network, if it takes fractions. Without a key they are fixed."""
         return None
 
+    def mean_fractions(self, key: PRNGKeyArray | None, batch: int) -> Fractions:
+        """The same, where only the mean is needed."""
+        return None
+
     def mean(self, outputs: Float[Array, "*batch atoms"], support: Support) -> Float[Array, "*batch"]:
         return outputs.mean(axis=-1)
 
@@ -55,7 +61,7 @@ class Distribution(abc.ABC):
         """Backs up the target network's `outputs` at the next state."""
         values = outputs if backup.bonus is None else outputs + backup.bonus[:, None]
         atoms = backup.reward + backup.discount * (backup.policy[:, None] * values).sum(axis=0)
-        return Target(atoms, atoms.mean())
+        return Target(atoms, self.mean(atoms, onto))
 
     @abc.abstractmethod
     def loss(self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None) -> Float[Array, ""]: ...
@@ -76,25 +82,39 @@ class Scalar(Distribution):
 
 
 class Quantiles(Distribution):
-    """QR-DQN (arXiv 1710.10044)."""
+    """QR-DQN (arXiv 1710.10044). With `unbiased_mean`, one more output, the last, learns the mean as DQN would."""
 
     @property
     def atoms(self) -> int:
-        return self.config.quantiles
+        return self.config.quantiles + self.config.unbiased_mean
+
+    def mean(self, outputs: Float[Array, "*batch atoms"], support: Support) -> Float[Array, "*batch"]:
+        return outputs[..., -1] if self.config.unbiased_mean else outputs.mean(axis=-1)
 
     def loss(self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None) -> Float[Array, ""]:
-        return quantile_loss(outputs, midpoints(self.atoms), target.atoms, self.config.kappa)
+        fractions = midpoints(self.config.quantiles) if fractions is None else fractions
+        if not self.config.unbiased_mean:
+            return quantile_loss(outputs, fractions, target.atoms, self.config.kappa)
+        count = len(outputs) - 1
+        of_quantiles = quantile_loss(outputs[:count], fractions[:count], target.atoms[:-1], self.config.kappa)
+        return of_quantiles / count + 0.5 * (target.mean - outputs[-1]) ** 2
 
 
-class Implicit(Distribution):
+class Implicit(Quantiles):
     """IQN (arXiv 1806.06923)."""
 
-    def fractions(self, key: PRNGKeyArray | None, batch: int, count: int) -> Fractions:
-        return midpoints(count)[None] if key is None else jax.random.uniform(key, (batch, count), jnp.float32)
+    @property
+    def atoms(self) -> int:
+        return 1
 
-    def loss(self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None) -> Float[Array, ""]:
-        assert fractions is not None
-        return quantile_loss(outputs, fractions, target.atoms, self.config.kappa)
+    def fractions(self, key: PRNGKeyArray | None, batch: int, count: int) -> Fractions:
+        drawn = midpoints(count)[None] if key is None else jax.random.uniform(key, (batch, count), jnp.float32)
+        return jnp.pad(drawn, ((0, 0), (0, 1)), constant_values=MEAN) if self.config.unbiased_mean else drawn
+
+    def mean_fractions(self, key: PRNGKeyArray | None, batch: int) -> Fractions:
+        if self.config.unbiased_mean:
+            return jnp.full((1, 1), MEAN, jnp.float32)
+        return self.fractions(key, batch, self.config.eval_quantiles if key is None else self.config.policy_quantiles)
 
 
 class Histogram(Distribution):
@@ -143,7 +163,7 @@ class TwoHot(Histogram):
 
     def target(self, backup: Backup, outputs: Float[Array, "actions atoms"], source: Support, onto: Support) -> Target:
         assert onto is not None
-        value = Distribution.target(self, backup, self.mean(outputs, source)[:, None], None, None).mean
+        value = Scalar(self.config).target(backup, self.mean(outputs, source)[:, None], None, None).mean
         clipped = jnp.clip(value, onto[0], onto[1])
         is_outside = jnp.abs(value - clipped) > 1e-3 * (onto[1] - onto[0])
         # A support that follows the data widens to the unclipped value.

@@ -38,7 +38,5 @@ class Estimator(NamedTuple):
         self, distribution: Distribution, inputs: Inputs, key: PRNGKeyArray | None, features: Features | None = None
     ) -> Values:
         """Expected returns. `key` draws IQN's fractions; without one they are fixed."""
-        config = distribution.config
-        count = config.eval_quantiles if key is None else config.policy_quantiles
-        fractions = distribution.fractions(key, len(inputs.observation.age), count)
+        fractions = distribution.mean_fractions(key, len(inputs.observation.age))
         return distribution.mean(self.outputs(inputs, fractions, features), self.support)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.agents.protocol import Blueprint
+from reverie.agents.value.distributions import MEAN
 from reverie.nets.config import NetConfig
 from reverie.nets.dense import Dense, NoisyDense, activate, transposed, with_noise
 from reverie.nets.torsos import build_torso
@@ -114,6 +115,7 @@ class ValueNetwork(eqx.Module):
             if embedding is None or fractions is None:
                 return head(own)
             embedded = jax.nn.relu(embedding(cosines(fractions, len(embedding.matrix))))
+            embedded = jnp.where(fractions[..., None] == MEAN, 1, embedded)
             return head(own[:, None] * embedded)[..., 0].swapaxes(1, 2)
 
         if self.heads == 1:

@@ -112,7 +112,9 @@ class Targets(eqx.Module):
         values = distribution.mean(outputs, target.support)
         if distribution.config.double:
             return outputs, values, online.with_noise(keys[1]).values(distribution, inputs, keys[2])
-        return outputs, values, values if fractions is None else target.values(distribution, inputs, keys[3], features)
+        if fractions is None or distribution.config.unbiased_mean:
+            return outputs, values, values
+        return outputs, values, target.values(distribution, inputs, keys[3], features)
 
     def _backward(
         self,
