@@ -48,6 +48,7 @@ def test_train_resume_and_eval_work_in_a_path_with_spaces_and_accents(tmp_path, 
     assert run(["train", "dqn", DRIFT, "--steps", "200", "--out", out, *as_flags(TINY | {"eval.episodes": 2})]) == 0
     printed = capsys.readouterr().out
     assert re.search(r"^step 200/200  return [\d.]+ .*loss", printed, re.MULTILINE)
+    assert printed.startswith("Drift is read as:\n  observation: ")
     assert not {"\x1b", "\r"} & set(printed)
     assert "Evaluation, seed 0: mean return" in printed and printed.endswith(f"Run folder: {out}\n")
 

@@ -66,7 +66,7 @@ def train(
     init_from
         Start from the last policy of this run folder.
     """
-    from reverie.cli.display import print_run, progress_display
+    from reverie.cli.display import print_reading, print_run, progress_display
     from reverie.training.api import train_with
 
     layers = layers_of(
@@ -79,7 +79,7 @@ def train(
         init_from=init_from,
     )
     with progress_display() as display:
-        run = train_with(preset, env, layers, out, display=display)
+        run = train_with(preset, env, layers, out, display=display, show_reading=print_reading)
     print_run(run)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cyclopts import CycloptsError, MissingArgumentError, UnknownOptionError
 
-from reverie.cli import exporting, studies  # noqa: F401  # they add their commands to the app
+from reverie.cli import checking, exporting, studies  # noqa: F401  # they add their commands to the app
 from reverie.cli.commands import app
 from reverie.cli.flags import split_settings
 from reverie.errors import InputError
@@ -20,7 +20,8 @@ def dispatch(tokens: Sequence[str]) -> None:
         command(*bound.args, **bound.kwargs, settings=settings)
     elif settings and not {"--help", "-h"} & set(others):
         raise InputError(
-            f"--{next(iter(settings))} is a setting, which only `train`, `tune` and `config` take. Leave it out."
+            f"--{next(iter(settings))} is a setting, which only `train`, `check`, `tune` and `config` take. "
+            "Leave it out."
         )
     else:
         command(*bound.args, **bound.kwargs)
@@ -29,7 +30,12 @@ def dispatch(tokens: Sequence[str]) -> None:
 def _explain(error: CycloptsError, has_settings: bool) -> str:
     if isinstance(error, MissingArgumentError) and has_settings:
         return f"{error} PRESET and ENV go before any --section.key flag."
-    if isinstance(error, UnknownOptionError) and error.command_chain in (("train",), ("tune",), ("config",)):
+    if isinstance(error, UnknownOptionError) and error.command_chain in (
+        ("train",),
+        ("check",),
+        ("tune",),
+        ("config",),
+    ):
         from reverie.config.layers import settings_of
         from reverie.training.config import RunConfig
 

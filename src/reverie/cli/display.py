@@ -6,15 +6,21 @@ import statistics
 import sys
 import time
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import rich.progress
 from rich.console import Console
 
 from reverie.envs.atari_scores import human_normalised
+from reverie.spaces.summary import reading_lines
 from reverie.training.folder import RunFolder
 from reverie.training.progress import Callback, Progress, Run
 
+if TYPE_CHECKING:
+    from reverie.envs.source import EnvSource
+
 LINE_SECONDS = 10.0
+READING_LINES = 8
 
 
 @contextlib.contextmanager
@@ -35,6 +41,14 @@ def progress_display() -> Iterator[Callback]:
             yield lambda now: bar.update(task, completed=now.step, total=now.total_steps, description=str(now))
         finally:
             bar.update(task, visible=bar.tasks[0].total is not None)
+
+
+def print_reading(source: "EnvSource", in_full: bool = False) -> None:
+    *parts, actions, mask = reading_lines(source.spaces)
+    if len(parts) > READING_LINES and not in_full:
+        parts[READING_LINES - 1 :] = [f"and {len(parts) - READING_LINES + 1:,} more, which `reverie check` lists"]
+    limit = f"{source.max_steps:,} steps" if source.max_steps else "none is declared"
+    print(f"{source.resolved.name} is read as:", *parts, actions, mask, f"limit: {limit}", sep="\n  ", flush=True)
 
 
 def print_run(run: Run) -> None:

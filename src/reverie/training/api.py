@@ -4,9 +4,9 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reverie.config.layers import Layer, replace, stack
 from reverie.envs.resolving import Factory, resolve_env
@@ -17,6 +17,9 @@ from reverie.training.folder import RunFolder
 from reverie.training.plan import Plan, located, make_plan, open_source
 from reverie.training.progress import Callback, Run
 from reverie.training.settings import file_layer
+
+if TYPE_CHECKING:
+    from reverie.envs.source import EnvSource
 
 PathLike = str | os.PathLike[str]
 
@@ -66,12 +69,14 @@ def train_with(
     out: PathLike | None,
     callbacks: Sequence[Callback] = (),
     display: Callback | None = None,
+    show_reading: Callable[["EnvSource"], None] = lambda source: None,
 ) -> Run:
     began, callbacks = time.monotonic(), _checked(callbacks)
     if out is not None:
         RunFolder(out).require_unused()
     plan = make_plan(preset, env, layers)
     with contextlib.closing(plan.source):
+        show_reading(plan.source)
         from reverie.training.session import Audience, start_run  # JAX is slow to import
 
         if not plan.source.resolved.is_importable:
