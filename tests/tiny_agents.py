@@ -35,6 +35,7 @@ PLAIN = {
         "normalise_observations": False,
         "target_rate": None,
         "unbiased_mean": False,
+        "epsilon": Schedule(((0, 1.0), (20_000, 0.05))),
     },
     "net": {"hidden": (STATES,), "layer_norm": False, "dueling": False, "noisy": False, "init": "uniform"},
     "optimiser": {"kind": "adam", "learning_rate": Schedule.constant(0.01), "max_norm": None},

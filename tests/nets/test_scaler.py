@@ -63,3 +63,12 @@ def test_centred_pixels_lose_the_mean_image_and_share_one_deviation():
     [found] = scaler(scaler.update(scaler.start(), frames), frames).images
     expected = (images - images.mean(axis=0)) / np.sqrt(images.var(axis=0).mean() + 8**2)
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_an_input_that_is_seldom_other_than_zero_keeps_its_sizes_apart():
+    scaler = Scaler(Spaces((Part((), (1,), "vector"),), Actions((2,), (0,))), True, False, False)
+    random = np.random.default_rng(0)
+    orders = np.float32(random.integers(1, 6, (2000, 20, 1)) * (random.random((2000, 20, 1)) < 0.005))
+    frames = Observation(orders, None, (), None, np.zeros((2000, 20), np.int32))
+    moments = jax.lax.scan(lambda old, block: (scaler.update(old, block), None), scaler.start(), frames)[0]
+    assert moments.vector.deviation == pytest.approx(orders.std(), rel=0.05)

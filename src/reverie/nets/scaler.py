@@ -12,6 +12,8 @@ from reverie.spaces.data import Observation
 from reverie.spaces.observations import Spaces
 
 CLIP = 10.0
+# Well beyond CLIP, so that an input which is 0 in all but one step of 2,500 still gets its true deviation.
+OUTLIER_DEVIATIONS = 50.0
 MIN_PIXEL_DEVIATION = 8.0  # of 255
 
 
@@ -49,7 +51,7 @@ class Scaler(eqx.Module):
             if old is None:
                 return None
             batch = values.reshape(-1, *old.mean.shape).astype(jnp.float32)
-            return old.update_robustly(batch, CLIP) if may_be_wild else old.update(batch)
+            return old.update_robustly(batch, OUTLIER_DEVIATIONS) if may_be_wild else old.update(batch)
 
         are_floats = (part.dtype != "uint8" for part in self.spaces.images)
         return ObservationMoments(

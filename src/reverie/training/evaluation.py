@@ -17,7 +17,7 @@ from reverie.envs.native import Copies, NativePool
 from reverie.envs.pool import batch_frames, episode_seed
 from reverie.envs.randomness import restore_generators
 from reverie.envs.source import EnvSource
-from reverie.errors import warn
+from reverie.errors import RunError, warn
 from reverie.spaces.data import Observation
 from reverie.training.config import RunConfig
 from reverie.training.keys import Purpose, key_for
@@ -193,4 +193,9 @@ class NativeEvaluator:
             elif self._warns_of_cuts:
                 self._warns_of_cuts = False
                 _warn_of_cut(self._limit, self._longest)
+        if not np.isfinite(played.returns).all():
+            raise RunError(
+                "step(), in an evaluation episode, returned a reward, an observation or a mask that is not valid. "
+                "--env.native false says which."
+            )
         return np.array(played.returns, float)

@@ -150,7 +150,9 @@ class Trainer:
             if not np.isfinite(stretch.rewards).all():
                 step = self._records.step + int(np.argmin(np.isfinite(stretch.rewards))) + 1
                 raise RunError(
-                    f"step(), at step {step} of the run, returned a reward that is NaN or infinite. Keep it finite."
+                    f"step(), at step {step} of the run, returned a reward that is NaN or infinite, or else an "
+                    "observation outside its categories or not finite, or a mask that allows nothing. "
+                    "--env.native false says which."
                 )
             if stretch.tally.failed_at:
                 raise RunError(
