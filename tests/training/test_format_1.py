@@ -8,6 +8,8 @@ from stored_work import KNOWN, unpacked
 
 import reverie
 from reverie.cli.main import run as run_command
+from reverie.config.layers import Layer
+from reverie.training.plan import make_plan
 
 NAMES = [pytest.param(name, marks=[pytest.mark.shipped_compiler] * (name == "rainbow")) for name in KNOWN["runs"]]
 
@@ -37,6 +39,14 @@ def test_a_run_evaluates_to_its_stored_score(name, tmp_path, capsys):
     folder = unpacked(tmp_path) / name
     assert run_command(["eval", str(folder)]) == 0
     assert f"mean return {summary(folder)['seeds'][0]['eval_return']:.5g} " in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("name", "preset"), [("masked", "qr-dqn"), ("m-iqn-hosted", "m-iqn"), ("muesli", "muesli")])
+def test_a_new_run_that_starts_from_a_policy_reads_its_outputs_as_it_did(name, preset, tmp_path):
+    folder = unpacked(tmp_path) / name
+    plan = make_plan(preset, summary(folder)["env"], [Layer("test", {"train.init_from": str(folder)})])
+    plan.source.close()
+    assert not plan.config.agent.unbiased_mean
 
 
 def test_weights_that_were_saved_plain_load_into_layers_that_keep_them_transposed(monkeypatch, tmp_path):

@@ -22,6 +22,7 @@ from reverie.training.unused import refuse_unused, warn_of_unused
 if TYPE_CHECKING:
     from reverie.envs.source import EnvSource
     from reverie.spaces.observations import Spaces
+    from reverie.training.policy_file import SavedPolicy
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> 
     try:
         family = family or ("image" if source.spaces.images else "vector")
         of_preset = preset.layers(family, source.tuning_id)
+        if first := _first_policy(early):  # this setting decides what its outputs mean
+            of_preset.append(Layer("--init-from", {"agent.unbiased_mean": first.config.agent.unbiased_mean}))
         config = stack(RunConfig, [*of_preset, *layers])
         form = dataclasses.replace(
             early.env, **{key: getattr(config.env, key) for key in ("kwargs", "frame_skip", *PIXEL_KEYS)}
@@ -85,15 +88,16 @@ def open_source(config: RunConfig, resolved: ResolvedEnv, stored: "Spaces | None
     # Imported late, so that a mistyped setting is reported before JAX loads.
     from reverie.envs.source import EnvSource
 
-    return EnvSource(config.env, resolved, config.log.info_keys, config.atari, stored or _first_reading(config))
+    if stored is None and (first := _first_policy(config)):
+        stored = first.spaces  # first weights fit only the reading of the run that they come from
+    return EnvSource(config.env, resolved, config.log.info_keys, config.atari, stored)
 
 
-def _first_reading(config: RunConfig) -> "Spaces | None":
-    """First weights fit only the reading of the run that they come from."""
+def _first_policy(config: RunConfig) -> "SavedPolicy | None":
     from reverie.training.policy_file import read_policy
 
     with contextlib.suppress(InputError):  # reported when the weights are read
-        return read_policy(config.train.init_from).spaces if config.train.init_from else None
+        return read_policy(config.train.init_from) if config.train.init_from else None
     return None
 
 
