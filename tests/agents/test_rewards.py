@@ -51,11 +51,13 @@ def test_one_wild_reward_is_clipped_and_leaves_the_unit_and_the_range_near_the_o
     assert low > -200
 
 
-def test_a_rare_large_reward_that_recurs_counts_in_full():
-    rewards = np.ones(SHAPE)
-    rewards[[10, 40, 70], 0] = -1e4
-    scaled, _ = learn("scale", rewards)
-    assert scaled[0] / scaled[3] == pytest.approx(-1e4 / 3)
+@pytest.mark.parametrize(("rows", "counted"), [([10, 40, 70], -1e4), ([10, 15, 20, 25], -100), (slice(20, None), -1e4)])
+def test_a_large_reward_counts_in_full_if_it_recurs_or_stays_but_not_after_one_incident(rows, counted, monkeypatch):
+    monkeypatch.setattr("reverie.agents.rewards.INCIDENT_STEPS", 50)
+    rewards = np.ones(SHAPE, np.float32)
+    rewards[rows, 0] = -1e4
+    scaled, _ = _learn.__wrapped__(RewardScaler("scale", True), rewards, NEVER, NEVER, np.float32(0.9))
+    assert scaled[0] / scaled[3] == pytest.approx(counted / 3)
 
 
 def test_normalise_divides_by_the_deviation_of_the_discounted_sum_and_clips():

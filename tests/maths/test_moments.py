@@ -50,6 +50,12 @@ def test_one_outlier_hardly_moves_robust_moments_whenever_it_comes(when, outlier
     assert moments.mean == pytest.approx(5, abs=0.2) and moments.deviation == pytest.approx(2, rel=0.1)
 
 
+def test_an_outlier_in_an_input_that_has_not_varied_yet_does_not_hide_what_follows():
+    flags = np.float32(np.random.default_rng(0).integers(2, size=(100, 20, 1)))
+    flags[:25], flags[24, 7] = 0, 1e9
+    assert robustly_merged(flags).deviation == pytest.approx(0.5, rel=0.1)
+
+
 def test_robust_moments_follow_an_input_that_wakes_late_or_changes_its_scale():
     noise = np.random.default_rng(0).normal(0, 1, (200, 20, 2))
     data = np.float32(np.where(np.arange(200)[:, None, None] < 20, noise * [0, 1], noise * [1e-3, 1e4]))

@@ -43,9 +43,10 @@ def test_numbers_are_standardised_by_entry_and_images_by_channel(frames):
     np.testing.assert_allclose(found.images[0], frames.images[0] / 255, atol=1e-6)
 
 
-def test_outliers_are_clipped(frames):
-    found = scaled(True, frames, frames._replace(vector=np.float32([[[-1e6, 1]]])))
-    np.testing.assert_array_equal(found.vector, [[[-10, 10]]])
+def test_outliers_are_compressed_and_keep_their_order(frames):
+    found = scaled(True, frames, frames._replace(vector=np.float32([[[-1e6, 1]], [[-2e6, 2]]])))
+    [[first], [second]] = np.abs(found.vector)
+    assert (first > 10).all() and (second > first + 0.5).all() and (second < 25).all()
 
 
 def test_without_normalisation_only_pixels_change(frames):

@@ -1,5 +1,6 @@
 """Every version must load, evaluate and resume the run folders of format 1."""
 
+import gymnasium
 import numpy as np
 import pytest
 from run_folders import rows, summary
@@ -9,7 +10,10 @@ from stored_work import KNOWN, unpacked
 import reverie
 from reverie.cli.main import run as run_command
 from reverie.config.layers import Layer
+from reverie.training.api import reopen
+from reverie.training.folder import RunFolder
 from reverie.training.plan import make_plan
+from reverie.training.policy_file import read_policy
 
 NAMES = [pytest.param(name, marks=[pytest.mark.shipped_compiler] * (name == "rainbow")) for name in KNOWN["runs"]]
 
@@ -47,6 +51,21 @@ def test_a_new_run_that_starts_from_a_policy_reads_its_outputs_as_it_did(name, p
     plan = make_plan(preset, summary(folder)["env"], [Layer("test", {"train.init_from": str(folder)})])
     plan.source.close()
     assert not plan.config.agent.unbiased_mean
+
+
+def test_a_mask_that_a_run_never_read_is_named_on_resuming_and_used_by_a_run_that_starts_from_it(tmp_path):
+    folder = unpacked(tmp_path) / "rainbow"
+
+    def masked():
+        env = gymnasium.make("CartPole-v1")
+        env.action_masks = lambda: [True, False]
+        return env
+
+    with pytest.warns(reverie.ReverieWarning, match="trained without the mask in action_masks"):
+        reopen(*RunFolder(folder).read_config(), masked, read_policy(folder).spaces).source.close()
+    plan = make_plan("rainbow", masked, [Layer("test", {"train.init_from": str(folder)})])
+    plan.source.close()
+    assert plan.source.spaces.actions.masked and plan.source.spaces.clipped
 
 
 def test_weights_that_were_saved_plain_load_into_layers_that_keep_them_transposed(monkeypatch, tmp_path):

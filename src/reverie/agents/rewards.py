@@ -12,15 +12,32 @@ from reverie.spaces.data import Transition
 
 NORMALISED_CLIP = 10.0
 RANGE_MARGIN = 0.25
-# A reward counts in full once its like has come in this many cycles. Until then it is clipped to OUTLIER_RATIO times
+# A reward counts in full once its like has come this many times. Until then it is clipped to OUTLIER_RATIO times
 # what has, which at the default discount still outweighs any run of ordinary rewards.
 RECURRENCES = 3
+INCIDENT_STEPS = 500  # such rewards within this many steps of the first count as one time
 OUTLIER_RATIO = 100.0
 
 
 class RewardSize(NamedTuple):
     mean: Float[Array, ""]  # of |r| over non-zero rewards
     samples: Int[Array, ""]
+
+
+class Peaks(NamedTuple):
+    sizes: Float[Array, " recurrences"]  # the highest of the cycles' largest |r|, falling; 0 for none yet
+    wait: Int[Array, ""]  # the steps that are left of an incident
+
+    @property
+    def limit(self) -> Float[Array, ""]:
+        """The largest |r| that is believed."""
+        return OUTLIER_RATIO * jnp.where(self.sizes > 0, self.sizes, jnp.inf).min()
+
+    def update(self, rewards: Float[Array, "time envs"]) -> "Peaks":
+        peak, above = jnp.abs(rewards).max(), jnp.append(jnp.inf, self.sizes[:-1])
+        is_wild, wait = peak > self.limit, jnp.maximum(self.wait - rewards.size, 0)
+        sizes = jnp.maximum(self.sizes, jnp.minimum(above, jnp.where(is_wild & (wait > 0), 0, peak)))
+        return Peaks(sizes, jnp.where(is_wild & (wait == 0), INCIDENT_STEPS, wait))
 
 
 class Extremes(NamedTuple):
@@ -37,12 +54,7 @@ class RewardStatistics(NamedTuple):
     running_sum: Float[Array, " envs"] | None  # r + γ·(the sum before): a first guess at the size of returns
     sum_moments: Moments | None
     extremes: Extremes | None
-    peaks: Float[Array, " recurrences"] | None  # the highest of the cycles' largest |r|, falling; 0 for none yet
-
-    @property
-    def limit(self) -> Float[Array, ""] | float:
-        """The largest |r| that is believed."""
-        return jnp.inf if self.peaks is None else OUTLIER_RATIO * jnp.where(self.peaks > 0, self.peaks, jnp.inf).min()
+    peaks: Peaks | None
 
     def portable(self) -> "RewardStatistics":
         """Without the running sums, which belong to one run's environments."""
@@ -60,12 +72,13 @@ class RewardScaler(eqx.Module):
 
     def start(self, envs: int) -> RewardStatistics:
         normalises, pair = self.mode == "normalise", jnp.zeros(2, jnp.float32)
+        peaks = Peaks(jnp.zeros(RECURRENCES, jnp.float32), jnp.int32(0))
         return RewardStatistics(
             size=RewardSize(jnp.float32(1), jnp.int32(0)) if self.mode == "scale" else None,
             running_sum=jnp.zeros(envs, jnp.float32) if normalises or self.tracks_range else None,
             sum_moments=Moments.start(()) if normalises else None,
             extremes=Extremes(pair, pair) if self.tracks_range else None,
-            peaks=jnp.zeros(RECURRENCES, jnp.float32) if normalises or self.mode == "scale" else None,
+            peaks=peaks if normalises or self.mode == "scale" else None,
         )
 
     def update(self, old: RewardStatistics, block: Transition, gamma: Float[Array, ""]) -> RewardStatistics:
@@ -103,17 +116,18 @@ class RewardScaler(eqx.Module):
     def _shaped(self, statistics: RewardStatistics, rewards: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
         if self.mode == "sign":
             return jnp.sign(rewards)
-        limit = 1 if self.mode == "clip" else statistics.limit
-        return jnp.clip(rewards, -limit, limit)
+        if self.mode == "clip":
+            return jnp.clip(rewards, -1, 1)
+        peaks = statistics.peaks
+        return rewards if peaks is None else jnp.clip(rewards, -peaks.limit, peaks.limit)
 
     def _with_peak(self, old: RewardStatistics, rewards: Float[Array, "time envs"]) -> RewardStatistics:
         if old.peaks is None:
             return old
-        above = jnp.append(jnp.inf, old.peaks[:-1])
-        new = old._replace(peaks=jnp.maximum(old.peaks, jnp.minimum(above, jnp.abs(rewards).max())))
+        peaks = old.peaks.update(rewards)
         # The first reward has to be believed. If it now looks like an outlier, all that it went into starts again.
-        is_spoiled = (old.peaks[1] == 0) & (old.peaks[0] > new.limit)
-        fresh = self.start(rewards.shape[1])._replace(peaks=new.peaks)
+        is_spoiled = (old.peaks.sizes[1] == 0) & (old.peaks.sizes[0] > peaks.limit)
+        fresh, new = self.start(rewards.shape[1])._replace(peaks=peaks), old._replace(peaks=peaks)
         return jax.tree.map(lambda first, kept: jnp.where(is_spoiled, first, kept), fresh, new)  # type: ignore[no-any-return]
 
 

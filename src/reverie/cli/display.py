@@ -47,7 +47,7 @@ def print_reading(source: "EnvSource", in_full: bool = False) -> None:
     *parts, actions, mask = reading_lines(source.spaces)
     if len(parts) > READING_LINES and not in_full:
         parts[READING_LINES - 1 :] = [f"and {len(parts) - READING_LINES + 1:,} more, which `reverie check` lists"]
-    limit = f"{source.max_steps:,} steps" if source.max_steps else "none is declared"
+    limit = f"{source.max_steps:,} steps" if source.max_steps else "none that is certain"
     print(f"{source.resolved.name} is read as:", *parts, actions, mask, f"limit: {limit}", sep="\n  ", flush=True)
 
 

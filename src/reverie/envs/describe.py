@@ -294,7 +294,9 @@ def _with_offsets(part: Part, box: spaces.Box, seen: Sequence[np.ndarray]) -> Pa
     axes = (0, *(1 + axis for axis, size in enumerate(part.offset_shape) if size == 1))
     with np.errstate(invalid="ignore"):
         # A number that sits at its bound more likely stands for "nothing there", and will be small when it counts.
-        is_near = (np.abs(shown - first) < np.abs(first) / 2) & (shown != box.low) & (shown != box.high)
+        is_inside = (shown != box.low) & (shown != box.high)
+        is_always_large = box.high.astype(np.float64) - box.low < np.abs(first)
+        is_near = (np.abs(shown - first) < np.abs(first) / 2) & (is_inside | is_always_large)
     is_large = is_near.all(axis=axes, keepdims=True)[0] & (np.abs(first) >= LARGE) & (np.abs(first) < 2.0**63)
     return dataclasses.replace(part, offsets=_integers(np.where(is_large, first, 0))) if is_large.any() else part
 

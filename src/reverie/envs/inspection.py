@@ -151,12 +151,13 @@ def _of_inputs(sample: Sample, spaces: Spaces) -> Iterator[str]:
         cells, start = is_fixed[start : start + len(part.sizes)], start + len(part.sizes)
         if len(part.shape) > 1:  # on a board, as in an image, it is usual for some cells to stay as they are
             cells &= cells.all()
+    is_mask = [name.startswith(tuple(part.name for part in spaces.mask_parts)) for name in _input_names(spaces)]
     if is_fixed.all():
         yield (
             "The observation never changes, so the agent can learn only one best action. "
             "Unless that is the task, return the present state from reset() and step()."
         )
-    elif is_fixed.any():
+    elif (is_fixed := is_fixed & ~np.array(is_mask)).any():
         yield (
             f"{is_fixed.sum():,} of {len(is_fixed):,} inputs never changed: {_listed(spaces, is_fixed)}. "
             "If they should, see that step() updates them."
@@ -167,7 +168,7 @@ def _of_inputs(sample: Sample, spaces: Spaces) -> Iterator[str]:
         if (is_wild := ~np.isnan(extremes)).any():
             yield (
                 f"Wild values, such as {extremes[is_wild][0]:.6g}, in {_listed(spaces, is_wild)}. The agent sees them "
-                "clipped, but if they are frequent they hide the others. Give a missing reading as 0, beside a flag."
+                "compressed, but if they are frequent they hide the others. Give a missing reading as 0, beside a flag."
             )
 
 
@@ -181,8 +182,8 @@ def _of_rewards(sample: Sample) -> Iterator[str]:
         )
     if not np.isnan(extreme := _wild_value(rewards)):
         yield (
-            f"A wild reward of {extreme:.6g}, over {WILD:,.0f} times the usual size. If it recurs it counts in full, "
-            "and drowns the others. Make it no larger than the task needs."
+            f"A wild reward of {extreme:.6g}, over {WILD:,.0f} times the usual size. From its third time it counts in "
+            "full, and drowns the others. Make it no larger than the task needs."
         )
 
 

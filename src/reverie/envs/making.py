@@ -11,7 +11,7 @@ from reverie.envs.atari import AtariCopy, AtariGame
 from reverie.envs.checked import ENV_ERRORS, CheckedEnv
 from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.envs.pixels import PixelEnv
-from reverie.envs.randomness import SeededEnv, world_seeded
+from reverie.envs.randomness import SeededEnv, note_derived_generators, world_seeded
 from reverie.envs.repeating import Repeating
 from reverie.envs.resolving import ResolvedEnv, resolve_env
 from reverie.errors import InputError, ReverieError, describe, missing_extra
@@ -43,6 +43,7 @@ def _make(config: EnvConfig, resolved: ResolvedEnv, atari: AtariConfig) -> gymna
     try:
         with world_seeded():
             env = _construct(config, resolved, atari)
+            note_derived_generators(env)
     except ReverieError:
         raise
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
@@ -95,7 +96,8 @@ def _construct(config: EnvConfig, resolved: ResolvedEnv, atari: AtariConfig) -> 
 def _as_gymnasium(env: Any, config: EnvConfig) -> gymnasium.Env[Any, Any]:
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise InputError("The factory made a vector environment. Make a single one, and set env.num_envs.")
-    if hasattr(env[0] if isinstance(env, tuple) and env else env, "step_env"):  # gymnax.make adds the parameters
+    inner = env[0] if isinstance(env, tuple) and env else env  # gymnax.make adds the parameters
+    if not hasattr(inner, "observe") and not isinstance(inner, gymnasium.Env) and hasattr(inner, "step_env"):
         raise InputError(
             "This is a gymnax environment, whose step() takes a key and a state, and resets by itself. Wrap it in a "
             "reverie.NativeEnv whose state is (observation, gymnax's state): call reset_env in reset() and step_env "

@@ -1,5 +1,6 @@
 """Finds an environment's action mask under each convention, and settles what its flags stand for."""
 
+import contextlib
 import dataclasses
 import inspect
 import math
@@ -11,7 +12,7 @@ import numpy as np
 
 from reverie.envs.config import EnvConfig
 from reverie.envs.describe import class_names, leaves
-from reverie.errors import InputError
+from reverie.errors import InputError, warn
 from reverie.spaces.actions import Actions, Layout, as_array
 from reverie.spaces.observations import Path, name_of
 from reverie.spaces.summary import mask_source
@@ -45,8 +46,22 @@ def mask_fits(stored: Actions, env: Any, info: Mapping[str, Any], config: EnvCon
     if stored.masked:
         return kind == "observation" or (info.get(name) if kind == "info" else mask_method(env, name)) is not None
     if stored.mask_search == "all":
-        return not with_mask(stored, env, info, config).masked
+        return with_mask(stored, env, info, config) == stored
     return all(info.get(key) is None for key in WATCHED_KEYS[stored.mask_search])
+
+
+def warn_if_ignored(stored: Actions, env: Any, info: Mapping[str, Any], config: EnvConfig) -> None:
+    """A stored run goes on as it was trained, and format 1 looked for a mask in one place only."""
+    with contextlib.suppress(InputError):
+        if (
+            stored.mask_search == "info"
+            and not stored.masked
+            and (found := with_mask(stored, env, info, config)).masked
+        ):
+            warn(
+                f"This run was trained without the mask in {mask_source(found)}, and still takes forbidden actions. "
+                "A new run uses the mask, and can start from this one with --init-from."
+            )
 
 
 def mask_method(env: Any, name: str) -> Callable[[], Any] | None:

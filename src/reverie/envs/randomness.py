@@ -21,6 +21,7 @@ from reverie.spaces.data import Observation
 WORLD_SEED = 0  # for imports and constructors, so that all instances in all processes are alike
 COMPARED_NUMBERS = 100_000
 WATCHED_CALLS = 200  # an instance that has not drawn from Python's generator by then is no longer swapped for
+_DERIVED = "_reverie_generators"  # an attribute of the environment
 
 
 class _Loan:
@@ -68,6 +69,31 @@ def world_seeded() -> Iterator[None]:
         loan.repay()
 
 
+def note_derived_generators(env: Any) -> None:
+    """Call it just after the constructor. Generators that it seeded from the global ones are alike in all instances."""
+    is_untouched = (
+        np.random.random() == np.random.RandomState(WORLD_SEED).random()
+        and random.random() == random.Random(WORLD_SEED).random()
+    )
+    if isinstance(env, gymnasium.Env) and not is_untouched:
+        holders = [env.unwrapped, *vars(env.unwrapped).values()]
+        values = (value for holder in holders for value in getattr(holder, "__dict__", {}).values())
+        kinds = (np.random.Generator, np.random.RandomState, random.Random)
+        vars(env.unwrapped)[_DERIVED] = [value for value in values if type(value) in kinds and not _is_global(value)]
+
+
+def _is_global(generator: Any) -> bool:
+    return generator is np.random.random.__self__ or generator is random.random.__self__  # type: ignore[attr-defined]
+
+
+def _reseed(generator: Any, seed: list[int]) -> None:
+    """In place, since other objects may hold it too."""
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+    else:
+        generator.seed(str(seed) if isinstance(generator, random.Random) else seed)
+
+
 def array_digests(env: Any) -> dict[str, int]:
     """Of the arrays that an environment holds as attributes."""
     attributes = getattr(getattr(env, "unwrapped", env), "__dict__", {})
@@ -82,13 +108,18 @@ class SeededEnv(CheckedEnv):
         super().__init__(env, *arguments)
         self._numpy, self.python_state = np.random.MT19937(WORLD_SEED), random.Random(WORLD_SEED).getstate()
         self.is_swapped, self._calls_to_watch = True, WATCHED_CALLS
-        self._is_new = True
+        self._is_new, self._derived = (
+            True,
+            vars(env.unwrapped).get(_DERIVED, ()) if isinstance(env, gymnasium.Env) else (),
+        )
 
     def reset(self, seed: int) -> Observation:
         self._borrow()
         np.random.seed(seed)
         random.seed(seed)
         self._seed_spaces(seed)
+        for index, generator in enumerate(self._derived):
+            _reseed(generator, [seed, index + 1])
         with self._watching() if self._calls_to_watch else contextlib.nullcontext():
             return super().reset(seed)
 

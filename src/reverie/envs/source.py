@@ -4,6 +4,8 @@ import functools
 import inspect
 from typing import Any
 
+import gymnasium
+
 from reverie.envs.adapter import AsGymnasium
 from reverie.envs.atari import FRAMES_PER_STEP, AtariGame
 from reverie.envs.checked import close_env
@@ -126,14 +128,17 @@ class EnvSource:
 
 
 def _unwrapped(env: Any) -> Any:
-    return getattr(env, "unwrapped", env)
+    return env.unwrapped if isinstance(env, gymnasium.Env) else env
 
 
 def _is_kept_by(factory: Factory | None, env: Any) -> bool:
     """Whether the factory is like `lambda: env`, and could not make another after that one was closed."""
     if not inspect.isfunction(factory):
         return False
-    variables = inspect.getclosurevars(factory)
+    try:
+        variables = inspect.getclosurevars(factory)
+    except ValueError:  # it names a variable that is not set
+        return False
     values = (*variables.nonlocals.values(), *variables.globals.values())
     return any(_unwrapped(value) is _unwrapped(env) for value in values)
 

@@ -37,10 +37,13 @@ def read_env(env: Env, config: EnvConfig, check: Check, stored: Spaces | None = 
         if is_declared:
             describe_spaces(env, config)  # what is wrong with them is more likely the cause
         raise _refusal(fault, 0) from fault.__cause__
-    if stored is not None and (did_fit or fits(stored, env)) and masks.mask_fits(stored.actions, env, info, config):
-        _Trial(check(stored)).step()
-        return stored
-    return _read_afresh(env, config, check, observation, info)
+    if stored is None or not (did_fit or fits(stored, env)):
+        return _read_afresh(env, config, check, observation, info)
+    if not masks.mask_fits(stored.actions, env, info, config):
+        return dataclasses.replace(stored, actions=_read_afresh(env, config, check, observation, info).actions)
+    masks.warn_if_ignored(stored.actions, env, info, config)
+    _Trial(check(stored)).step()
+    return stored
 
 
 def _read_afresh(env: Env, config: EnvConfig, check: Check, observation: Any, info: Any) -> Spaces:

@@ -29,12 +29,14 @@ class Moments(NamedTuple):
         return Moments(self.mean + share * shift, variance, jnp.minimum(total, MAX_COUNT))
 
     def update_robustly(self, batch: Float[Array, "batch *shape"], deviations: float) -> "Moments":
-        """`update`, with the batch clipped to so many deviations from the mean, unless nothing has varied yet.
+        """`update`, with the batch clipped to so many deviations from the mean.
 
-        Nothing tells an outlier among the first samples, so they only set those limits, and are then forgotten.
+        What has not varied yet is taken to deviate by its own size, or by 1. Nothing tells an outlier among the first
+        samples, so they only set those limits, and are then forgotten.
         """
-        reach = jnp.where(self.variance > (RESOLUTION * self.mean) ** 2, deviations * self.deviation, jnp.inf)
-        reach = jnp.where(self.samples > 0, reach, jnp.inf)
+        has_varied = self.variance > (RESOLUTION * self.mean) ** 2
+        deviation = jnp.where(has_varied, self.deviation, jnp.maximum(jnp.abs(self.mean), 1))
+        reach = jnp.where(self.samples > 0, deviations * deviation, jnp.inf)
         trial = -(-TRIAL_SAMPLES // len(batch)) * len(batch)
         kept = jnp.where(self.samples < trial, self.samples, self.samples - trial)
         past = Moments(jnp.where(kept > 0, self.mean, 0), self.variance, kept)  # a huge mean would round the rest away

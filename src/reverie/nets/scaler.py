@@ -1,5 +1,6 @@
 """Brings observations to the scale that a network expects."""
 
+import functools
 from typing import NamedTuple
 
 import equinox as eqx
@@ -11,7 +12,7 @@ from reverie.maths.moments import Moments
 from reverie.spaces.data import Observation
 from reverie.spaces.observations import Spaces
 
-CLIP = 10.0
+CLIP = 10.0  # deviations; beyond it an input grows as its logarithm
 # Well beyond CLIP, so that an input which is 0 in all but one step of 2,500 still gets its true deviation.
 OUTLIER_DEVIATIONS = 50.0
 MIN_PIXEL_DEVIATION = 8.0  # of 255
@@ -62,12 +63,13 @@ class Scaler(eqx.Module):
 
     def __call__(self, moments: ObservationMoments, observation: Observation) -> Observation:
         """`observation` with its vector, images and age as floats of order one."""
+        standardised = functools.partial(_standardised, clips=self.spaces.clipped)
         images = tuple(
-            (_pixels if part.scaling == "pixels" else _standardised)(image, image_moments)
+            (_pixels if part.scaling == "pixels" else standardised)(image, image_moments)
             for part, image, image_moments in zip(self.spaces.images, observation.images, moments.images, strict=True)
         )
-        vector = None if observation.vector is None else _standardised(observation.vector, moments.vector)
-        return observation._replace(vector=vector, images=images, age=_standardised(observation.age, moments.age))
+        vector = None if observation.vector is None else standardised(observation.vector, moments.vector)
+        return observation._replace(vector=vector, images=images, age=standardised(observation.age, moments.age))
 
 
 def _pixels(image: Array, moments: Moments | None) -> Float[Array, "..."]:
@@ -79,6 +81,11 @@ def _pixels(image: Array, moments: Moments | None) -> Float[Array, "..."]:
     return (image - moments.mean) * jax.lax.rsqrt(moments.variance.mean() + MIN_PIXEL_DEVIATION**2)
 
 
-def _standardised(values: Array, moments: Moments | None) -> Float[Array, "..."]:
+def _standardised(values: Array, moments: Moments | None, clips: bool) -> Float[Array, "..."]:
     values = values.astype(jnp.float32)
-    return values if moments is None else jnp.clip((values - moments.mean) / moments.deviation, -CLIP, CLIP)
+    if moments is None:
+        return values
+    scores = (values - moments.mean) / moments.deviation
+    clipped = jnp.clip(scores, -CLIP, CLIP)
+    # An input that is seldom other than 0 is then always far out, and its sizes must still differ.
+    return clipped if clips else clipped + jnp.sign(scores) * jnp.log(1 + jnp.abs(scores - clipped))

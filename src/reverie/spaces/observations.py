@@ -146,6 +146,7 @@ class Spaces:
     parts: tuple[Part, ...]
     actions: Actions
     dropped: tuple[Path, ...] = field(default=(), compare=False)  # texts that never change
+    clipped: bool = False  # standardised numbers are cut off at their limit, not compressed beyond it
 
     @property
     def vector_size(self) -> int:
@@ -219,7 +220,8 @@ class Spaces:
     def from_json(data: dict[str, Any]) -> "Spaces":
         """The inverse of `dataclasses.asdict` after a trip through JSON. Format 1 lacks the later fields."""
         actions = _actions({"mask_search": "info"} | data["actions"])
-        return Spaces(tuple(map(_part, data["parts"])), actions, _tuples(data.get("dropped", ())))
+        parts, dropped = tuple(map(_part, data["parts"])), _tuples(data.get("dropped", ()))
+        return Spaces(parts, actions, dropped, data.get("clipped", True))
 
 
 def _part(data: dict[str, Any]) -> Part:

@@ -92,6 +92,8 @@ def train_with(
                 "so it will learn nothing. Raise --steps, or lower --train.warmup."
             )
 
+        _warn_of_short_schedule(plan)
+
         def claim_folder() -> RunFolder:
             return RunFolder.fresh(_default_folder(plan)) if out is None else RunFolder(out)
 
@@ -116,6 +118,8 @@ def resume_with(
         with contextlib.closing(plan.source):
             from reverie.training.session import Audience, continue_run
 
+            if is_longer:
+                _warn_of_short_schedule(plan)
             return continue_run(plan, folder, Audience(began, callbacks, display), is_longer)
 
 
@@ -130,6 +134,17 @@ def reopen(preset: str, config: RunConfig, env: str | Factory | None, stored: Sp
     found = located(config, resolved)
     # An id is worth recording for next time. A factory may be a lambda, and would only erase the old one.
     return Plan(preset, found if isinstance(env, str) else config, open_source(found, resolved, stored))
+
+
+def _warn_of_short_schedule(plan: Plan) -> None:
+    """A stored config has its schedules in steps, which a larger --steps does not stretch."""
+    steps, (*earlier, (end, rate)) = plan.config.train.steps, plan.config.optimiser.learning_rate.knots
+    has_decayed = any(level > rate for _, level in earlier) and plan.source.family != "atari"
+    if has_decayed and isinstance(end, int) and steps > 4 * end:
+        warn(
+            f"optimiser.learning_rate falls to {rate:g} by step {end:,} of {steps:,}, so most of this run learns "
+            "slowly. A new run with the preset's schedules, or with shares such as 0:1e-3 100%:5e-5, spans its steps."
+        )
 
 
 def _extended(config: RunConfig, steps: int | str) -> RunConfig:

@@ -16,7 +16,10 @@ from reverie.training.folder import RunFolder
 Header = Mapping[str, Any]
 
 # These lay out a run's state and logs. Some edits of them would fit the arrays, and yet lose or garble part of it.
-FIXED = ("train.seed", "train.seeds", "env.num_envs", "env.native", "replay.capacity", "log.info_keys")
+FIXED = (
+    *("train.seed", "train.seeds", "replay.capacity", "log.info_keys"),
+    *("env.num_envs", "env.native", "env.action_mask", "env.mask_layout"),
+)
 _SHAPELESS = ("eval.", "log.", "checkpoint.", "train.", "env.id", "env.search_path")
 
 

@@ -24,7 +24,7 @@ from reverie.training.keys import Purpose, key_for
 from reverie.training.player import Player
 
 # Where nothing limits an episode, it is played to its end. One that outlasts LONGEST_EPISODE is taken to have none,
-# and then the evaluation counts the first ENDLESS_LIMIT steps of each.
+# and from then on evaluation counts the first ENDLESS_LIMIT steps of each.
 LONGEST_EPISODE = 200_000
 ENDLESS_LIMIT = 10_000
 CHEAP_COPIES = 50  # of an environment that is known to be small
@@ -56,7 +56,7 @@ def _longest(limit: int, is_limited: bool, native: NativePool | None) -> int:
 
 def _warn_of_cut(limit: int, longest: int) -> None:
     warn(
-        f"An evaluation episode had not ended in {longest:,} steps, so each was cut after {limit:,} steps. "
+        f"An evaluation episode had not ended in {longest:,} steps, so each is now cut after {limit:,} steps. "
         "Set env.max_steps or eval.max_steps."
     )
 
@@ -104,6 +104,7 @@ class HostedEvaluator:
         if is_cut and self._warns_of_cuts:
             self._warns_of_cuts = False
             _warn_of_cut(self.limit, self._longest)
+            self._longest = self.limit
         return early if is_cut else early + late  # type: ignore[no-any-return]
 
     def _play(
@@ -193,6 +194,7 @@ class NativeEvaluator:
             elif self._warns_of_cuts:
                 self._warns_of_cuts = False
                 _warn_of_cut(self._limit, self._longest)
+                self._longest = self._limit
         if not np.isfinite(played.returns).all():
             raise RunError(
                 "step(), in an evaluation episode, returned a reward, an observation or a mask that is not valid. "

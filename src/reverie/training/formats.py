@@ -34,7 +34,8 @@ def upgraded_arrays(arrays: Mapping[str, np.ndarray], header: Mapping[str, Any],
     for name, array in arrays.items() if version == 1 else ():
         if found := re.fullmatch(r"(.*rewards)/(size|sum_moments)/mean", name):
             # Its statistics took in every reward, so it goes on believing them all.
-            upgraded[f"{found[1]}/peaks"] = np.full((*array.shape, 3), 1e36, np.float32)
+            upgraded[f"{found[1]}/peaks/sizes"] = np.full((*array.shape, 3), 1e36, np.float32)
+            upgraded[f"{found[1]}/peaks/wait"] = np.zeros(array.shape, np.int32)
         if name.endswith("finals/age"):
             shape = chunked[name]["shape"] if name in chunked else array.shape
             upgraded[name.removesuffix("finals/age") + "final_rows"] = np.zeros(shape, np.int32)

@@ -89,7 +89,9 @@ def open_source(config: RunConfig, resolved: ResolvedEnv, stored: "Spaces | None
     from reverie.envs.source import EnvSource
 
     if stored is None and (first := _first_policy(config)):
-        stored = first.spaces  # first weights fit only the reading of the run that they come from
+        # First weights fit only the reading of the run that they come from. Its mask is no part of them.
+        unmasked = dataclasses.replace(first.spaces.actions, masked=False, mask_search="all")
+        stored = dataclasses.replace(first.spaces, actions=unmasked)
     return EnvSource(config.env, resolved, config.log.info_keys, config.atari, stored)
 
 
