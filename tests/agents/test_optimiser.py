@@ -83,6 +83,7 @@ def test_clipping_a_zero_gradient_moves_nothing():
 
 
 def test_each_element_of_the_gradient_can_be_clipped():
-    optimiser, weights = Optimiser(OptimiserConfig(max_norm=None, max_value=1.0)), np.zeros(3, np.float32)
+    config = OptimiserConfig(learning_rate=Schedule.constant(1e-3), max_value=1.0)
+    optimiser, weights = Optimiser(config), np.zeros(3, np.float32)
     _, state, _ = optimiser.step(weights, np.float32([-5, 0.5, 3]), optimiser.init(weights), np.int32(0))
     np.testing.assert_allclose(state.mu, [-0.1, 0.05, 0.1], rtol=1e-5)

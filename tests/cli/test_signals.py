@@ -93,7 +93,10 @@ def test_a_terminal_gets_a_live_bar_and_ctrl_c_saves_and_exits_130(folder):
     assert shown.rfind(b"\x1b[?25h") > shown.rfind(b"\x1b[?25l"), "the cursor comes back"
 
 
-def test_a_hang_up_saves_although_the_terminal_is_gone(folder):
+def test_a_hang_up_saves_although_the_terminal_is_gone(folder, request):
+    # Under nohup, the child would inherit an ignored SIGHUP.
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, before))
     screen, terminal = pty.openpty()
     with resuming(folder, terminal) as process:
         os.close(terminal)

@@ -237,6 +237,7 @@ def test_a_cluster_that_loses_a_worker_ends_with_the_results_of_a_local_sweep(tm
     # With no time between checkpoints, a run comes home after every `log.every` steps.
     file = write_sweep(code, {"env.kwargs.gate": str(gate), "checkpoint.seconds": 0, "log.every": 200}, seeds=3)
     variables = {"PYTHONUNBUFFERED": "1", "RAY_memory_monitor_refresh_ms": "0"}
+    variables["RAY_worker_niceness"] = "0"  # or other tests starve the worker
     for name, value in (variables | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}).items():
         monkeypatch.setenv(name, value)
     home, ports = offline.ray_home(tmp_path / "home"), [f"--port={port}", f"--ray-client-server-port={free_port()}"]

@@ -124,7 +124,7 @@ def test_the_replay_stays_where_it_is_through_saves_and_steps(tmp_path, native):
     def assert_stays(loop, step):
         first = address(loop)
         loop.actors()
-        save_checkpoint(folder, step, Archive(loop.snapshot()[0], {}))
+        save_checkpoint(folder, step, Archive(loop.snapshot()[0], {"step": step}))
         loop.advance(step, 1)
         assert address(loop) == first
 

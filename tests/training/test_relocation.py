@@ -11,7 +11,7 @@ from run_folders import summary, train_tiny
 
 import reverie
 from reverie import ReverieWarning
-from reverie.config.layers import replace
+from reverie.config.layers import pin_schedules, replace
 from reverie.training.config import RunConfig
 from reverie.training.folder import RunFolder
 from reverie.training.provenance import code_digests
@@ -26,6 +26,10 @@ def settings(project, by_module=False):
     }
 
 
+def config_of(project, by_module):
+    return pin_schedules(replace(RunConfig(), settings(project, by_module)), 1000)
+
+
 def write_code(project, text="x = 1"):
     for name in ("tasks/maze.py", "agent.py", "torso.py", "runs/base/policies/file"):
         (project / name).parent.mkdir(parents=True, exist_ok=True)
@@ -34,7 +38,7 @@ def write_code(project, text="x = 1"):
 
 def make_project(project, has_origin=True, by_module=False):
     write_code(project)
-    folder, config = RunFolder(project / "runs" / "first"), replace(RunConfig(), settings(project, by_module))
+    folder, config = RunFolder(project / "runs" / "first"), config_of(project, by_module)
     folder.path.mkdir()
     folder.write_config("dqn", config)
     folder.summary.write_text(json.dumps({"code": code_digests(config)}))
@@ -44,7 +48,7 @@ def make_project(project, has_origin=True, by_module=False):
 
 
 def assert_uses(run, project, by_module=False):
-    assert RunFolder(run).read_config()[1] == replace(RunConfig(), settings(project, by_module))
+    assert RunFolder(run).read_config()[1] == config_of(project, by_module)
 
 
 @pytest.mark.parametrize("by_module", [False, True])

@@ -47,3 +47,12 @@ def test_muesli_is_never_told_to_turn_on_what_it_would_refuse():
 
 def test_dropping_a_variant_that_does_not_exist_gets_a_warning():
     assert planned("dqn", {"eval.variants.ood25": False})[1] == ["The preset has no variant 'ood25' to drop."]
+
+
+def test_more_steps_than_a_stored_schedule_was_sized_for_get_a_warning(tmp_path):
+    stored = {"optimiser.learning_rate": "0:1e-3, 100:1e-5", "train.init_from": str(tmp_path / "absent")}
+    with (
+        pytest.warns(reverie.ReverieWarning, match="falls to 1e-05 by step 100 of 2,000"),
+        pytest.raises(reverie.InputError),
+    ):
+        reverie.train("dqn", "CartPole-v1", steps=2000, out=tmp_path / "run", overrides=stored)

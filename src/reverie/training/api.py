@@ -76,7 +76,6 @@ def train_with(
         RunFolder(out).require_unused()
     plan = make_plan(preset, env, layers)
     with contextlib.closing(plan.source):
-        show_reading(plan.source)
         from reverie.training.session import Audience, start_run  # JAX is slow to import
 
         if not plan.source.resolved.is_importable:
@@ -97,7 +96,7 @@ def train_with(
         def claim_folder() -> RunFolder:
             return RunFolder.fresh(_default_folder(plan)) if out is None else RunFolder(out)
 
-        return start_run(plan, claim_folder, Audience(began, callbacks, display))
+        return start_run(plan, claim_folder, Audience(began, callbacks, display), lambda: show_reading(plan.source))
 
 
 def resume_with(

@@ -59,7 +59,7 @@ def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> 
             source.close()
             source = open_source(dataclasses.replace(early, env=form), resolved)
         plan = Plan(preset.name, _settled(config, source), source)
-        warn_of_unused(config, stack(RunConfig, of_preset))
+        warn_of_unused(*(pin_schedules(own, plan.config.train.steps) for own in (config, stack(RunConfig, of_preset))))
         return plan
     except BaseException:
         source.close()

@@ -46,13 +46,17 @@ class Audience:
     display: Callback | None = None
 
 
-def start_run(plan: Plan, claim_folder: Callable[[], RunFolder], audience: Audience) -> Run:
+def start_run(
+    plan: Plan, claim_folder: Callable[[], RunFolder], audience: Audience, announce: Callable[[], None]
+) -> Run:
+    """`announce` is called once nothing can refuse the run."""
     with jax.default_device(find_device(plan.config.train.device)):
         session = _Session(plan, audience)
         actors = _first_actors(plan, session.player)
         folder = claim_folder()
         with folder.locked():
             folder.require_unused()
+            announce()
             return session.run(folder, None, actors)
 
 

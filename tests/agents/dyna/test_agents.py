@@ -169,6 +169,7 @@ def test_what_has_no_meaning_is_refused(preset, env, settings, message):
 def test_dyna_learns_a_corridor_and_its_model_in_the_hosted_loop_and_resumes_exactly(tmp_path):
     settings = {
         "agent.gamma": 0.5,
+        "agent.epsilon": 1.0,  # the values of both actions are checked
         "optimiser.learning_rate": 1e-2,
         "env.max_steps": 8,
         "dyna.width": 8,
