@@ -10,9 +10,10 @@ MASSES = np.float32([1, 2, 3, 4])
 
 def batches(size, stratified, scale="batch"):
     def run(key):
-        priorities = Priorities.empty(4, ReplayConfig(importance_scale=scale)).rewrite(np.arange(4), MASSES)
+        config = ReplayConfig(importance_scale=scale, stratified=stratified)
+        priorities = Priorities.empty(4, config).rewrite(np.arange(4), MASSES)
         keys = jax.random.split(key, 5000)
-        return jax.vmap(lambda key: priorities.sample(key, size, np.float32(0.4), stratified))(keys)
+        return jax.vmap(lambda key: priorities.sample(key, size, 4, np.float32(0.4), config))(keys)
 
     return jax.device_get(jax.jit(run)(jax.random.key(0)))
 

@@ -75,6 +75,11 @@ def test_the_exponent_is_applied_once_and_the_newest_slot_counts():
     np.testing.assert_allclose(weights, [1, 0.757858, 0.644394, 0.574349], atol=1e-5)
 
 
+def test_by_default_weights_make_every_row_count_as_under_uniform_sampling():
+    shares, weights = shares_and_weights([1, 4, 9, 16], step=1000, importance_scale=ReplayConfig().importance_scale)
+    np.testing.assert_allclose(shares * weights, 0.25, atol=2e-3)
+
+
 def test_beta_reaches_one_at_the_step_of_its_last_knot():
     _, weights = shares_and_weights([1, 4, 9, 16], step=1000)
     np.testing.assert_allclose(weights, [1, 1 / 2, 1 / 3, 1 / 4], atol=1e-5)

@@ -19,7 +19,8 @@ class ReplayConfig:
     importance_exponent: Schedule = setting(
         Schedule.constant(1.0), "β: how far weights undo the bias of priorities.", low=0, high=1
     )
-    importance_scale: Literal["batch", "buffer"] = setting(
-        "batch", "Weights are divided by the largest in the batch, or in the whole replay."
+    importance_scale: Literal["mean", "batch", "buffer"] = setting(
+        "mean",
+        "What has weight 1: the mean priority, or the lowest in the batch (which is biased) or in the whole replay.",
     )
     stratified: bool = setting(True, "Draw once in each equal slice of the total priority.")

@@ -36,16 +36,19 @@ class Priorities(NamedTuple):
         return self._assign(index, masses)._replace(peak=jnp.maximum(self.peak, masses.max()))
 
     def sample(
-        self, key: PRNGKeyArray, count: int, beta: Float[Array, ""], stratified: bool
+        self, key: PRNGKeyArray, count: int, stored: Int[Array, ""], beta: Float[Array, ""], config: ReplayConfig
     ) -> tuple[Int[Array, " count"], Float[Array, " count"]]:
         """Slots in proportion to their masses, and their importance weights."""
         fractions = jax.random.uniform(key, (count,), jnp.float32)
-        if stratified:
+        if config.stratified:
             fractions = (jnp.arange(count) + fractions) / count
         index, masses = trees.find(self.sums, fractions)
-        # (count·P)^-β over the largest such weight: the count and the total cancel.
-        smallest = masses.min() if self.minima is None else self.minima[0].min()
-        return index, (smallest / masses) ** beta
+        # (stored·P)^-β. Over the largest such weight, the count and the total cancel.
+        if config.importance_scale == "mean":
+            unit = self.sums[0].sum() / stored
+        else:
+            unit = masses.min() if self.minima is None else self.minima[0].min()
+        return index, (unit / masses) ** beta
 
     def _assign(self, index: Int[Array, " n"], masses: Float[Array, " n"]) -> "Priorities":
         positive = jnp.where(masses > 0, masses, jnp.inf)

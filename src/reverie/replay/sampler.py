@@ -88,7 +88,9 @@ class Sampler(eqx.Module):
             slot = jax.lax.rem(first % ring.rows * ring.envs + offset, ring.rows * ring.envs)
             weight = jnp.ones(count, jnp.float32)
         else:
-            slot, weight = replay.priorities.sample(key, count, self.beta.at(step), self.config.stratified)
+            slot, weight = replay.priorities.sample(
+                key, count, (end - first) * ring.envs, self.beta.at(step), self.config
+            )
         window = self.windows(replay, slot, self.n_step)
         if ring.final_rows is None:
             return Batch(window, weight, slot)
