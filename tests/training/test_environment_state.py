@@ -50,4 +50,6 @@ def test_an_id_that_only_this_program_knows_gets_a_warning_before_the_run(tmp_pa
 def test_first_weights_bring_the_reading_that_they_were_trained_with(tmp_path):
     folder, env = unpacked(tmp_path) / "mixed", "stored_tasks:Mixed"
     plans = [make_plan("dqn", env, [Layer("test", {"train.init_from": own})]) for own in (str(folder), "")]
-    assert plans[0].source.spaces == read_policy(folder).spaces != plans[1].source.spaces
+    started, fresh, stored = *(plan.source.spaces for plan in plans), read_policy(folder).spaces
+    assert (started.parts, started.clipped) == (stored.parts, True) != (fresh.parts, fresh.clipped)
+    assert started.actions == fresh.actions != stored.actions

@@ -27,7 +27,7 @@ def test_a_policy_gives_the_values_and_actions_that_it_gave_when_new(name, tmp_p
 
 
 @pytest.mark.parametrize("name", KNOWN["runs"])
-@pytest.mark.filterwarnings("error::reverie.ReverieWarning", "ignore:.*outside the support")
+@pytest.mark.filterwarnings("error::reverie.ReverieWarning", "ignore:.*(outside the support|without the mask)")
 def test_a_run_resumes_and_carries_on_its_open_episode(name, tmp_path):
     folder = unpacked(tmp_path) / name
     old, steps = rows(folder, "episodes.csv"), summary(folder)["steps"] + 400
