@@ -88,9 +88,9 @@ class Sampler(eqx.Module):
             slot = jax.lax.rem(first % ring.rows * ring.envs + offset, ring.rows * ring.envs)
             weight = jnp.ones(count, jnp.float32)
         else:
-            slot, weight = replay.priorities.sample(
-                key, count, (end - first) * ring.envs, self.beta.at(step), self.config
-            )
+            # `add` clears the way for the cursor already as it nears the end of its first lap.
+            admitted = end - jnp.maximum(first, ring.written.rows - ring.rows + self.stacking.depth - 1)
+            slot, weight = replay.priorities.sample(key, count, admitted * ring.envs, self.beta.at(step), self.config)
         window = self.windows(replay, slot, self.n_step)
         if ring.final_rows is None:
             return Batch(window, weight, slot)
