@@ -4,10 +4,10 @@ import argparse
 import statistics
 import time
 
+from reverie.acting.player import build_player
 from reverie.config.layers import Layer
-from reverie.training.compiled import CompiledLoop
-from reverie.training.plan import make_plan
-from reverie.training.player import build_player
+from reverie.loops.compiled import CompiledLoop
+from reverie.settings.plan import make_plan
 
 FILL_STEPS, TURN_STEPS, TURNS = 1_000_000, 4_000, 100
 WORKLOAD = {"net.hidden": [64, 64], "train.batch_size": 32, "train.every": 4, "agent.loss": "huber"}

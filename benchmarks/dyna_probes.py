@@ -8,23 +8,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie import compiler
+from reverie.acting.player import Player, build_player
 from reverie.agents.dyna.agent import DynaAgent, Imagined
 from reverie.agents.dyna.forecasts import outcome_diagnostics
-from reverie.agents.dyna.learning import Actor
+from reverie.agents.dyna.learning import ActorState
 from reverie.agents.dyna.planner import PlanningAgent
 from reverie.agents.metrics import COUNT, mean_where
 from reverie.agents.protocol import Mode
+from reverie.compiler import options
 from reverie.config.layers import replace
-from reverie.envs.native import Copies, NativePool
+from reverie.envs.native.env import EnvStates, NativePool
+from reverie.evaluation.evaluators import first_copies, play_natively
+from reverie.evaluation.variants import open_variant
 from reverie.replay.stacks import select
 from reverie.replay.views import Window
-from reverie.training.api import reopen
-from reverie.training.arrays import filled
-from reverie.training.evaluation import first_copies, play_natively
-from reverie.training.player import Player, build_player
-from reverie.training.policy_file import read_policy
-from reverie.training.variants import open_variant
+from reverie.settings.plan import reopen
+from reverie.settings.policy_file import read_policy
+from reverie.storage.arrays import filled
 
 MAPS, STEPS, RANDOM_SHARE = 500, 10, 0.3
 
@@ -34,12 +34,12 @@ Figures = dict[str, jax.Array]
 class SignOfImagined(DynaAgent):
     """A known mistake of the published code: imagined rewards also become their sign."""
 
-    def imagine(self, actor: Actor, window: Window, key: jax.Array) -> Imagined:
+    def imagine(self, actor: ActorState, window: Window, key: jax.Array) -> Imagined:
         imagined = super().imagine(actor, window, key)
         return imagined._replace(reward=jnp.sign(imagined.reward))
 
 
-def loaded(folder: Path, **changes: Any) -> tuple[Player, Actor, NativePool, NativePool]:
+def loaded(folder: Path, **changes: Any) -> tuple[Player, ActorState, NativePool, NativePool]:
     """With the training maps, and the transposed ones of the same difficulty."""
     saved = read_policy(folder)
     plan = reopen("", replace(saved.config, changes), None)
@@ -54,11 +54,11 @@ def loaded(folder: Path, **changes: Any) -> tuple[Player, Actor, NativePool, Nat
     )
 
 
-def one_step(player: Player, actor: Actor, pool: NativePool, first: Copies) -> Figures:
+def one_step(player: Player, actor: ActorState, pool: NativePool, first: EnvStates) -> Figures:
     """The model's accuracy on fresh maps, along greedy play with some random actions. An ended map starts again."""
     agent, stacked = player.agent, player.stacking.start
 
-    def step(envs: Copies, key: jax.Array) -> tuple[Copies, Figures]:
+    def step(envs: EnvStates, key: jax.Array) -> tuple[EnvStates, Figures]:
         greedy, luck = (
             agent.values(actor, None, stacked(pool.frames(envs))).argmax(axis=1),
             jax.random.uniform(key, (2, MAPS)),
@@ -74,7 +74,7 @@ def one_step(player: Player, actor: Actor, pool: NativePool, first: Copies) -> F
     return jax.lax.scan(step, first, jax.random.split(jax.random.key(0), STEPS))[1]
 
 
-def along_plans(player: Player, actor: Actor, pool: NativePool, envs: Copies) -> Figures:
+def along_plans(player: Player, actor: ActorState, pool: NativePool, envs: EnvStates) -> Figures:
     """Follows each first state's chosen path in both the model and the truth. Value errors are discounted."""
     agent, stacked = player.agent, player.stacking.start
     plan, values = agent.plan(actor, stacked(pool.frames(envs)), jax.random.key(0), Mode.GREEDY)
@@ -106,10 +106,10 @@ def along_plans(player: Player, actor: Actor, pool: NativePool, envs: Copies) ->
 def probe(folder: Path, seed: int) -> dict[str, dict[str, float]]:
     player, actor, *pools = loaded(folder)
     is_planner, pool, results = isinstance(player.agent, PlanningAgent), pools[0], {}
-    starts = [compiler.jit(lambda own=own: first_copies(own, np.uint32(seed), MAPS))() for own in pools]
+    starts = [options.jit(lambda own=own: first_copies(own, np.uint32(seed), MAPS))() for own in pools]
 
-    @compiler.jit
-    def measure(first: Copies) -> Figures:
+    @options.jit
+    def measure(first: EnvStates) -> Figures:
         return one_step(player, actor, pool, first) | (along_plans(player, actor, pool, first) if is_planner else {})
 
     for name, first in zip(("training", "ood-35"), starts, strict=True):
@@ -118,7 +118,7 @@ def probe(folder: Path, seed: int) -> dict[str, dict[str, float]]:
         results[name] = {key: round(sums[key] / count, 4) for key, count in counts.items() if count}
     for search in ("random", "none") if is_planner else ():
         other = loaded(folder, **{"planner.eval_search": search})[0]
-        play = compiler.jit(
+        play = options.jit(
             lambda first, own=other: play_natively(own, pool, actor, np.uint32(seed), first, pool.max_steps)
         )
         results["ood-35"][f"success_with_search_{search}"] = round(float(play(starts[1]).returns.mean()), 4)

@@ -17,7 +17,7 @@ from reverie.config.layers import stack
 from reverie.envs.atari_scores import human_normalised
 from reverie.envs.resolving import resolve_env
 from reverie.presets import load_preset
-from reverie.training.config import RunConfig
+from reverie.settings.config import RunConfig
 
 CURVE_POINTS = 40
 ENDLESS = 2_000_000_000

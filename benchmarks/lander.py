@@ -14,8 +14,8 @@ from measuring import Row, markdown, parser_for, read_rows, scratch, store_row, 
 
 import reverie
 from reverie.config.layers import Layer
-from reverie.envs.pictures import shrunk
-from reverie.training.plan import make_plan
+from reverie.envs.hosted.pictures import shrunk
+from reverie.settings.plan import make_plan
 
 ENV = "LunarLander-v3"
 GOAL, BASELINE_EPISODES, PROFILED_STEPS, FRAME_SKIP = 200, 100, 1000, 4

@@ -15,15 +15,15 @@ import jax.numpy as jnp
 import numpy as np
 from measuring import Row, markdown, note, parser_for, read_rows, store_row
 
+from reverie.acting.player import build_player
+from reverie.compiler.runtime import compile_programs
 from reverie.config.layers import Layer
-from reverie.envs.maze import Maze
-from reverie.training.compiled import World, collect
-from reverie.training.cycle import Tally, metric_names, start_learner, store_and_update
-from reverie.training.evaluation import first_copies, play_natively
-from reverie.training.keys import BEFORE_START, Purpose, key_for
-from reverie.training.plan import make_plan
-from reverie.training.player import build_player
-from reverie.training.runtime import compile_programs
+from reverie.envs.tasks.maze import Maze
+from reverie.evaluation.evaluators import first_copies, play_natively
+from reverie.loops.compiled import CompiledState, collect
+from reverie.loops.keys import BEFORE_START, Purpose, key_for
+from reverie.loops.learning import MetricSums, metric_names, start_learner, store_and_update
+from reverie.settings.plan import make_plan
 
 PRESETS = ("dqn", "ebu", "bebu", "bebu-ucb", "bebu-ids", "ob2i")
 BY_SLIP = {0.1: PRESETS, 0.0: ("dqn", "ebu")}
@@ -37,28 +37,28 @@ def trainer(preset: str, slip: float) -> tuple[Callable[..., Any], int]:
     config, player, native = plan.config, build_player(plan.config, plan.source.spaces), plan.source.native
     assert native is not None
     envs, cycles = config.env.num_envs, config.train.steps // config.cycle // CHECKS
-    no_tally = Tally.start(len(metric_names(player.agent)))
+    no_tally = MetricSums.start(len(metric_names(player.agent)))
 
     def train(walls: jax.Array, seed: jax.Array) -> jax.Array:
         pool = native._replace(env=copy.copy(native.env))
         pool.env.walls = walls
 
-        def cycle(index: jax.Array, world: World) -> World:
+        def cycle(index: jax.Array, world: CompiledState) -> CompiledState:
             step = index * config.cycle
             world, block = collect(player, pool, world, config.cycle // envs, seed, step)
             return world._replace(
                 learner=store_and_update(player.agent, config, world.learner, no_tally, block, seed, step)[0]
             )
 
-        def stretch(world: World, check: jax.Array) -> tuple[World, jax.Array]:
+        def rollout(world: CompiledState, check: jax.Array) -> tuple[CompiledState, jax.Array]:
             world = jax.lax.fori_loop(check * cycles, (check + 1) * cycles, cycle, world)
             actor = player.agent.actor(world.learner.agent)
             played = play_natively(player, pool, actor, seed, first_copies(pool, seed, EPISODES), Maze.max_steps)
             return world, played.lengths.mean()
 
         first = pool.reset(key_for(seed, Purpose.ENVIRONMENT, BEFORE_START), envs)
-        world = World(start_learner(player.agent, seed), player.start(envs), first)
-        return jax.lax.scan(stretch, world, jnp.arange(CHECKS))[1]
+        world = CompiledState(start_learner(player.agent, seed), player.start(envs), first)
+        return jax.lax.scan(rollout, world, jnp.arange(CHECKS))[1]
 
     return compile_programs([jax.jit(train).lower(Maze().walls, np.uint32(0))])[0], cycles * config.cycle
 

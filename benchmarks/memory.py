@@ -11,9 +11,9 @@ from pathlib import Path
 import jax
 from measuring import Row, markdown, parser_for, read_rows, scratch, store_row, verdict
 
+from reverie.acting.player import build_player
 from reverie.config.layers import Layer
-from reverie.training.plan import make_plan
-from reverie.training.player import build_player
+from reverie.settings.plan import make_plan
 
 PRESET, GAME = "dqn", "PongNoFrameskip-v4"
 MOST_BYTES, MOST_PEAK = 7_200, 9e9

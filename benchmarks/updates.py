@@ -17,16 +17,15 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from measuring import Row, markdown, note, parser_for, read_rows, run_reverie, scratch, store_row
 
 import reverie
-from reverie import compiler
+from reverie.acting.player import build_player
+from reverie.compiler import options, runtime
+from reverie.compiler.backend import plain_operations
+from reverie.compiler.devices import devices_for, product_flops
+from reverie.compiler.runtime import usable_cores
 from reverie.config.layers import Layer
-from reverie.nets.backend import plain_operations
-from reverie.training import runtime
-from reverie.training.cycle import start_learner
-from reverie.training.devices import devices_for, product_flops
-from reverie.training.keys import Purpose, key_for
-from reverie.training.plan import make_plan
-from reverie.training.player import build_player
-from reverie.training.runtime import usable_cores
+from reverie.loops.keys import Purpose, key_for
+from reverie.loops.learning import start_learner
+from reverie.settings.plan import make_plan
 
 ON_VECTORS = ("dqn", "double-dqn", "c51", "qr-dqn", "iqn", "m-dqn", "m-iqn", "rainbow", "bootstrapped", "ob2i", "dyna")
 AGENTS = {preset: "CartPole-v1" for preset in (*ON_VECTORS, "muesli")}
@@ -42,7 +41,7 @@ class Updater:
         plan.source.close()
         self._config, self._spaces = plan.config, plan.source.spaces
         self._player = build_player(plan.config, self._spaces)
-        self._learner = compiler.jit(self._filled)()
+        self._learner = options.jit(self._filled)()
         looped = jax.jit(lambda learner, count: jax.lax.fori_loop(0, count, self._update, learner), donate_argnums=0)
         traced = looped.trace(self._learner, np.int32(1))
         [device] = devices_for(traced.jaxpr.jaxpr, 1, usable_cores())
@@ -95,7 +94,7 @@ def flops_of(function: Callable[..., Any], *arguments: Any) -> int:
 
 def product_rate() -> float:
     """FLOP/s, at best."""
-    matrix, product, seconds = jnp.ones((SIDE, SIDE), jnp.float32), compiler.jit(jnp.matmul), []
+    matrix, product, seconds = jnp.ones((SIDE, SIDE), jnp.float32), options.jit(jnp.matmul), []
     for _ in range(10):
         began = time.perf_counter()
         product(matrix, matrix).block_until_ready()

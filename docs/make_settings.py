@@ -11,7 +11,7 @@ from typing import Any, Literal
 from reverie.config import values
 from reverie.config.fields import Bounds, Schedule, Share
 from reverie.config.layers import settings_of
-from reverie.training.config import RunConfig
+from reverie.settings.config import RunConfig
 
 INTRODUCTION = """\
 # Settings

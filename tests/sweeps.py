@@ -10,7 +10,7 @@ from reverie.config.layers import Layer
 from reverie.experiments import tuning
 from reverie.experiments.sweep_file import read_sweep
 from reverie.experiments.sweep_record import SweepRecord
-from reverie.training.provenance import code_digests
+from reverie.settings.provenance import code_digests
 
 ENV = '''
 import os, pathlib, signal, time

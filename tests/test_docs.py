@@ -12,7 +12,7 @@ import pytest
 import reverie
 from reverie.cli.main import run as run_command
 from reverie.config.layers import settings_of
-from reverie.training.config import RunConfig
+from reverie.settings.config import RunConfig
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}

@@ -17,7 +17,7 @@ from envs.brief_runs import SETTINGS, episodes, train_briefly
 
 import reverie
 from reverie.cli.main import run as run_command
-from reverie.training.policy_file import read_policy
+from reverie.settings.policy_file import read_policy
 
 ROOT = Path(__file__).parents[1]
 TABULAR = {"agent.kind": f"{ROOT}/examples/agent.py:Tabular"}

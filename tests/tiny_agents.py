@@ -12,7 +12,7 @@ from reverie.agents.muesli.agent import MuesliAgent
 from reverie.agents.protocol import Blueprint
 from reverie.agents.value.agent import ValueAgent
 from reverie.agents.value.estimators import Estimator
-from reverie.compiler import safe_options
+from reverie.compiler.options import safe_options
 from reverie.config.fields import Schedule
 from reverie.nets.config import NetConfig
 from reverie.nets.dense import Dense, Transposed

@@ -4,13 +4,13 @@ import jax
 import numpy as np
 from run_folders import TINY
 
+from reverie.acting.player import build_player
 from reverie.config.layers import Layer
-from reverie.training.arrays import named
-from reverie.training.folder import RunFolder
-from reverie.training.plan import make_plan
-from reverie.training.player import build_player
-from reverie.training.policy_file import SavedPolicy, save_policy
-from reverie.training.settings import to_toml
+from reverie.settings.documents import to_toml
+from reverie.settings.plan import make_plan
+from reverie.settings.policy_file import SavedPolicy, save_policy
+from reverie.storage.arrays import named
+from reverie.storage.folder import RunFolder
 
 
 def untrained(folder, preset, env, settings):

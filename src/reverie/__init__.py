@@ -9,13 +9,13 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from reverie.acting.policy import Policy, load
     from reverie.agents.protocol import Agent, Blueprint, Decision, Mode
-    from reverie.envs.native import NativeEnv
+    from reverie.envs.native.env import NativeEnv
     from reverie.errors import InputError, ReverieWarning, RunError
     from reverie.spaces.data import Observation, Transition
     from reverie.spaces.observations import Spaces
     from reverie.training.api import resume, train
-    from reverie.training.policy import Policy, load
     from reverie.training.progress import Progress, Run
 
 __all__ = [
@@ -40,12 +40,12 @@ __all__ = [
 
 _HOMES = {
     "agents.protocol": ("Agent", "Blueprint", "Decision", "Mode"),
-    "envs.native": ("NativeEnv",),
+    "envs.native.env": ("NativeEnv",),
     "errors": ("InputError", "ReverieWarning", "RunError"),
     "spaces.data": ("Observation", "Transition"),
     "spaces.observations": ("Spaces",),
     "training.api": ("resume", "train"),
-    "training.policy": ("Policy", "load"),
+    "acting.policy": ("Policy", "load"),
     "training.progress": ("Progress", "Run"),
 }
 

@@ -9,7 +9,7 @@ from run_folders import DRIFT, TINY, as_flags, contents, summary
 
 from reverie.cli.main import run
 from reverie.presets import Preset
-from reverie.training import plan
+from reverie.settings import plan
 
 
 def printed_config(capsys, *words):

@@ -6,8 +6,8 @@ import pytest
 
 from reverie import InputError, ReverieWarning
 from reverie.config.layers import replace, stack
-from reverie.training.config import RunConfig
-from reverie.training.settings import file_layer
+from reverie.settings.config import RunConfig
+from reverie.settings.documents import file_layer
 
 CLEAN = "# Réglages\n[agent]\nn_step = 7\ngamma = 0.5\ndouble = true\n[replay]\ncapacity = 300000\n"
 MEANT = {"agent.n_step": 7, "agent.gamma": 0.5, "agent.double": True, "replay.capacity": 300_000}

@@ -5,8 +5,8 @@ import pytest
 
 from reverie import InputError
 from reverie.config.layers import Layer, flat, pin_schedules, settings_of, stack, unpin_schedules
-from reverie.training.config import RunConfig
-from reverie.training.settings import document_layer, to_toml
+from reverie.settings.config import RunConfig
+from reverie.settings.documents import document_layer, to_toml
 
 
 def stacked(*tables):

@@ -6,7 +6,7 @@ from reverie import InputError
 from reverie.config.fields import Schedule, Share
 from reverie.config.layers import Layer, stack
 from reverie.config.values import Words
-from reverie.training.config import RunConfig
+from reverie.settings.config import RunConfig
 
 
 def typed(key, text):

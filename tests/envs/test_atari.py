@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from reverie.envs.atari import AtariGame, settled
 from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.envs.games import atari_spec
+from reverie.envs.hosted.atari import AtariGame, settled
 from reverie.envs.source import EnvSource
 from reverie.errors import InputError
-from reverie.training.plan import open_env
+from reverie.settings.plan import open_env
 
 
 def game(env_id, render_mode=None, **settings):

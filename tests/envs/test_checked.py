@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from envs.toy_tasks import Counter, spaces_for
 
-from reverie.envs.checked import CheckedEnv
+from reverie.envs.hosted.checked import CheckedEnv
 
 
 def started(env, max_steps=None, info_keys=()):

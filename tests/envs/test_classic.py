@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from reverie.envs.classic import TWINS
+from reverie.envs.tasks.classic import TWINS
 
 # Boxes of states that reach past each task's goal, walls and speed limits.
 STATES = {

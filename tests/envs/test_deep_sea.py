@@ -9,7 +9,7 @@ from gymnasium.utils.env_checker import check_env
 
 from reverie.config.layers import Layer
 from reverie.errors import InputError
-from reverie.training.plan import make_plan
+from reverie.settings.plan import make_plan
 
 
 def returns(size, **kwargs):

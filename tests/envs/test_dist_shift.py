@@ -7,8 +7,8 @@ import scipy.ndimage
 from gymnasium.utils.env_checker import check_env
 
 import reverie
-from reverie.envs.dist_shift import AGENT, EMPTY, FLOOR, GOAL, KEY, LAVA, DistShift, State
-from reverie.envs.lava_maps import LavaMap
+from reverie.envs.tasks.dist_shift import AGENT, EMPTY, FLOOR, GOAL, KEY, LAVA, DistShift, State
+from reverie.envs.tasks.lava_maps import LavaMap
 
 SEED = jax.random.key(0)
 

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from reverie.training.plan import open_env
+from reverie.settings.plan import open_env
 
 EPOCH = 1_700_000_000
 

@@ -7,7 +7,7 @@ from reverie.config.layers import Layer
 from reverie.envs.atari_scores import human_normalised
 from reverie.envs.resolving import resolve_env
 from reverie.errors import InputError
-from reverie.training.plan import make_plan
+from reverie.settings.plan import make_plan
 
 
 @pytest.mark.parametrize(

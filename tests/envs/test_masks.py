@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reverie import InputError
-from reverie.envs.checked import CheckedEnv, EnvFault
 from reverie.envs.config import EnvConfig
-from reverie.envs.pixels import PixelEnv
+from reverie.envs.hosted.checked import CheckedEnv, EnvFault
+from reverie.envs.hosted.pixels import PixelEnv
 from reverie.spaces.summary import reading_lines
 
 SOURCES = ("info action_mask", "info action_masks", "method action_masks", "entry action_mask", "entry mask")

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from reverie.envs.maze import Maze
+from reverie.envs.tasks.maze import Maze
 
 
 @pytest.mark.parametrize("density", [0.0, 0.3, 0.5])

@@ -9,8 +9,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from tiny_agents import run_once
 
 import reverie
-from reverie.envs.adapter import AsGymnasium
-from reverie.envs.native import NativePool, WithStandardKeys
+from reverie.envs.native.adapter import AsGymnasium
+from reverie.envs.native.env import NativePool, WithStandardKeys
 
 
 class Lengths(reverie.NativeEnv):

@@ -4,8 +4,8 @@ import pytest
 from envs.toy_tasks import Counter, spaces_for
 
 from reverie import RunError
-from reverie.envs.checked import CheckedEnv
-from reverie.envs.pool import HostedPool, batch_frames
+from reverie.envs.hosted.checked import CheckedEnv
+from reverie.envs.hosted.pool import HostedPool, batch_frames
 
 
 def pool_of(*envs, seed=0, max_steps=3):

@@ -7,8 +7,8 @@ from run_folders import assert_same_run, interrupt, rows, train_tiny
 
 import reverie
 from reverie.envs.config import EnvConfig
+from reverie.envs.hosted.repeating import Repeating
 from reverie.envs.making import make_env
-from reverie.envs.repeating import Repeating
 
 
 class Marks(gymnasium.Env):

@@ -12,10 +12,10 @@ from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit, TransformReward
 
 from reverie import InputError, ReverieWarning, RunError
-from reverie.envs import pool as pools
 from reverie.envs.config import EnvConfig
-from reverie.envs.pool import HostedPool
-from reverie.envs.randomness import restore_generators
+from reverie.envs.hosted import pool as pools
+from reverie.envs.hosted.pool import HostedPool
+from reverie.envs.hosted.randomness import restore_generators
 from reverie.envs.source import EnvSource
 
 pytestmark = pytest.mark.filterwarnings("error::reverie.ReverieWarning")

@@ -11,9 +11,9 @@ from envs.toy_tasks import Counter, Sampled, Showing, read
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from reverie import InputError, ReverieWarning
-from reverie.envs.checked import CheckedEnv, EnvFault
 from reverie.envs.config import EnvConfig
-from reverie.envs.pixels import PixelEnv
+from reverie.envs.hosted.checked import CheckedEnv, EnvFault
+from reverie.envs.hosted.pixels import PixelEnv
 from reverie.spaces.observations import Spaces
 from reverie.spaces.summary import reading_lines
 

@@ -10,8 +10,8 @@ import pytest
 from envs.toy_tasks import Counter, Licensed
 
 from reverie import InputError
-from reverie.envs.checked import EnvFault
 from reverie.envs.config import EnvConfig
+from reverie.envs.hosted.checked import EnvFault
 from reverie.envs.source import EnvSource
 
 
@@ -59,7 +59,7 @@ def test_a_process_that_dies_is_reported():
 
 HANGING = """
 import ctypes, os, subprocess, sys
-from reverie.envs.worker import RemoteEnv
+from reverie.envs.hosted.worker import RemoteEnv
 
 def hang():
     print(os.getpid(), subprocess.Popen(["sleep", "600"]).pid, flush=True)

@@ -6,10 +6,10 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from reverie.envs.checked import CheckedEnv
 from reverie.envs.config import EnvConfig
-from reverie.envs.describe import describe_spaces
+from reverie.envs.hosted.checked import CheckedEnv
 from reverie.envs.trial import read_env
+from reverie.spaces.describe import describe_spaces
 
 
 class Sampled(gymnasium.Env):
@@ -32,7 +32,7 @@ class Sampled(gymnasium.Env):
 
 
 def spaces_for(observation_space, action_space=None, **settings):
-    return describe_spaces(Sampled(observation_space, action_space), EnvConfig(**settings))
+    return describe_spaces(Sampled(observation_space, action_space), **settings)
 
 
 def read(env, stored=None, **settings):

@@ -15,8 +15,9 @@ from reverie.cli.main import run as run_command
 from reverie.config.layers import flat
 from reverie.experiments.jobs import checked_config
 from reverie.experiments.sweep_file import read_sweep
-from reverie.training.folder import RunFolder
-from reverie.training.settings import file_layer
+from reverie.settings.documents import file_layer
+from reverie.settings.stored import read_config
+from reverie.storage.folder import RunFolder
 
 
 @pytest.fixture
@@ -36,7 +37,7 @@ def change_presets(monkeypatch):
 
 
 def settings_in(folder):
-    return json.loads(json.dumps(flat(RunFolder(folder).read_config()[1])))
+    return json.loads(json.dumps(flat(read_config(RunFolder(folder))[1])))
 
 
 def test_a_half_done_sweep_ends_with_the_settings_that_it_began_with(kept, monkeypatch):

@@ -23,7 +23,7 @@ from reverie.experiments.cluster import code_to_send
 from reverie.experiments.jobs import Result
 from reverie.experiments.sweep_file import read_sweep
 from reverie.experiments.workers import in_workers
-from reverie.training.provenance import code_digests
+from reverie.settings.provenance import code_digests
 
 
 def start(*arguments):

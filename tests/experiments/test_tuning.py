@@ -15,8 +15,8 @@ from reverie.experiments.jobs import checked_config
 from reverie.experiments.search_space import SearchSpace, default_space
 from reverie.experiments.trials import Study, is_behind
 from reverie.presets import load_preset, preset_names
-from reverie.training.config import RunConfig
-from reverie.training.settings import file_layer
+from reverie.settings.config import RunConfig
+from reverie.settings.documents import file_layer
 
 
 def stored(out):

@@ -15,7 +15,7 @@ from untrained import untrained
 import reverie
 from reverie.cli.main import run as run_command
 from reverie.envs.config import EnvConfig
-from reverie.envs.pictures import shrunk
+from reverie.envs.hosted.pictures import shrunk
 from reverie.export import pictures
 from reverie.export.step import NO_ACTION
 

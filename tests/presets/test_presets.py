@@ -5,7 +5,7 @@ import pytest
 from reverie.config.layers import pin_schedules, stack
 from reverie.envs.resolving import resolve_env
 from reverie.presets import Preset, load_preset, preset_names
-from reverie.training.config import RunConfig
+from reverie.settings.config import RunConfig
 
 
 @pytest.mark.parametrize("name", preset_names())

@@ -7,7 +7,7 @@ import pytest
 from run_folders import assert_same_run, checkpoints, interrupt, train_tiny
 
 import reverie
-from reverie.training.archive import read_archive
+from reverie.storage.archive import read_archive
 
 
 @pytest.mark.parametrize("native", [True, False])

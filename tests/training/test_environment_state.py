@@ -12,8 +12,8 @@ import reverie
 from reverie import ReverieWarning
 from reverie.cli.main import run as run_command
 from reverie.config.layers import Layer
-from reverie.training.plan import make_plan
-from reverie.training.policy_file import read_policy
+from reverie.settings.plan import make_plan
+from reverie.settings.policy_file import read_policy
 
 TASKS = "envs.stateful_tasks"
 

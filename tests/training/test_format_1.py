@@ -10,10 +10,10 @@ from stored_work import KNOWN, unpacked
 import reverie
 from reverie.cli.main import run as run_command
 from reverie.config.layers import Layer
-from reverie.training.api import reopen
-from reverie.training.folder import RunFolder
-from reverie.training.plan import make_plan
-from reverie.training.policy_file import read_policy
+from reverie.settings.plan import make_plan, reopen
+from reverie.settings.policy_file import read_policy
+from reverie.settings.stored import read_config
+from reverie.storage.folder import RunFolder
 
 NAMES = [pytest.param(name, marks=[pytest.mark.shipped_compiler] * (name == "rainbow")) for name in KNOWN["runs"]]
 
@@ -62,7 +62,7 @@ def test_a_mask_that_a_run_never_read_is_named_on_resuming_and_used_by_a_run_tha
         return env
 
     with pytest.warns(reverie.ReverieWarning, match="trained without the mask in action_masks"):
-        reopen(*RunFolder(folder).read_config(), masked, read_policy(folder).spaces).source.close()
+        reopen(*read_config(RunFolder(folder)), masked, read_policy(folder).spaces).source.close()
     plan = make_plan("rainbow", masked, [Layer("test", {"train.init_from": str(folder)})])
     plan.source.close()
     assert plan.source.spaces.actions.masked and plan.source.spaces.clipped

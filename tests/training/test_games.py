@@ -9,12 +9,12 @@ import pytest
 from run_folders import assert_same_run, checkpoints, interrupt, rows, summary, train_tiny
 
 import reverie
+from reverie.acting.player import build_player
 from reverie.cli.main import run
 from reverie.config.layers import Layer
-from reverie.training.archive import read_archive
-from reverie.training.hosted import HostedLoop
-from reverie.training.plan import make_plan
-from reverie.training.player import build_player
+from reverie.loops.hosted import HostedLoop
+from reverie.settings.plan import make_plan
+from reverie.storage.archive import read_archive
 
 GAME = "ALE/SpaceInvaders-v5"
 ATARI = {

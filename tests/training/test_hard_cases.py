@@ -8,7 +8,7 @@ import pytest
 from envs.brief_runs import episodes, train_briefly
 
 import reverie
-from reverie.training.plan import make_plan
+from reverie.settings.plan import make_plan
 
 
 class Invest(gymnasium.Env):

@@ -9,7 +9,7 @@ from run_folders import rows, summary, train_tiny
 from tensorboardX.proto.event_pb2 import Event
 
 from reverie.cli.main import run as command
-from reverie.training.policy_file import read_policy
+from reverie.settings.policy_file import read_policy
 
 SETTINGS = {"eval.episodes": 3, "eval.period": 100, "log.info_keys": ["is_success", "=age"]}
 SEEDS = (5, 6)

@@ -23,7 +23,7 @@ from stored_work import unpacked
 
 import reverie
 from reverie import InputError, ReverieWarning, RunError
-from reverie.training import chunks
+from reverie.storage import chunks
 
 SCHEDULES = {"agent.epsilon": "0:1, 75%:0.1", "optimiser.learning_rate": "0:1e-2, 100%:1e-3"}
 

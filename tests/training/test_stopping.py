@@ -13,8 +13,8 @@ from run_folders import saved_step, summary, train_tiny
 
 from reverie import RunError
 from reverie.errors import Interrupted
+from reverie.loops.hosted import HostedLoop
 from reverie.training import signals
-from reverie.training.hosted import HostedLoop
 from reverie.training.records import Records
 
 pytestmark = pytest.mark.filterwarnings("ignore:This environment cannot be imported again")
@@ -81,7 +81,8 @@ def test_a_signal_ends_a_step_that_hangs(tmp_path, monkeypatch):
 def test_a_call_that_no_exception_ends_is_left_behind():
     script = """
 import contextlib, signal, time
-from reverie.training import runtime, signals
+from reverie.compiler import runtime
+from reverie.training import signals
 signals.HANG_SECONDS = signals.EXIT_SECONDS = signals.POLL_SECONDS = 0.05
 def hang(_):
     while True:

@@ -3,7 +3,7 @@
 import pytest
 
 from reverie import InputError, ReverieWarning
-from reverie.training.folder import RunFolder
+from reverie.storage.folder import RunFolder
 from reverie.training.tables import Extent, Table
 
 pytestmark = pytest.mark.filterwarnings("error")

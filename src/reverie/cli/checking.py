@@ -29,8 +29,8 @@ def check(env: str, /, *, steps: Number = "10k", config: Path | None = None, set
     """
     from reverie.cli.display import print_reading
     from reverie.config.layers import stack
-    from reverie.training.config import RunConfig
-    from reverie.training.plan import open_env
+    from reverie.settings.config import RunConfig
+    from reverie.settings.plan import open_env
 
     layers = layers_of(config, settings, steps=steps)
     with contextlib.closing(open_env(env, layers)) as source:

@@ -137,8 +137,9 @@ def evaluate(
     """
     from reverie.cli.display import human_note
     from reverie.envs.atari_scores import human_normalised
-    from reverie.training.folder import RunFolder
-    from reverie.training.scoring import score_run
+    from reverie.evaluation.scoring import score_run
+    from reverie.settings.stored import read_config
+    from reverie.storage.folder import RunFolder
 
     with contextlib.redirect_stdout(sys.stderr):  # an environment that prints must not spoil the JSON
         scores = score_run(folder, episodes, seed, which, env, variant)
@@ -153,7 +154,7 @@ def evaluate(
     ]
     means, count = [entry["mean_return"] for entry in seeds], len(seeds[0]["returns"])
     overall = {"mean_return": statistics.fmean(means), "median_return": statistics.median(means)}
-    env_id = env or RunFolder(folder).read_config()[1].env.id
+    env_id = env or read_config(RunFolder(folder))[1].env.id
     if (normalised := human_normalised(env_id, overall["mean_return"])) is not None:
         overall["human_normalised"] = normalised
     if json:
@@ -197,7 +198,7 @@ def watch(
     replace
         Overwrite the file if it exists.
     """
-    from reverie.training.watching import watch
+    from reverie.evaluation.watching import watch
 
     film = watch(folder, out, str(steps), seed, which, env, replace)
     ending = "" if film.is_whole else " The episode was not over; a larger --steps films more."
@@ -239,8 +240,8 @@ def show_config(
     settings: Settings,
 ) -> None:
     """Print the settings that `train` would use with the same arguments, as TOML."""
-    from reverie.training.plan import make_plan
-    from reverie.training.settings import to_toml
+    from reverie.settings.documents import to_toml
+    from reverie.settings.plan import make_plan
 
     layers = layers_of(
         config,
@@ -254,7 +255,7 @@ def show_config(
     with contextlib.redirect_stdout(sys.stderr):
         plan = make_plan(preset, env, layers)
         plan.source.close()
-        from reverie.training.player import build_player  # JAX is slow to import
+        from reverie.acting.player import build_player  # JAX is slow to import
 
         build_player(plan.config, plan.source.spaces)  # it refuses options that do not go together
     print(to_toml(plan.preset, plan.config), end="")
@@ -262,7 +263,7 @@ def show_config(
 
 def layers_of(config: Path | None, settings: Mapping[str, Any], **train_flags: str | None) -> list[Any]:
     from reverie.config.layers import Layer
-    from reverie.training.settings import file_layer
+    from reverie.settings.documents import file_layer
 
     layers = [file_layer(config)] if config is not None else []
     layers.append(Layer("command line", settings))

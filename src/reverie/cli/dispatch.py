@@ -37,7 +37,7 @@ def _explain(error: CycloptsError, has_settings: bool) -> str:
         ("config",),
     ):
         from reverie.config.layers import settings_of
-        from reverie.training.config import RunConfig
+        from reverie.settings.config import RunConfig
 
         flag = (error.token.keyword or error.token.value).partition("=")[0]
         name = flag.lstrip("-").replace("-", "_")

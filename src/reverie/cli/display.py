@@ -12,8 +12,9 @@ import rich.progress
 from rich.console import Console
 
 from reverie.envs.atari_scores import human_normalised
+from reverie.settings.stored import read_config
 from reverie.spaces.summary import reading_lines
-from reverie.training.folder import RunFolder
+from reverie.storage.folder import RunFolder
 from reverie.training.progress import Callback, Progress, Run
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ def print_reading(source: "EnvSource", in_full: bool = False) -> None:
 def print_run(run: Run) -> None:
     print(f"Trained {run.steps:,} steps in all, in {run.wall_seconds:.1f} s.")
     folder = RunFolder(run.folder)
-    summary, env_id = json.loads(folder.summary.read_bytes()), folder.read_config()[1].env.id
+    summary, env_id = json.loads(folder.summary.read_bytes()), read_config(folder)[1].env.id
     if uncounted := summary.get("environment_steps", run.steps) - run.steps:
         print(f"The agent played another {uncounted:,} true steps to imagine from.")
     if run.status == "solved":

@@ -4,9 +4,9 @@ import importlib.util
 
 import gymnasium
 
-from reverie.envs.classic import TWINS
 from reverie.envs.games import MINATAR
 from reverie.envs.registration import OWN
+from reverie.envs.tasks.classic import TWINS
 
 _HOSTED = ("Blackjack", "CliffWalking", "CliffWalkingSlippery", "FrozenLake", "FrozenLake8x8", "Taxi")
 

@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from reverie.envs.atari import is_game
+from reverie.envs.hosted.atari import is_game
 from reverie.envs.registration import registered
 from reverie.errors import InputError, missing_extra, nearest
 
@@ -48,6 +48,6 @@ def minatar_factory(env_id: str) -> Callable[..., Any]:
     if importlib.util.find_spec("pgx") is None:
         raise missing_extra(env_id, "minatar")
     # Imported late, so that a subprocess with an ordinary environment never loads JAX.
-    from reverie.envs.minatar import MinAtar
+    from reverie.envs.tasks.minatar import MinAtar
 
     return functools.partial(MinAtar, *MINATAR[env_id])

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from jaxtyping import Bool, Float
 
-from reverie.envs.checked import EnvFault
-from reverie.envs.pool import Copy
+from reverie.envs.hosted.checked import EnvFault
+from reverie.envs.hosted.pool import EnvInstance
 from reverie.envs.source import EnvSource
 from reverie.errors import InputError
 from reverie.spaces.data import Observation
@@ -64,7 +64,7 @@ def inspect_env(source: EnvSource, steps: int) -> Inspection:
     return Inspection(sample, findings)
 
 
-def _play(copy: Copy, spaces: Spaces, steps: int, seconds: float) -> Sample:
+def _play(copy: EnvInstance, spaces: Spaces, steps: int, seconds: float) -> Sample:
     sample, random, deadline = Sample(), np.random.default_rng(0), time.perf_counter() + seconds
     first: Observation | None = None
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import gymnasium
 
-from reverie.envs.atari import AtariCopy, AtariGame
-from reverie.envs.checked import ENV_ERRORS, CheckedEnv
 from reverie.envs.config import AtariConfig, EnvConfig
-from reverie.envs.pixels import PixelEnv
-from reverie.envs.randomness import SeededEnv, note_derived_generators, world_seeded
-from reverie.envs.repeating import Repeating
+from reverie.envs.hosted.atari import AtariCopy, AtariGame
+from reverie.envs.hosted.checked import ENV_ERRORS, CheckedEnv
+from reverie.envs.hosted.pixels import PixelEnv
+from reverie.envs.hosted.randomness import SeededEnv, note_derived_generators, world_seeded
+from reverie.envs.hosted.repeating import Repeating
 from reverie.envs.resolving import ResolvedEnv, resolve_env
 from reverie.errors import InputError, ReverieError, describe, missing_extra
 from reverie.spaces.observations import Spaces
@@ -105,8 +105,8 @@ def _as_gymnasium(env: Any, config: EnvConfig) -> gymnasium.Env[Any, Any]:
         )
     if not isinstance(env, gymnasium.Env):
         # Imported late, so that a subprocess with an ordinary environment never loads JAX.
-        from reverie.envs.adapter import AsGymnasium
-        from reverie.envs.native import NativeEnv
+        from reverie.envs.native.adapter import AsGymnasium
+        from reverie.envs.native.env import NativeEnv
 
         if isinstance(env, NativeEnv):
             return AsGymnasium(env, config.max_frames)

@@ -59,9 +59,9 @@ def _shipped_by(library: str) -> dict[str, EnvSpec]:
 
 def _factory(module: str, name: str) -> Callable[..., gymnasium.Env[Any, Any]]:
     def make(render_mode: str | None = None, max_steps: int | None = None, **kwargs: Any) -> gymnasium.Env[Any, Any]:
-        from reverie.envs.adapter import AsGymnasium
+        from reverie.envs.native.adapter import AsGymnasium
 
-        native = getattr(importlib.import_module(f"reverie.envs.{module}"), name)
+        native = getattr(importlib.import_module(f"reverie.envs.tasks.{module}"), name)
         return AsGymnasium(native(**kwargs), max_steps, render_mode)
 
     return make

@@ -13,9 +13,9 @@ from gymnasium.envs.registration import EnvSpec
 
 from reverie import plugins
 from reverie.envs import registration
-from reverie.envs.atari import registered_settings
 from reverie.envs.games import atari_spec, minatar_factory
-from reverie.envs.randomness import world_seeded
+from reverie.envs.hosted.atari import registered_settings
+from reverie.envs.hosted.randomness import world_seeded
 from reverie.errors import InputError, missing_extra, nearest
 
 Factory = Callable[..., Any]

@@ -6,19 +6,19 @@ from typing import Any
 
 import gymnasium
 
-from reverie.envs.adapter import AsGymnasium
-from reverie.envs.atari import FRAMES_PER_STEP, AtariGame
-from reverie.envs.checked import close_env
-from reverie.envs.classic import TWINS
 from reverie.envs.config import AtariConfig, EnvConfig
+from reverie.envs.hosted.atari import FRAMES_PER_STEP, AtariGame
+from reverie.envs.hosted.checked import close_env
+from reverie.envs.hosted.pool import EnvInstance
+from reverie.envs.hosted.randomness import array_digests, world_seeded
+from reverie.envs.hosted.rendering import RenderedEnv
+from reverie.envs.hosted.worker import RemoteEnv
 from reverie.envs.making import checked, make_checked, make_env
-from reverie.envs.native import NativePool, WithStandardKeys
-from reverie.envs.pool import Copy
-from reverie.envs.randomness import array_digests, world_seeded
-from reverie.envs.rendering import RenderedEnv
+from reverie.envs.native.adapter import AsGymnasium
+from reverie.envs.native.env import NativePool, WithStandardKeys
 from reverie.envs.resolving import Factory, ResolvedEnv, resolve_env
+from reverie.envs.tasks.classic import TWINS
 from reverie.envs.trial import read_env
-from reverie.envs.worker import RemoteEnv
 from reverie.envs.wrappers import frame_limit, unsaved_statistics
 from reverie.errors import InputError, warn
 from reverie.spaces.observations import Spaces
@@ -38,7 +38,7 @@ class EnvSource:
         """Without `given`, the environment that `config` names."""
         resolved = given if isinstance(given, ResolvedEnv) else resolve_env(given or config.id, config.search_path)
         self.config, self.resolved, self._info_keys, self._atari = config, resolved, info_keys, atari or AtariConfig()
-        self._open: list[Copy | EnvSource] = []
+        self._open: list[EnvInstance | EnvSource] = []
         self._instances: list[Any] = []  # those of the open copies, without their wrappers
         env = make_env(config, resolved, atari)
         as_built = array_digests(env)
@@ -72,10 +72,10 @@ class EnvSource:
         elif spec and self.has_twin:
             self.native = NativePool(TWINS[spec.id](), self.spaces, self.max_steps)
 
-    def copies(self, count: int) -> list[Copy]:
+    def copies(self, count: int) -> list[EnvInstance]:
         """New instances, which `close` closes."""
         make = functools.partial(make_checked, self.config, self.resolved, self._atari, self.spaces, self._info_keys)
-        copies: list[Copy] = []
+        copies: list[EnvInstance] = []
         for _ in range(count):
             try:
                 copies.append(RemoteEnv(make) if self.config.subprocess else make())
@@ -115,7 +115,7 @@ class EnvSource:
                 "the task that was trained on. Give the generator that draws it a fixed seed, or draw it in reset()."
             )
 
-    def _keep(self, copy: Copy) -> None:
+    def _keep(self, copy: EnvInstance) -> None:
         instance = _unwrapped(getattr(copy, "env", copy))
         if any(instance is other for other in self._instances):
             raise InputError(

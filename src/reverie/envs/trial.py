@@ -8,13 +8,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from reverie.envs import masks
-from reverie.envs.checked import CheckedEnv, EnvFault, reset_result
 from reverie.envs.config import EnvConfig
-from reverie.envs.describe import check_is_single_agent, describe_spaces, fits, is_in_doubt, leaves
-from reverie.envs.minigrid_reading import is_mission
+from reverie.envs.hosted import masks
+from reverie.envs.hosted.checked import CheckedEnv, EnvFault, reset_result
 from reverie.errors import InputError
 from reverie.spaces.actions import Layout, Mismatch, as_array
+from reverie.spaces.describe import check_is_single_agent, describe_spaces, fits, is_in_doubt, leaves
+from reverie.spaces.minigrid import is_mission
 from reverie.spaces.observations import Path, Spaces, entry_at
 
 MORE_CALLS = 32  # at most, where one reset and one step leave the reading in doubt
@@ -35,7 +35,7 @@ def read_env(env: Env, config: EnvConfig, check: Check, stored: Spaces | None = 
         if isinstance(fault.__cause__, InputError):  # such as that it draws no pixels
             raise fault.__cause__ from fault.__cause__.__cause__
         if is_declared:
-            describe_spaces(env, config)  # what is wrong with them is more likely the cause
+            describe_spaces(env, config.channels, config.pixels)  # what is wrong with them is more likely the cause
         raise _refusal(fault, 0) from fault.__cause__
     if stored is None or not (did_fit or fits(stored, env)):
         return _read_afresh(env, config, check, observation, info)
@@ -56,7 +56,7 @@ def _read_afresh(env: Env, config: EnvConfig, check: Check, observation: Any, in
 
     if isinstance(getattr(env, "observation_space", None), gymnasium.Space):
         note(observation)
-    spaces = describe_spaces(env, config, seen)
+    spaces = describe_spaces(env, config.channels, config.pixels, seen)
     spaces = dataclasses.replace(spaces, actions=masks.with_mask(spaces.actions, env, info, config))
     if spaces.actions.masked and config.frame_skip > 1:
         raise InputError("env.frame_skip would repeat actions that the mask has forbidden. Set it to 1.")
@@ -76,7 +76,7 @@ def _read_afresh(env: Env, config: EnvConfig, check: Check, observation: Any, in
         else:
             trial.step()
         note(trial.observation)
-    return dataclasses.replace(describe_spaces(env, config, seen), actions=spaces.actions)
+    return dataclasses.replace(describe_spaces(env, config.channels, config.pixels, seen), actions=spaces.actions)
 
 
 def _layout(trial: "_Trial", config: EnvConfig) -> Layout | None:

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 
-from reverie.envs.adapter import AsGymnasium
+from reverie.envs.native.adapter import AsGymnasium
 
 
 def layers(env: Any) -> Iterator[Any]:

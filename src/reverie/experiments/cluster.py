@@ -17,9 +17,9 @@ from reverie import plugins
 from reverie.errors import InputError, describe, require, warn
 from reverie.experiments.jobs import Job, Result, train_folder
 from reverie.experiments.workers import sharing_machine
-from reverie.training.config import RunConfig
-from reverie.training.folder import RunFolder
-from reverie.training.provenance import code_files, code_key, is_users
+from reverie.settings.config import RunConfig
+from reverie.settings.provenance import code_files, code_key, is_users
+from reverie.storage.folder import RunFolder
 
 CHECKPOINTS_PER_LEG = 10  # a run comes home this often, which bounds what the loss of a node costs
 RETRIES = 5

@@ -9,13 +9,14 @@ from typing import Any, Literal, NamedTuple
 
 from reverie.config.layers import Layer, differences, replace
 from reverie.errors import InputError, ReverieError, ReverieWarning, describe
+from reverie.settings.config import RunConfig
+from reverie.settings.documents import to_toml
+from reverie.settings.plan import make_plan
+from reverie.settings.provenance import code_digests, code_references
+from reverie.settings.stored import read_config
+from reverie.storage.folder import RunFolder
 from reverie.training.api import resume_with
-from reverie.training.config import RunConfig
-from reverie.training.folder import RunFolder
-from reverie.training.plan import make_plan
 from reverie.training.progress import Callback
-from reverie.training.provenance import code_digests, code_references
-from reverie.training.settings import to_toml
 
 ENDED = ("finished", "solved")
 
@@ -30,7 +31,7 @@ class Job(NamedTuple):
         folder = RunFolder(self.folder)
         if not folder.config.exists():
             return folder.require_unused()
-        stored = folder.read_config()[1]
+        stored = read_config(folder)[1]
         saved = [int(path.stem.removeprefix("step-")) for path in folder.checkpoints.glob("step-*[0-9].safetensors")]
         if not (saved or folder.summary.exists()):
             return None
@@ -46,7 +47,7 @@ class Job(NamedTuple):
 
     def prepare(self) -> Path:
         folder, text = RunFolder(self.folder), to_toml(self.preset, self.config)
-        if not folder.config.exists() or folder.read_config()[1] != self.config:
+        if not folder.config.exists() or read_config(folder)[1] != self.config:
             with folder.locked():
                 folder.write_text(folder.config, text)
         return self.folder
@@ -96,10 +97,10 @@ def checked_config(preset: str, env: str, layers: Sequence[Layer], is_local: boo
     """The preset's name and the settings, after the checks that a run makes before it compiles."""
     plan = make_plan(preset, env, layers)
     with contextlib.closing(plan.source):
-        from reverie.training.devices import find_device  # JAX is slow to import
-        from reverie.training.memory import check_memory
-        from reverie.training.player import build_player
-        from reverie.training.variants import open_variant
+        from reverie.acting.player import build_player
+        from reverie.compiler.devices import find_device  # JAX is slow to import
+        from reverie.evaluation.variants import open_variant
+        from reverie.loops.memory import check_memory
 
         agent = build_player(plan.config, plan.source.spaces).agent
         if is_local:
@@ -107,7 +108,7 @@ def checked_config(preset: str, env: str, layers: Sequence[Layer], is_local: boo
         for name in plan.config.variants if plan.config.eval.episodes else ():
             open_variant(plan.config, plan.source, name)
     if plan.config.train.init_from:
-        RunFolder(plan.config.train.init_from).read_config()
+        read_config(RunFolder(plan.config.train.init_from))
     return plan.preset, plan.config
 
 

@@ -10,7 +10,7 @@ from reverie.config.fields import Bounds, Schedule
 from reverie.config.layers import Layer, dotted, settings_of, stack, unpin_schedules, value_of
 from reverie.errors import InputError
 from reverie.experiments.sweep_file import OF_THE_SWEEP, shown
-from reverie.training.config import RunConfig
+from reverie.settings.config import RunConfig
 
 OF_THE_STUDY = (*OF_THE_SWEEP, "train.steps", "eval.episodes", "eval.period")
 

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from reverie.compiler.runtime import usable_cores
 from reverie.errors import InputError, Interrupted, warn
 from reverie.experiments import cluster
 from reverie.experiments.jobs import Job, Result, edited_code, train_folder
 from reverie.experiments.sweep_file import read_sweep
 from reverie.experiments.sweep_record import SweepRecord
 from reverie.experiments.workers import Died, in_workers, sharing_machine
-from reverie.training.folder import RunFolder
-from reverie.training.provenance import code_digests, code_key
-from reverie.training.runtime import usable_cores
-from reverie.training.stored_presets import is_todays
+from reverie.settings.provenance import code_digests, code_key
+from reverie.settings.stored_presets import is_todays
+from reverie.storage.folder import RunFolder
 
 Say = Callable[[str], object]
 

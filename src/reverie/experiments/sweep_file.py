@@ -15,8 +15,8 @@ from reverie.config.layers import Layer, dotted, replace, stack
 from reverie.errors import InputError, nearest, warn
 from reverie.experiments.jobs import Job, checked_config, for_seed
 from reverie.experiments.sweep_record import SweepRecord
-from reverie.training.config import RunConfig
-from reverie.training.settings import file_layer
+from reverie.settings.config import RunConfig
+from reverie.settings.documents import file_layer
 
 KEYS = ("presets", "envs", "seeds", "steps", "config", "settings", "grid", "cases")
 OF_THE_SWEEP = ("train.seed", "train.seeds", "train.threads", "env.id")

@@ -8,10 +8,11 @@ from reverie.config.files import read_toml
 from reverie.config.layers import Layer, pin_schedules, unpin_schedules
 from reverie.errors import InputError, describe
 from reverie.presets import load_preset
-from reverie.training.config import RunConfig
-from reverie.training.folder import RunFolder
-from reverie.training.formats import FORMAT, check_format
-from reverie.training.stored_presets import StoredPresets, read_stored, to_store
+from reverie.settings.config import RunConfig
+from reverie.settings.stored import read_config
+from reverie.settings.stored_presets import StoredPresets, read_stored, to_store
+from reverie.storage.folder import RunFolder
+from reverie.storage.formats import FORMAT, check_format
 
 RUNS = "*/*/seed-*"
 
@@ -80,4 +81,4 @@ class SweepRecord:
         for file in sorted(self._out.glob(f"{RUNS}/config.toml")):
             if read_toml(file).get("format") == 1:
                 self._presets = read_stored(str(file), {}, 1)
-            self._lengths.setdefault(self._name(file.parents[1]), RunFolder(file.parent).read_config()[1].train.steps)
+            self._lengths.setdefault(self._name(file.parents[1]), read_config(RunFolder(file.parent))[1].train.steps)

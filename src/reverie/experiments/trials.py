@@ -16,8 +16,8 @@ from reverie.config.layers import Layer, replace
 from reverie.errors import InputError, RunError, describe
 from reverie.experiments.jobs import Job, checked_config, train_folder
 from reverie.experiments.search_space import SearchSpace
-from reverie.training.config import RunConfig
-from reverie.training.folder import RunFolder
+from reverie.settings.config import RunConfig
+from reverie.storage.folder import RunFolder
 
 EVALUATIONS = 8  # in each trial
 SCORED = 4  # a score is the mean of this many of the latest

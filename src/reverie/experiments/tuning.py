@@ -11,6 +11,7 @@ import optuna
 import tomli_w
 from optuna.trial import TrialState
 
+from reverie.compiler.runtime import usable_cores
 from reverie.config.files import read_toml
 from reverie.config.layers import Layer, differences, flat, replace, unpin_schedules
 from reverie.errors import InputError, Interrupted, RunError
@@ -20,13 +21,12 @@ from reverie.experiments.sweep import Say, run_jobs
 from reverie.experiments.sweep_file import OF_THE_SWEEP, shown
 from reverie.experiments.trials import EXCUSED, FIRST_TRIALS, SCORED_STATES, Study, failed_trials, open_storage
 from reverie.experiments.workers import Died, in_workers, sharing_machine
-from reverie.training.config import RunConfig
-from reverie.training.folder import RunFolder
-from reverie.training.formats import FORMAT, check_format
-from reverie.training.plan import make_plan
-from reverie.training.provenance import code_digests
-from reverie.training.runtime import usable_cores
-from reverie.training.stored_presets import StoredPresets, is_todays, read_stored, to_store
+from reverie.settings.config import RunConfig
+from reverie.settings.plan import make_plan
+from reverie.settings.provenance import code_digests
+from reverie.settings.stored_presets import StoredPresets, is_todays, read_stored, to_store
+from reverie.storage.folder import RunFolder
+from reverie.storage.formats import FORMAT, check_format
 
 FIRST_SEED = 1000  # far from the seeds that results are usually reported on
 INCIDENTAL = ("train.threads", "checkpoint.seconds", "env.search_path")

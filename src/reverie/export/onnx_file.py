@@ -14,16 +14,16 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import reverie
-from reverie.compiler import jit
+from reverie.compiler import runtime
+from reverie.compiler.options import jit
 from reverie.config import layers
 from reverie.destinations import check_destination, write_whole
 from reverie.errors import InputError
 from reverie.export import converter
 from reverie.export.step import Port, Step, policy_step
-from reverie.training import runtime
-from reverie.training.api import reopen
-from reverie.training.policy_code import agent_code
-from reverie.training.policy_file import SavedPolicy, open_policy
+from reverie.settings.plan import reopen
+from reverie.settings.policy_code import agent_code
+from reverie.settings.policy_file import SavedPolicy, open_policy
 
 CHECKED = 16  # random observations
 BATCH = "batch"

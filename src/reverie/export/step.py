@@ -12,14 +12,14 @@ from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Float
 
+from reverie.acting.player import build_player
 from reverie.agents.protocol import Mode
+from reverie.compiler.backend import plain_operations
 from reverie.errors import InputError
 from reverie.export.pictures import shrunk
-from reverie.nets.backend import plain_operations
+from reverie.settings.policy_file import SavedPolicy
 from reverie.spaces.observations import MAX_MAGNITUDE, Part
-from reverie.training.arrays import filled
-from reverie.training.player import build_player
-from reverie.training.policy_file import SavedPolicy
+from reverie.storage.arrays import filled
 
 NO_ACTION = -(2**31)  # -1 may be an action, and is a valid index in Python
 _RESULTS = (True, True, True)  # all are kept: the action, the values, and how many actions are allowed

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.lax import optimization_barrier as fenced
 from jaxtyping import Array, Float
 
-from reverie.nets.backend import is_for_cpu
+from reverie.compiler.backend import is_for_cpu
 from reverie.nets.dense import Dense, Layers
 
 Objects = Float[Array, "batch objects width"]

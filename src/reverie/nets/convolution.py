@@ -16,9 +16,9 @@ from jax.custom_batching import sequential_vmap
 from jax.lax import optimization_barrier as fenced
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.nets.backend import is_for_cpu, is_plain
+from reverie.compiler.backend import is_for_cpu, is_plain
+from reverie.compiler.products import plus_bias, times
 from reverie.nets.dense import Dense
-from reverie.nets.products import plus_bias, times
 
 MAX_PATCH_NUMBERS = 8192  # of one example; beyond this, copying out the patches costs more than it saves
 

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from reverie.compiler.products import by_transposed, times
 from reverie.nets.config import NetConfig
-from reverie.nets.products import by_transposed, times
 
 Network = TypeVar("Network")
 

@@ -1,1 +1,1 @@
-"""One run: build its parts, drive the loop, evaluate, write the run folder."""
+"""Starts or resumes one run, drives it and logs it."""

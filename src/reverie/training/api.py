@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reverie.config.layers import Layer, replace, stack
-from reverie.envs.resolving import Factory, resolve_env
+from reverie.envs.resolving import Factory
 from reverie.errors import InputError, warn
-from reverie.spaces.observations import Spaces
-from reverie.training.config import RunConfig
-from reverie.training.folder import RunFolder
-from reverie.training.plan import Plan, located, make_plan, open_source
+from reverie.settings.config import RunConfig
+from reverie.settings.documents import file_layer
+from reverie.settings.plan import Plan, make_plan, reopen
+from reverie.settings.stored import read_config
+from reverie.storage.folder import RunFolder
 from reverie.training.progress import Callback, Run
-from reverie.training.settings import file_layer
 
 if TYPE_CHECKING:
     from reverie.envs.source import EnvSource
@@ -76,7 +76,7 @@ def train_with(
         RunFolder(out).require_unused()
     plan = make_plan(preset, env, layers)
     with contextlib.closing(plan.source):
-        from reverie.training.session import Audience, start_run  # JAX is slow to import
+        from reverie.training.session import Observers, start_run  # JAX is slow to import
 
         if not plan.source.resolved.is_importable:
             warn(
@@ -96,7 +96,7 @@ def train_with(
         def claim_folder() -> RunFolder:
             return RunFolder.fresh(_default_folder(plan)) if out is None else RunFolder(out)
 
-        return start_run(plan, claim_folder, Audience(began, callbacks, display), lambda: show_reading(plan.source))
+        return start_run(plan, claim_folder, Observers(began, callbacks, display), lambda: show_reading(plan.source))
 
 
 def resume_with(
@@ -107,32 +107,19 @@ def resume_with(
     display: Callback | None = None,
 ) -> Run:
     began, callbacks, folder = time.monotonic(), _checked(callbacks), RunFolder(run)
-    folder.read_config()  # so that a folder with no run gets no lock file
+    read_config(folder)  # so that a folder with no run gets no lock file
     with folder.locked():
-        preset, config = folder.read_config()
-        from reverie.training.checkpoints import stored_spaces  # JAX is slow to import
+        preset, config = read_config(folder)
+        from reverie.storage.checkpoints import stored_spaces  # JAX is slow to import
 
         plan = reopen(preset, config if steps is None else _extended(config, steps), env, stored_spaces(folder))
         is_longer = plan.config.train.steps > config.train.steps
         with contextlib.closing(plan.source):
-            from reverie.training.session import Audience, continue_run
+            from reverie.training.session import Observers, continue_run
 
             if is_longer:
                 _warn_of_short_schedule(plan)
-            return continue_run(plan, folder, Audience(began, callbacks, display), is_longer)
-
-
-def reopen(preset: str, config: RunConfig, env: str | Factory | None, stored: Spaces | None = None) -> Plan:
-    """The plan of a stored run, on its recorded environment or on `env`. `stored` is how the run read it."""
-    if env is None and not config.env.id:
-        raise InputError(
-            "This run could not record how to import its environment. Give it again: in Python with "
-            "reverie.resume(folder, env=...), or here with --env path/to/file.py:factory."
-        )
-    resolved = resolve_env(config.env.id if env is None else env, config.env.search_path)
-    found = located(config, resolved)
-    # An id is worth recording for next time. A factory may be a lambda, and would only erase the old one.
-    return Plan(preset, found if isinstance(env, str) else config, open_source(found, resolved, stored))
+            return continue_run(plan, folder, Observers(began, callbacks, display), is_longer)
 
 
 def _warn_of_short_schedule(plan: Plan) -> None:

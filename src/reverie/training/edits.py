@@ -8,10 +8,10 @@ from typing import Any
 from reverie.config.fields import Schedule
 from reverie.config.layers import dotted, flat, value_of
 from reverie.errors import InputError
-from reverie.training.archive import Damaged, read_header
-from reverie.training.arrays import Misfit
-from reverie.training.config import RunConfig
-from reverie.training.folder import RunFolder
+from reverie.settings.config import RunConfig
+from reverie.storage.archive import Damaged, read_header
+from reverie.storage.arrays import Misfit
+from reverie.storage.folder import RunFolder
 
 Header = Mapping[str, Any]
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from reverie.envs.resolving import ResolvedEnv
-from reverie.training.provenance import is_users
+from reverie.settings.provenance import is_users
 
 SAMPLED = 2**20  # numbers of an array, which may be a data set on disk
 

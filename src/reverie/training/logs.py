@@ -11,7 +11,7 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 from tensorboardX.summary import make_image
 
-from reverie.training.folder import writing
+from reverie.storage.folder import writing
 
 
 def as_text(name: str) -> str:

@@ -13,22 +13,22 @@ from typing import Any
 import numpy as np
 
 from reverie.errors import InputError, RunError
+from reverie.evaluation.evaluators import Returns
+from reverie.loops.loop import Loop
+from reverie.settings.config import RunConfig
+from reverie.settings.plan import Plan
+from reverie.settings.policy_file import SavedPolicy, is_policy_of, save_policy
 from reverie.spaces.observations import Spaces
-from reverie.training.archive import Archive
-from reverie.training.arrays import Arrays, loaded, named, under, within
-from reverie.training.checkpoints import save_checkpoint
-from reverie.training.config import RunConfig
+from reverie.storage.archive import Archive
+from reverie.storage.arrays import Arrays, loaded, named, under, within
+from reverie.storage.checkpoints import save_checkpoint
+from reverie.storage.folder import RunFolder
+from reverie.storage.formats import FORMAT
 from reverie.training.edits import edited_code, shaping_settings
-from reverie.training.evaluation import Returns
 from reverie.training.factories import name_in_script
-from reverie.training.folder import RunFolder
-from reverie.training.formats import FORMAT
-from reverie.training.ledger import Episode, Evaluation, Ledger
 from reverie.training.logs import Events
-from reverie.training.loop import Loop
-from reverie.training.plan import Plan
-from reverie.training.policy_file import SavedPolicy, is_policy_of, save_policy
 from reverie.training.progress import Run
+from reverie.training.statistics import Episode, Evaluation, SeedStatistics
 from reverie.training.tables import Extent, Table
 
 LIBRARIES = ("reverie", "jax", "jaxlib", "equinox", "optax", "gymnasium", "numpy")
@@ -74,16 +74,14 @@ class Records:
         self._origin = began - header.get("wall_seconds", 0.0)
         self._first_step, self._code, self._earlier = self.step, code, header
         self._factory = name_in_script(plan.source.resolved)
-        self.ledgers = [
-            Ledger(config, seed, plan.source.spaces.actions.count, loop.metric_names) for seed in config.seeds
+        self.statistics = [
+            SeedStatistics(config, seed, plan.source.spaces.actions.count, loop.metric_names) for seed in config.seeds
         ]
         if checkpoint is not None:
-            for ledger in self.ledgers:
-                if not (saved := within("ledger", seed_arrays(checkpoint, ledger.seed))):
-                    raise InputError(
-                        f"{folder.path} has no seed {ledger.seed}. Change train.seed and train.seeds back."
-                    )
-                ledger.restore(loaded(saved))
+            for stats in self.statistics:
+                if not (saved := within("ledger", seed_arrays(checkpoint, stats.seed))):
+                    raise InputError(f"{folder.path} has no seed {stats.seed}. Change train.seed and train.seeds back.")
+                stats.restore(loaded(saved))
         infos = [(key, float) for key in config.log.info_keys]
         self._episodes = Table(folder, folder.episodes, [*EPISODE_COLUMNS.items(), *infos])
         self._evals = Table(folder, folder.evals, [*EVAL_COLUMNS.items()])
@@ -120,15 +118,15 @@ class Records:
     def eval_returns(self) -> dict[int, float]:
         """Of the seeds whose present policy has been evaluated."""
         return {
-            ledger.seed: ledger.last.mean_return
-            for ledger in self.ledgers
-            if ledger.last and ledger.last.step == self.step
+            stats.seed: stats.last.mean_return
+            for stats in self.statistics
+            if stats.last and stats.last.step == self.step
         }
 
     @property
     def has_reached_goal(self) -> bool:
         goal = self._plan.config.train.stop_at_return
-        return goal is not None and all(ledger.has_reached(goal) for ledger in self.ledgers)
+        return goal is not None and all(stats.has_reached(goal) for stats in self.statistics)
 
     def add_episodes(self, episodes: Sequence[Episode]) -> None:
         self._episodes.append(
@@ -136,20 +134,22 @@ class Records:
         )
 
     def add_metrics(self, shared: Mapping[str, float]) -> None:
-        for ledger in self.ledgers:
-            ledger.metrics |= shared
-            self._events[ledger.seed].add(self.step, ledger.close_period() | dict(shared))
+        for stats in self.statistics:
+            stats.metrics |= shared
+            self._events[stats.seed].add(self.step, stats.close_period() | dict(shared))
 
-    def add_evaluation(self, ledger: Ledger, actor: Any, returns: Returns, variants: Mapping[str, Returns]) -> None:
+    def add_evaluation(
+        self, stats: SeedStatistics, actor: Any, returns: Returns, variants: Mapping[str, Returns]
+    ) -> None:
         def row(own: Returns) -> tuple[float, ...]:
-            return ledger.seed, self.step, round(self.wall_seconds, 3), float(own.mean()), float(own.std()), len(own)
+            return stats.seed, self.step, round(self.wall_seconds, 3), float(own.mean()), float(own.std()), len(own)
 
         means = {name: float(own.mean()) for name, own in variants.items()}
-        ledger.note_evaluation(Evaluation(self.step, float(returns.mean())), named(actor), means)
+        stats.note_evaluation(Evaluation(self.step, float(returns.mean())), named(actor), means)
         self._evals.append([row(returns)])
         if variants:
             self._variants.append([(*row(own), name) for name, own in variants.items()])
-        self._events[ledger.seed].add(self.step, ledger.evaluation_metrics())
+        self._events[stats.seed].add(self.step, stats.evaluation_metrics())
 
     def add_pictures(self, seed: int, moments: Iterable[Mapping[str, np.ndarray]]) -> None:
         """Each episode has its own tag, under which the step is the episode's own."""
@@ -163,12 +163,12 @@ class Records:
         self._save_checkpoint()
         self._saved = self._summary(status)
         plan = self._plan
-        for ledger, actor in zip(self.ledgers, self._loop.actors(), strict=True):
+        for stats, actor in zip(self.statistics, self._loop.actors(), strict=True):
             last = SavedPolicy(plan.config, plan.source.spaces, named(actor), self.step)
-            save_policy(self._folder, ledger.seed, "last", plan.preset, last)
-            if ledger.best is not None:
-                best = last._replace(arrays=ledger.best_actor, step=ledger.best.step)
-                save_policy(self._folder, ledger.seed, "best", plan.preset, best)
+            save_policy(self._folder, stats.seed, "last", plan.preset, last)
+            if stats.best is not None:
+                best = last._replace(arrays=stats.best_actor, step=stats.best.step)
+                save_policy(self._folder, stats.seed, "best", plan.preset, best)
         self._write_summary(self._saved)
 
     def mark(self, status: str) -> None:
@@ -185,10 +185,10 @@ class Records:
         self._folder.write_text(self._folder.summary, json.dumps(summary, indent=2) + "\n")
 
     def _rewind_tables(self, extents: Mapping[str, Any]) -> None:
-        """A checkpoint may come before or after the evaluation at its own step. Each ledger knows which."""
-        evaluated = {ledger.seed: ledger.last.step for ledger in self.ledgers if ledger.last}
+        """A checkpoint may come before or after the evaluation at its own step. Each seed's statistics know which."""
+        evaluated = {stats.seed: stats.last.step for stats in self.statistics if stats.last}
         # Format 1 kept no extents. These many rows were there at least.
-        least = {self._episodes: sum(ledger.episodes for ledger in self.ledgers), self._evals: len(evaluated)}
+        least = {self._episodes: sum(stats.episodes for stats in self.statistics), self._evals: len(evaluated)}
         for table in self._tables:
             saved = Extent(**extents.get(table.path.name, {"rows": least.get(table, 0)}))
             if table is self._episodes:
@@ -198,8 +198,8 @@ class Records:
 
     def _save_checkpoint(self) -> None:
         arrays: dict[str, Any] = {}
-        for ledger, snapshot in zip(self.ledgers, self._loop.snapshot(), strict=True):
-            arrays |= under(f"seed-{ledger.seed}", dict(snapshot) | under("ledger", ledger.snapshot()))
+        for stats, snapshot in zip(self.statistics, self._loop.snapshot(), strict=True):
+            arrays |= under(f"seed-{stats.seed}", dict(snapshot) | under("ledger", stats.snapshot()))
         header = {
             "step": self.step,
             "reached_goal": self.has_reached_goal,
@@ -235,13 +235,13 @@ class Records:
             "training_seconds": self.training_seconds,
             "seeds": [
                 {
-                    "seed": ledger.seed,
-                    "eval_return": returns.get(ledger.seed),
-                    "best_eval_return": ledger.best and ledger.best.mean_return,
-                    "best_step": ledger.best and ledger.best.step,
-                    "variants": ledger.variants if ledger.seed in returns else {},
+                    "seed": stats.seed,
+                    "eval_return": returns.get(stats.seed),
+                    "best_eval_return": stats.best and stats.best.mean_return,
+                    "best_step": stats.best and stats.best.step,
+                    "variants": stats.variants if stats.seed in returns else {},
                 }
-                for ledger in self.ledgers
+                for stats in self.statistics
             ],
             **self._provenance(),
             "versions": {"python": platform.python_version()} | {name: _version(name) for name in libraries},

@@ -8,37 +8,38 @@ from typing import Any
 
 import jax
 
+from reverie.acting.player import Player, build_player
+from reverie.compiler import runtime
+from reverie.compiler.devices import find_device
 from reverie.config.layers import replace
 from reverie.envs.source import EnvSource
 from reverie.errors import InputError, Interrupted, ReverieError, describe, warn
-from reverie.training import runtime
-from reverie.training.archive import Archive
-from reverie.training.arrays import filled, named, plain_name
-from reverie.training.checkpoints import load_checkpoint
-from reverie.training.compiled import CompiledLoop
-from reverie.training.devices import find_device
+from reverie.evaluation.evaluators import Evaluator, Evaluators, HostedEvaluator, NativeEvaluator, step_limit
+from reverie.evaluation.recording import VideoRecorder, require_video
+from reverie.evaluation.variants import open_variant
+from reverie.loops.compiled import CompiledLoop
+from reverie.loops.hosted import HostedLoop
+from reverie.loops.loop import Loop
+from reverie.loops.memory import check_memory, naming_sizes
+from reverie.settings.plan import Plan
+from reverie.settings.policy_file import read_policy
+from reverie.settings.provenance import code_digests
+from reverie.settings.stored import write_config
+from reverie.storage.archive import Archive
+from reverie.storage.arrays import filled, named, plain_name
+from reverie.storage.checkpoints import load_checkpoint
+from reverie.storage.folder import RunFolder
 from reverie.training.edits import edited_code, naming_edits, refuse_fixed_edits
-from reverie.training.evaluation import Evaluator, Evaluators, HostedEvaluator, NativeEvaluator, step_limit
-from reverie.training.filming import Camera, require_video
-from reverie.training.folder import RunFolder
-from reverie.training.hosted import HostedLoop
-from reverie.training.loop import Loop
-from reverie.training.memory import check_memory, naming_sizes
-from reverie.training.plan import Plan
-from reverie.training.player import Player, build_player
-from reverie.training.policy_file import read_policy
 from reverie.training.progress import Callback, Run
-from reverie.training.provenance import code_digests
 from reverie.training.records import Records, ended_run, seed_arrays, spaces_of
 from reverie.training.signals import Signals
 from reverie.training.trainer import Trainer
-from reverie.training.variants import open_variant
 
 MOST_FILMED_STEPS = 1000
 
 
 @dataclasses.dataclass(frozen=True)
-class Audience:
+class Observers:
     """Who follows the run, and since when by the monotonic clock."""
 
     began: float
@@ -47,11 +48,11 @@ class Audience:
 
 
 def start_run(
-    plan: Plan, claim_folder: Callable[[], RunFolder], audience: Audience, announce: Callable[[], None]
+    plan: Plan, claim_folder: Callable[[], RunFolder], observers: Observers, announce: Callable[[], None]
 ) -> Run:
     """`announce` is called once nothing can refuse the run."""
     with jax.default_device(find_device(plan.config.train.device)):
-        session = _Session(plan, audience)
+        session = _Session(plan, observers)
         actors = _first_actors(plan, session.player)
         folder = claim_folder()
         with folder.locked():
@@ -60,13 +61,13 @@ def start_run(
             return session.run(folder, None, actors)
 
 
-def continue_run(plan: Plan, folder: RunFolder, audience: Audience, is_longer: bool) -> Run:
+def continue_run(plan: Plan, folder: RunFolder, observers: Observers, is_longer: bool) -> Run:
     """The caller holds the folder's lock."""
     total = plan.config.whole_cycles(plan.config.train.steps)  # it may have been edited by hand
     plan = dataclasses.replace(plan, config=replace(plan.config, {"train.steps": total}))
     with jax.default_device(find_device(plan.config.train.device)):
         # Before the checkpoint is read, so that the memory which it takes still counts as free.
-        session = _Session(plan, audience)
+        session = _Session(plan, observers)
         checkpoint = load_checkpoint(folder)
         if checkpoint is None:
             return session.run(folder, None, _first_actors(plan, session.player))
@@ -97,9 +98,9 @@ class _Session:
     """Building it checks everything that can be checked before the folder is touched."""
 
     @runtime.collector_paused()
-    def __init__(self, plan: Plan, audience: Audience) -> None:
+    def __init__(self, plan: Plan, observers: Observers) -> None:
         config, source = plan.config, plan.source
-        self.plan, self.audience, self.signals = plan, audience, Signals()
+        self.plan, self.observers, self.signals = plan, observers, Signals()
         self.player = build_player(config, source.spaces)
         self.code = code_digests(config)  # now, as it was imported: it may be edited while the run goes on
         check_memory(config, self.player.agent, find_device(config.train.device))
@@ -116,13 +117,15 @@ class _Session:
                 f"Could not trace the agent ({describe(error)}). Check agent.kind and net.torso."
             ) from error
         self.evaluators = self._evaluators() if config.eval.episodes else None
-        self.camera: Camera | None = None
+        self.recorder: VideoRecorder | None = None
         if config.log.images_every:
             require_video("log.images_every")
-            self.camera = Camera(self.player, source.rendered(), min(step_limit(config, source), MOST_FILMED_STEPS))
+            self.recorder = VideoRecorder(
+                self.player, source.rendered(), min(step_limit(config, source), MOST_FILMED_STEPS)
+            )
 
     def run(self, folder: RunFolder, checkpoint: Archive | None, actors: Sequence[Any] | None) -> Run:
-        config, callbacks, display = self.plan.config, self.audience.callbacks, self.audience.display
+        config, callbacks, display = self.plan.config, self.observers.callbacks, self.observers.display
         try:
             with contextlib.ExitStack() as scope:
                 if checkpoint is None:
@@ -136,7 +139,7 @@ class _Session:
                 scope.callback(self._close_if_signalled)
                 scope.callback(records.close)
                 status = Trainer(
-                    config, self.loop, records, self.evaluators, self.camera, self.signals, callbacks, display
+                    config, self.loop, records, self.evaluators, self.recorder, self.signals, callbacks, display
                 ).run()
                 return Run(folder.path, records.step, records.wall_seconds, records.eval_returns, status)
         except Interrupted as interruption:
@@ -167,7 +170,7 @@ class _Session:
     def _begin(self, folder: RunFolder, actors: Sequence[Any] | None) -> Records:
         is_new = not folder.config.exists()
         # Written before compiling, so that a run killed meanwhile can be resumed.
-        folder.write_config(self.plan.preset, self.plan.config)
+        write_config(folder, self.plan.preset, self.plan.config)
         try:
             with naming_sizes(self.plan.config):
                 self.loop.start(actors)
@@ -180,7 +183,7 @@ class _Session:
                 f"Could not compile the run ({describe(error)}). Check that your own environment, torso or agent "
                 "is pure JAX, with shapes that never change."
             ) from error
-        records = Records(folder, self.plan, self.loop, None, self.audience.began, self.code)
+        records = Records(folder, self.plan, self.loop, None, self.observers.began, self.code)
         records.open()
         with self.signals.saving:
             records.save("running")
@@ -188,14 +191,14 @@ class _Session:
 
     def _restore(self, folder: RunFolder, checkpoint: Archive) -> Records:
         plan, config = self.plan, self.plan.config
-        records = Records(folder, plan, self.loop, checkpoint, self.audience.began, self.code)
+        records = Records(folder, plan, self.loop, checkpoint, self.observers.began, self.code)
         snapshots = [seed_arrays(checkpoint, seed) for seed in config.seeds]
         with naming_edits(folder, config, checkpoint.header), naming_sizes(config):
             losses = self.loop.restore(snapshots, checkpoint.header["step"])
-        folder.write_config(plan.preset, config)
+        write_config(folder, plan.preset, config)
         records.open()
-        for ledger, lost in zip(records.ledgers, losses, strict=True):
-            ledger.drop_open(lost)
+        for stats, lost in zip(records.statistics, losses, strict=True):
+            stats.drop_open(lost)
         if count := sum(int(lost.sum()) for lost in losses):
             warn(
                 "The environment does not repeat itself under a seed, or an episode was too long to replay, "

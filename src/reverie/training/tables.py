@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 import xxhash
 
 from reverie.errors import InputError, warn
-from reverie.training.folder import RunFolder, writing
+from reverie.storage.folder import RunFolder, writing
 from reverie.training.logs import as_text
 
 Columns = Sequence[tuple[str, type]]

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from reverie.errors import Interrupted, ReverieError, RunError, describe, warn
-from reverie.training.config import RETURN_WINDOW, RunConfig
-from reverie.training.evaluation import Abandoned, Evaluators
-from reverie.training.filming import Camera
-from reverie.training.loop import Loop, Stretch
+from reverie.evaluation.evaluators import Abandoned, Evaluators
+from reverie.evaluation.recording import VideoRecorder
+from reverie.loops.loop import Loop, Rollout
+from reverie.settings.config import RETURN_WINDOW, RunConfig
 from reverie.training.pacing import Pace
 from reverie.training.progress import Callback, Ending, Progress
 from reverie.training.records import Records
@@ -27,14 +27,14 @@ class Trainer:
         loop: Loop,
         records: Records,
         evaluators: Evaluators | None,
-        camera: Camera | None,
+        recorder: VideoRecorder | None,
         signals: Signals,
         callbacks: Sequence[Callback],
         display: Callback | None,
     ) -> None:
         self._config, self._loop, self._records, self._evaluators = config, loop, records, evaluators
         self._signals, self._callbacks, self._display = signals, callbacks, display
-        self._camera = camera
+        self._recorder = recorder
         self._pace, self._saved_at = Pace(), time.monotonic()
         self._logged = (records.step, records.training_seconds)
         self._warned: set[str] = set()
@@ -127,10 +127,10 @@ class Trainer:
             self._pace = Pace()  # cycles are about to cost far more
         cycles = min((min(pauses) - step) // config.cycle, self._pace.cycles, self._loop.max_cycles)
         began, self._is_sound = time.perf_counter(), False
-        stretches = self._loop.advance(step, cycles)
-        self._check_finite(stretches)
-        pairs = zip(records.ledgers, stretches, strict=True)
-        records.add_episodes([episode for ledger, stretch in pairs for episode in ledger.enter(stretch, step)])
+        rollouts = self._loop.advance(step, cycles)
+        self._check_finite(rollouts)
+        pairs = zip(records.statistics, rollouts, strict=True)
+        records.add_episodes([episode for stats, rollout in pairs for episode in stats.enter(rollout, step)])
         seconds = time.perf_counter() - began
         self._pace.note(cycles, seconds)
         records.step += cycles * config.cycle
@@ -145,18 +145,18 @@ class Trainer:
         step = self._records.step
         return step > 0 and step % period < self._config.cycle
 
-    def _check_finite(self, stretches: Sequence[Stretch]) -> None:
-        for seed, stretch in zip(self._config.seeds, stretches, strict=True):
-            if not np.isfinite(stretch.rewards).all():
-                step = self._records.step + int(np.argmin(np.isfinite(stretch.rewards))) + 1
+    def _check_finite(self, rollouts: Sequence[Rollout]) -> None:
+        for seed, rollout in zip(self._config.seeds, rollouts, strict=True):
+            if not np.isfinite(rollout.rewards).all():
+                step = self._records.step + int(np.argmin(np.isfinite(rollout.rewards))) + 1
                 raise RunError(
                     f"step(), at step {step} of the run, returned a reward that is NaN or infinite, or else an "
                     "observation outside its categories or not finite, or a mask that allows nothing. "
                     "--env.native false says which."
                 )
-            if stretch.tally.failed_at:
+            if rollout.tally.failed_at:
                 raise RunError(
-                    f"The loss or its gradient is not finite at step {int(stretch.tally.failed_at)} (seed {seed}). "
+                    f"The loss or its gradient is not finite at step {int(rollout.tally.failed_at)} (seed {seed}). "
                     "The last good checkpoint is untouched. Lower optimiser.learning_rate, and check that "
                     "rewards and observations are finite and scaled."
                 )
@@ -166,11 +166,11 @@ class Trainer:
         self._logged = (records.step, records.training_seconds)
         shared = {"steps_per_second": (records.step - step) / (records.training_seconds - seconds)}
         records.add_metrics(shared | ({"environment_steps": records.played_steps} if self._loop.collectors > 1 else {}))
-        for ledger in records.ledgers:
-            for topic, message in self._loop.player.agent.concerns(ledger.metrics).items():
+        for stats in records.statistics:
+            for topic, message in self._loop.player.agent.concerns(stats.metrics).items():
                 self._warn_once(topic, message)
             for key in self._config.log.info_keys:
-                if ledger.metrics["episodes"] >= RETURN_WINDOW and f"info/{key}" not in ledger.metrics:
+                if stats.metrics["episodes"] >= RETURN_WINDOW and f"info/{key}" not in stats.metrics:
                     self._warn_once(f"info/{key}", f"No episode has had info[{key!r}] so far. Check log.info_keys.")
 
     def _warn_once(self, topic: str, message: str) -> None:
@@ -182,24 +182,24 @@ class Trainer:
         if self._evaluators is None:
             return
         records, done, evaluators = self._records, self._records.eval_returns, self._evaluators
-        for ledger, actor in zip(records.ledgers, self._loop.actors(), strict=True):
-            if ledger.seed not in done:
-                returns = (evaluators.final if final else evaluators.periodic)(actor, ledger.seed)
+        for stats, actor in zip(records.statistics, self._loop.actors(), strict=True):
+            if stats.seed not in done:
+                returns = (evaluators.final if final else evaluators.periodic)(actor, stats.seed)
                 variants = {}
                 for name, play in evaluators.variants.items():
                     if self._signals.received:
                         raise Abandoned
-                    variants[name] = play(actor, ledger.seed)
+                    variants[name] = play(actor, stats.seed)
                 self._is_sound = False
-                records.add_evaluation(ledger, actor, returns, variants)
+                records.add_evaluation(stats, actor, returns, variants)
                 self._is_sound = True
 
     def _film_if_due(self) -> None:
         period = self._config.log.images_every
-        if self._camera is None or period is None or not (self._records.step == 0 or self._is_at(period)):
+        if self._recorder is None or period is None or not (self._records.step == 0 or self._is_at(period)):
             return
         for seed, actor in zip(self._config.seeds, self._loop.actors(), strict=True):
-            moments = self._camera.pictures(actor, seed, self._config.log.images_seen)
+            moments = self._recorder.pictures(actor, seed, self._config.log.images_seen)
             self._records.add_pictures(seed, itertools.takewhile(lambda _: not self._signals.received, moments))
 
     def _call_back(self) -> bool:
@@ -216,5 +216,5 @@ class Trainer:
 
     def _progress(self) -> Progress:
         records = self._records
-        seeds = {ledger.seed: dict(ledger.metrics) for ledger in records.ledgers}
+        seeds = {stats.seed: dict(stats.metrics) for stats in records.statistics}
         return Progress(records.step, self._config.train.steps, records.wall_seconds, seeds)

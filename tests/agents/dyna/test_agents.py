@@ -10,17 +10,17 @@ from run_folders import assert_same_run, interrupt, rows, summary, train_tiny
 from tiny_agents import block_of, run_once, tiny_agent
 
 import reverie
+from reverie.acting.player import build_player
 from reverie.agents.config import DynaConfig
 from reverie.agents.dyna.agent import DynaAgent
 from reverie.agents.dyna.learning import objects_of
 from reverie.cli.main import run as run_command
 from reverie.config.layers import Layer
+from reverie.loops.learning import metric_names
 from reverie.presets import preset_names
-from reverie.training.arrays import filled
-from reverie.training.cycle import metric_names
-from reverie.training.plan import make_plan
-from reverie.training.player import build_player
-from reverie.training.policy_file import read_policy
+from reverie.settings.plan import make_plan
+from reverie.settings.policy_file import read_policy
+from reverie.storage.arrays import filled
 
 KEY = jax.random.key(0)
 TINY_SETS = {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from reverie.agents.dyna.search import Child, search
-from reverie.envs.dist_shift import DistShift
+from reverie.envs.tasks.dist_shift import DistShift
 
 GAMMA = jnp.float32(0.99)
 

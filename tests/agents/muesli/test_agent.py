@@ -10,8 +10,8 @@ from reverie.agents.protocol import Mode
 from reverie.config.fields import Schedule
 from reverie.config.layers import Layer, stack
 from reverie.errors import InputError
+from reverie.settings.config import RunConfig
 from reverie.spaces.data import Transition
-from reverie.training.config import RunConfig
 
 KEY = jax.random.key(0)
 # State 0 leads to 1 or 2, which then end the episode. State 2 allows only action 1.

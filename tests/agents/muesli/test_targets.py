@@ -6,16 +6,18 @@ import pytest
 from tiny_agents import run_once
 
 from reverie.agents.config import MuesliConfig
-from reverie.agents.muesli.targets import AdvantageScale, Outlook, Targets
+from reverie.agents.muesli.targets import AdvantageScale, Estimates, Targets
 from reverie.replay.sequences import Sequences
 from reverie.spaces.data import Observation
 
 STEPS = 5
 POLICY = np.tile(np.float32([0.1, 0.2, 0.3, 0.4]), (1, STEPS + 1, 1))
-OUTLOOK = Outlook(POLICY, np.float32([[0.5, 0.5, 0.5, 5, 5, 5]]), np.tile(np.float32([3, 1, 0, -5]), (1, STEPS + 1, 1)))
+OUTLOOK = Estimates(
+    POLICY, np.float32([[0.5, 0.5, 0.5, 5, 5, 5]]), np.tile(np.float32([3, 1, 0, -5]), (1, STEPS + 1, 1))
+)
 
 
-def targets_of(terminated, outlook=OUTLOOK, behaviour=POLICY[:, :STEPS], mask=None, **settings):
+def targets_of(terminated, estimates=OUTLOOK, behaviour=POLICY[:, :STEPS], mask=None, **settings):
     """σ stays at 2, unless the settings give a decay."""
     fixed = {"roots": 3, "unroll": 2, "returns": "monte-carlo", "variance_decay": 1.0}
     targets = Targets(MuesliConfig(**fixed | settings), 0.9)
@@ -23,7 +25,7 @@ def targets_of(terminated, outlook=OUTLOOK, behaviour=POLICY[:, :STEPS], mask=No
     actions, rewards = np.int32([[0, 1, 2, 2, 2]]), np.float32([[1, 0, 2, 0, 0]])
     batch = Sequences(observation, actions, rewards, behaviour, np.int32([3]), np.array([terminated]), np.array([True]))
     scale = targets.start() if "variance_decay" in settings else AdvantageScale(np.float32([4]), np.float32([1]))
-    found, scale = run_once(lambda *arguments: targets(*arguments), batch, outlook, scale)
+    found, scale = run_once(lambda *arguments: targets(*arguments), batch, estimates, scale)
     return found._replace(
         **{
             name: value.squeeze(-3 if value.ndim == 4 else -2)

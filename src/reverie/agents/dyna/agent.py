@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from reverie.agents.dyna.checks import model_name
 from reverie.agents.dyna.forecasts import Forecast
 from reverie.agents.dyna.frames import FrameCodec, Prediction, newest
-from reverie.agents.dyna.learning import Actor, ModelBased, Numbers, State, objects_of
+from reverie.agents.dyna.learning import ActorState, ModelBased, Numbers, State, objects_of
 from reverie.agents.dyna.models import MODELS
 from reverie.agents.protocol import Blueprint, Decision, Metrics, Mode
 from reverie.nets.sets import ObjectEncoder
@@ -66,11 +66,17 @@ class DynaAgent(ModelBased):
         return self.value.init_carry(batch)
 
     def act(
-        self, actor: Actor, carry: Any, observation: Observation, key: PRNGKeyArray, step: Int[Array, ""], mode: Mode
+        self,
+        actor: ActorState,
+        carry: Any,
+        observation: Observation,
+        key: PRNGKeyArray,
+        step: Int[Array, ""],
+        mode: Mode,
     ) -> Decision:
         return self.value.act(actor.value, carry, observation, key, step, mode)
 
-    def uncertainty(self, actor: Actor, carry: Any, observation: Observation) -> Float[Array, "batch actions"]:
+    def uncertainty(self, actor: ActorState, carry: Any, observation: Observation) -> Float[Array, "batch actions"]:
         return self.value.uncertainty(actor.value, carry, observation)
 
     def observe(self, state: State, replay: Replays, block: Transition, key: PRNGKeyArray) -> tuple[State, Replays]:
@@ -106,7 +112,7 @@ class DynaAgent(ModelBased):
 
         return state, self.if_values_learn(step, reprioritised, replay), metrics
 
-    def imagine(self, actor: Actor, window: Window, key: PRNGKeyArray) -> Imagined:
+    def imagine(self, actor: ActorState, window: Window, key: PRNGKeyArray) -> Imagined:
         """One step of the model, from the window's state and action alone."""
         forecast, prediction = self._predict(actor, window)
         (frame_key, ending_key), outcome, draws = jax.random.split(key), forecast.outcome, self.blueprint.dyna.sample
@@ -114,7 +120,7 @@ class DynaAgent(ModelBased):
         terminated = jax.random.categorical(ending_key, outcome.ending) > 0 if draws else outcome.terminates
         return Imagined(frame._replace(mask=outcome.allowed), self.rewards(actor).predicted(outcome), terminated)
 
-    def as_imagined(self, actor: Actor, walked: Batch, imagined: Imagined | None) -> Batch:
+    def as_imagined(self, actor: ActorState, walked: Batch, imagined: Imagined | None) -> Batch:
         """Shaped like a real batch. An imagined reward is never shaped again: its sign would always be 1."""
         window = self.scaled(actor, walked).window
         if imagined is not None:
@@ -124,7 +130,7 @@ class DynaAgent(ModelBased):
         rewards = jnp.pad(window.rewards, ((0, 0), (0, self.sampler.n_step - 1)))
         return walked._replace(window=window._replace(rewards=rewards))
 
-    def forecast(self, actor: Actor, step: Window, key: PRNGKeyArray) -> tuple[Forecast, Numbers, Numbers]:
+    def forecast(self, actor: ActorState, step: Window, key: PRNGKeyArray) -> tuple[Forecast, Numbers, Numbers]:
         # Replay keeps no terminal frame, and no target reads one.
         (forecast, prediction), following = self._predict(actor, step), newest(step.next_observation)
         loss = jnp.where(step.terminated, 0, self.codec.loss(prediction, following))
@@ -135,7 +141,7 @@ class DynaAgent(ModelBased):
         real, walked = _halves((which, final), axis=0)
         return replay._replace(real=replay.real.cut(*real), walked=replay.walked.cut(*walked))
 
-    def _predict(self, actor: Actor, window: Window) -> tuple[Forecast, Prediction]:
+    def _predict(self, actor: ActorState, window: Window) -> tuple[Forecast, Prediction]:
         inputs = self.value.scaler(actor.value.observations, window.observation)
         forecast = actor.model(inputs, window.action, objects_of(actor.value))
         return forecast, self.codec.read(forecast.state, newest(window.observation), actor.value.observations)

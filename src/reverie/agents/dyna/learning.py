@@ -28,8 +28,8 @@ Carry = TypeVar("Carry")
 Numbers = dict[str, Array]
 
 
-class Actor(NamedTuple):
-    value: value_agent.Actor
+class ActorState(NamedTuple):
+    value: value_agent.ActorState
     model: Any  # None where the environment itself is the model
     reward_range: Float[Array, "2"]  # of the raw rewards seen, zero included
 
@@ -59,7 +59,7 @@ class ModelBased(Agent):
     def new_model(self, objects: ObjectEncoder | None, key: PRNGKeyArray) -> Any: ...
 
     @abc.abstractmethod
-    def forecast(self, actor: Actor, step: Window, key: PRNGKeyArray) -> tuple[Forecast, Numbers, Numbers]:
+    def forecast(self, actor: ActorState, step: Window, key: PRNGKeyArray) -> tuple[Forecast, Numbers, Numbers]:
         """For real steps: the forecast, each example's losses on the next state, and diagnostics."""
 
     def init(self, key: PRNGKeyArray) -> State:
@@ -69,14 +69,14 @@ class ModelBased(Agent):
         optimiser = None if model is None else self.optimiser.init((model, objects_of(value.actor)))
         return State(value, model, jnp.zeros(2, jnp.float32), optimiser)
 
-    def actor(self, state: State) -> Actor:
-        return Actor(self.value.actor(state.value), state.model, state.reward_range)
+    def actor(self, state: State) -> ActorState:
+        return ActorState(self.value.actor(state.value), state.model, state.reward_range)
 
-    def with_actor(self, state: State, actor: Actor) -> State:
+    def with_actor(self, state: State, actor: ActorState) -> State:
         value = self.value.with_actor(state.value, actor.value)
         return state._replace(value=value, model=actor.model, reward_range=actor.reward_range)
 
-    def values(self, actor: Actor, carry: Any, observation: Observation) -> Float[Array, "batch actions"]:
+    def values(self, actor: ActorState, carry: Any, observation: Observation) -> Float[Array, "batch actions"]:
         return self.value.values(actor.value, carry, observation)
 
     def concerns(self, metrics: Mapping[str, float]) -> dict[str, str]:
@@ -88,7 +88,7 @@ class ModelBased(Agent):
         seen = jnp.stack([jnp.minimum(low, block.reward.min()), jnp.maximum(high, block.reward.max())])
         return state._replace(value=value, reward_range=seen), replay
 
-    def rewards(self, actor: Actor) -> Rewards:
+    def rewards(self, actor: ActorState) -> Rewards:
         config, unit = self.blueprint.dyna, self.unit(actor)
         codec = Codec(config.reward_atoms, config.reward_squash)
         if config.reward_support:
@@ -96,10 +96,10 @@ class ModelBased(Agent):
         low, high = self.value.reward_scaler(actor.value.rewards, actor.reward_range)
         return Rewards(codec, jnp.stack([low, jnp.where(high > low, high, 1)]))
 
-    def unit(self, actor: Actor) -> Float[Array, ""]:
+    def unit(self, actor: ActorState) -> Float[Array, ""]:
         return self.value.reward_scaler.unit(actor.value.rewards)
 
-    def scaled(self, actor: Actor, batch: Batch) -> Batch:
+    def scaled(self, actor: ActorState, batch: Batch) -> Batch:
         """True rewards as they are learned: scaled, and within the model's range if that is fixed."""
         batch = self.value.scaled(actor.value, batch)
         if not self.blueprint.dyna.reward_support:
@@ -109,7 +109,7 @@ class ModelBased(Agent):
         rewards = jnp.where(is_step, jnp.clip(window.rewards, *self.rewards(actor).ends), 0)
         return batch._replace(window=window._replace(rewards=rewards))
 
-    def first_steps(self, actor: Actor, replay: Replay, batch: Batch) -> Batch:
+    def first_steps(self, actor: ActorState, replay: Replay, batch: Batch) -> Batch:
         """What the model learns from: the first step of each of the batch's windows."""
         window = batch.window if self.sampler.n_step == 1 else self.sampler.windows(replay, batch.slot, 1)
         return self.scaled(actor, batch._replace(window=window))
@@ -153,9 +153,9 @@ class ModelBased(Agent):
         return state._replace(value=value), errors, metrics
 
     def model_loss(
-        self, weights: tuple[Any, ObjectEncoder | None], actor: Actor, steps: Batch, key: PRNGKeyArray
+        self, weights: tuple[Any, ObjectEncoder | None], actor: ActorState, steps: Batch, key: PRNGKeyArray
     ) -> tuple[Float[Array, ""], Numbers]:
-        actor, window = Actor(with_objects(actor.value, weights[1]), weights[0], actor.reward_range), steps.window
+        actor, window = ActorState(with_objects(actor.value, weights[1]), weights[0], actor.reward_range), steps.window
         forecast, losses, diagnostics = self.forecast(actor, window, key)
         losses |= outcome_losses(forecast.outcome, window, self.rewards(actor))
         metrics = {name: (steps.weight * loss).mean() for name, loss in losses.items()}
@@ -188,12 +188,12 @@ class ModelBased(Agent):
         return _once_if(self._is_due(every, step), counted, (idle, nothing))
 
 
-def objects_of(actor: value_agent.Actor) -> ObjectEncoder | None:
+def objects_of(actor: value_agent.ActorState) -> ObjectEncoder | None:
     network = actor.online.network
     return network.torso.objects if isinstance(network.torso, SetTorso) and network.torsos == 1 else None
 
 
-def with_objects(actor: value_agent.Actor, objects: ObjectEncoder | None) -> value_agent.Actor:
+def with_objects(actor: value_agent.ActorState, objects: ObjectEncoder | None) -> value_agent.ActorState:
     return actor if objects is None else eqx.tree_at(objects_of, actor, objects)
 
 

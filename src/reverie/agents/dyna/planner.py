@@ -9,8 +9,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from reverie.agents.dyna.checks import check_planner
 from reverie.agents.dyna.forecasts import Forecast
 from reverie.agents.dyna.frames import FrameCodec, newest
-from reverie.agents.dyna.learning import Actor, ModelBased, Numbers, State, objects_of
-from reverie.agents.dyna.search import Child, Plan, search
+from reverie.agents.dyna.learning import ActorState, ModelBased, Numbers, State, objects_of
+from reverie.agents.dyna.search import Child, SearchResult, search
 from reverie.agents.dyna.transformer import Transformer
 from reverie.agents.metrics import mean_where
 from reverie.agents.protocol import Blueprint, Decision, Metrics, Mode
@@ -42,7 +42,13 @@ class PlanningAgent(ModelBased):
         return self.value.init_replay()
 
     def act(
-        self, actor: Actor, carry: None, observation: Observation, key: PRNGKeyArray, step: Int[Array, ""], mode: Mode
+        self,
+        actor: ActorState,
+        carry: None,
+        observation: Observation,
+        key: PRNGKeyArray,
+        step: Int[Array, ""],
+        mode: Mode,
     ) -> Decision:
         config, (coin_key, noise_key, search_key) = self.blueprint.agent, jax.random.split(key, 3)
         if mode is Mode.TRAIN or (mode is Mode.EVALUATE and config.eval_noise):
@@ -57,8 +63,8 @@ class PlanningAgent(ModelBased):
         return Decision(action, extras=figures)
 
     def plan(
-        self, actor: Actor, observation: Observation, key: PRNGKeyArray, mode: Mode
-    ) -> tuple[Plan, Float[Array, "batch actions"]]:
+        self, actor: ActorState, observation: Observation, key: PRNGKeyArray, mode: Mode
+    ) -> tuple[SearchResult, Float[Array, "batch actions"]]:
         """Each observation's plan, and the values that it began with."""
         config, features = self.blueprint.planner, self.features(actor, observation)
         heuristic = "best-first" if mode is Mode.TRAIN else config.eval_search
@@ -74,16 +80,18 @@ class PlanningAgent(ModelBased):
             luck = jax.random.uniform(jax.random.fold_in(key, 0), (budget, len(values), budget + 1, values.shape[1]))
         return search(turned(features), values, expand, budget, self.value.targets.gamma, luck), values
 
-    def child(self, actor: Actor, features: Columns, action: Int[Array, " batch"], key: PRNGKeyArray | None) -> Child:
+    def child(
+        self, actor: ActorState, features: Columns, action: Int[Array, " batch"], key: PRNGKeyArray | None
+    ) -> Child:
         following, outcome, *_ = actor.model(features, _objects(actor).places, action, key)
         values = self.values_of(actor, following, outcome.allowed)
         return Child(following, values, self.rewards(actor).predicted(outcome), outcome.terminates)
 
-    def features(self, actor: Actor, observation: Observation) -> Columns:
+    def features(self, actor: ActorState, observation: Observation) -> Columns:
         return _objects(actor)(self.value.scaler(actor.value.observations, observation))
 
     def values_of(
-        self, actor: Actor, features: Columns, mask: Bool[Array, "batch actions"] | None = None
+        self, actor: ActorState, features: Columns, mask: Bool[Array, "batch actions"] | None = None
     ) -> Float[Array, "batch actions"]:
         """In scaled units, and −∞ for a forbidden action."""
         online, unseen = actor.value.online, Observation(None, None, (), None, jnp.zeros(features.shape[-1]))
@@ -105,7 +113,7 @@ class PlanningAgent(ModelBased):
         assert state.searches is not None
         return state, replay, metrics | dict(zip(SEARCH_FIGURES, state.searches, strict=True))
 
-    def forecast(self, actor: Actor, step: Window, key: PRNGKeyArray) -> tuple[Forecast, Numbers, Numbers]:
+    def forecast(self, actor: ActorState, step: Window, key: PRNGKeyArray) -> tuple[Forecast, Numbers, Numbers]:
         config, features = self.blueprint.planner, self.features(actor, step.observation)
         features = features if config.train_extractor else jax.lax.stop_gradient(features)
         forecast = actor.model(features, _objects(actor).places, step.action, key)
@@ -134,7 +142,7 @@ class PlanningAgent(ModelBased):
         )
 
 
-def _objects(actor: Actor) -> ObjectEncoder:
+def _objects(actor: ActorState) -> ObjectEncoder:
     objects = objects_of(actor.value)
     assert objects is not None
     return objects

@@ -27,7 +27,7 @@ class Tree(NamedTuple):
     paths: Int[Array, "nodes nodes"]  # the actions from the root, then NO_ACTION
 
 
-class Plan(NamedTuple):
+class SearchResult(NamedTuple):
     path: Int[Array, "*batch nodes"]  # its first action is the one to take
     score: Float[Array, "*batch"]
     depth: Int[Array, "*batch"]  # steps of the model along the path
@@ -41,7 +41,7 @@ def search(
     budget: int,
     gamma: Float[Array, ""],
     luck: Float[Array, "budget batch nodes actions"] | None = None,
-) -> Plan:
+) -> SearchResult:
     """`expand(states, actions, call)` is the model. With `luck`, it expands the luckiest open branch, not the best."""
     examples = jnp.arange(len(values))
 
@@ -88,12 +88,12 @@ def _with_child(
     return jax.tree.map(lambda kept, new: kept.at[index].set(new), tree, node)  # type: ignore[no-any-return]
 
 
-def _best(tree: Tree) -> Plan:
+def _best(tree: Tree) -> SearchResult:
     (node, action), depths = divmod(tree.branches.argmax(), tree.branches.shape[1]), _depths(tree)
     is_leaf = tree.leaves.max() > tree.branches.max()
     node = jnp.where(is_leaf, tree.leaves.argmax(), node)
     path = _extended(tree.paths[node], depths[node], jnp.where(is_leaf, NO_ACTION, action))
-    return Plan(path, jnp.maximum(tree.leaves.max(), tree.branches.max()), depths[node], depths.max())
+    return SearchResult(path, jnp.maximum(tree.leaves.max(), tree.branches.max()), depths[node], depths.max())
 
 
 def _depths(tree: Tree) -> Int[Array, " nodes"]:

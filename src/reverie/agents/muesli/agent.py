@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from reverie.agents.metrics import clipping_concern
 from reverie.agents.muesli.checks import check_options
 from reverie.agents.muesli.model import DenseModel, Model, RecurrentModel
-from reverie.agents.muesli.targets import AdvantageScale, Outlook, Targets, Unrolled, look_ahead
+from reverie.agents.muesli.targets import AdvantageScale, Estimates, Targets, Unrolled, look_ahead
 from reverie.agents.optimiser import Optimiser
 from reverie.agents.protocol import Agent, Blueprint, Decision, Metrics, Mode, traced
 from reverie.agents.rewards import RewardScaler, RewardStatistics
@@ -27,14 +27,14 @@ from reverie.replay.sequences import SequenceSampler
 from reverie.spaces.data import Observation, Transition
 
 
-class Actor(NamedTuple):
+class ActorState(NamedTuple):
     model: Model  # the target network: the running average of the one that learns
     observations: ObservationMoments
     rewards: RewardStatistics
 
 
 class State(NamedTuple):
-    actor: Actor
+    actor: ActorState
     online: Model
     optimiser: Any
     scale: AdvantageScale
@@ -64,22 +64,28 @@ class MuesliAgent(Agent):
 
     def init(self, key: PRNGKeyArray) -> State:
         model = (RecurrentModel if self.blueprint.muesli.model == "lstm" else DenseModel)(self.blueprint, key)
-        actor = Actor(model, self.scaler.start(), self.reward_scaler.start(self.blueprint.envs))
+        actor = ActorState(model, self.scaler.start(), self.reward_scaler.start(self.blueprint.envs))
         return State(actor, model, self.optimiser.init(model), self.targets.start())
 
     def init_replay(self) -> EpisodeReplay:
         spaces = self.blueprint.spaces
         return self.sampler.store.empty(spaces.blank(), np.zeros(spaces.actions.count, np.float32))
 
-    def actor(self, state: State) -> Actor:
+    def actor(self, state: State) -> ActorState:
         return state.actor._replace(rewards=state.actor.rewards.portable())
 
-    def with_actor(self, state: State, actor: Actor) -> State:
+    def with_actor(self, state: State, actor: ActorState) -> State:
         rewards = state.actor.rewards.adopting(actor.rewards)
         return state._replace(actor=actor._replace(rewards=rewards), online=actor.model)
 
     def act(
-        self, actor: Actor, carry: None, observation: Observation, key: PRNGKeyArray, step: Int[Array, ""], mode: Mode
+        self,
+        actor: ActorState,
+        carry: None,
+        observation: Observation,
+        key: PRNGKeyArray,
+        step: Int[Array, ""],
+        mode: Mode,
     ) -> Decision:
         latent = actor.model.represent(self.scaler(actor.observations, observation))
         logits = log_policy(actor.model.logits(latent, "policy", is_root=True), observation.mask)
@@ -90,14 +96,14 @@ class MuesliAgent(Agent):
         epsilon = jnp.float32(self.blueprint.agent.eval_epsilon)
         return Decision(each_epsilon_greedy(logits, observation.mask, epsilon, key))
 
-    def values(self, actor: Actor, carry: None, observation: Observation) -> Float[Array, "batch actions"]:
-        return self._outlook(actor, observation).action_values * self.reward_scaler.unit(actor.rewards)
+    def values(self, actor: ActorState, carry: None, observation: Observation) -> Float[Array, "batch actions"]:
+        return self._estimates(actor, observation).action_values * self.reward_scaler.unit(actor.rewards)
 
     def policy(
-        self, actor: Actor, carry: None, observation: Observation
+        self, actor: ActorState, carry: None, observation: Observation
     ) -> tuple[Float[Array, "batch actions"], Float[Array, " batch"]]:
-        outlook = self._outlook(actor, observation)
-        return outlook.policy, outlook.value * self.reward_scaler.unit(actor.rewards)
+        estimates = self._estimates(actor, observation)
+        return estimates.policy, estimates.value * self.reward_scaler.unit(actor.rewards)
 
     def observe(
         self, state: State, replay: EpisodeReplay, block: Transition, key: PRNGKeyArray
@@ -110,7 +116,9 @@ class MuesliAgent(Agent):
                 truncated=jnp.zeros_like(block.truncated),
             )
         observations = self.scaler.update(actor.observations, block.observation)
-        actor = Actor(actor.model, observations, self.reward_scaler.update(actor.rewards, block, self.targets.gamma))
+        actor = ActorState(
+            actor.model, observations, self.reward_scaler.update(actor.rewards, block, self.targets.gamma)
+        )
         return state._replace(actor=actor), self.sampler.store.add(replay, block)
 
     def learn(
@@ -120,8 +128,8 @@ class MuesliAgent(Agent):
         replayed, unit = math.ceil(round(size * config.replay_share, 6)), self.reward_scaler.unit(actor.rewards)
         batch = self.sampler.sample(replay, key, replayed, size - replayed)
         batch = batch._replace(rewards=self.reward_scaler(actor.rewards, batch.rewards))
-        outlook = _by_sequence(self._outlook(actor, _flat(batch.observation)), size)
-        targets, scale = self.targets(batch, outlook, state.scale)
+        estimates = _by_sequence(self._estimates(actor, _flat(batch.observation)), size)
+        targets, scale = self.targets(batch, estimates, state.scale)
 
         roots = _flat(jax.tree.map(lambda leaf: leaf[:, : config.roots], batch.observation))
         gradients, metrics = jax.grad(self.loss, has_aux=True)(
@@ -133,7 +141,7 @@ class MuesliAgent(Agent):
         is_root, last_atom = targets.has_value[0], self.blueprint.agent.atoms // 2
         metrics |= _summary("advantage", targets.advantage, is_root) | {
             "advantage_scale": scale.deviation(config.variance_epsilon)[0] * unit,
-            "mean_value": outlook.value[:, 0].mean() * unit,
+            "mean_value": estimates.value[:, 0].mean() * unit,
             "clipped_targets": (is_root & (jnp.abs(two_hot.squash(targets.value[0])) > last_atom)).mean(),
             "gradient_norm": norm,
             "learning_rate": self.optimiser.learning_rate.at(step),
@@ -181,7 +189,7 @@ class MuesliAgent(Agent):
     def concerns(self, metrics: Mapping[str, float]) -> dict[str, str]:
         return clipping_concern(metrics, "Raise agent.atoms")
 
-    def _outlook(self, actor: Actor, observation: Observation) -> Outlook:
+    def _estimates(self, actor: ActorState, observation: Observation) -> Estimates:
         inputs = self.scaler(actor.observations, observation)
         return look_ahead(actor.model, inputs, self.targets.gamma, self.blueprint.agent.unbiased_mean)
 

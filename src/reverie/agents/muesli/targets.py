@@ -17,7 +17,7 @@ from reverie.replay.sequences import Sequences
 from reverie.spaces.data import Observation
 
 
-class Outlook(NamedTuple):
+class Estimates(NamedTuple):
     policy: Float[Array, "*batch actions"]
     value: Float[Array, "*batch"]
     action_values: Float[Array, "*batch actions"]
@@ -55,7 +55,7 @@ class Unrolled(NamedTuple):
     behaviour: Float[Array, "batch roots"]  # the probability with which the root's action was taken
 
 
-def look_ahead(model: Model, inputs: Observation, gamma: Float[Array, ""], unbiased: bool) -> Outlook:
+def look_ahead(model: Model, inputs: Observation, gamma: Float[Array, ""], unbiased: bool) -> Estimates:
     """q(s, a) = r + γv, after one step of the model for each action."""
     latent = model.represent(inputs)
     policy = jnp.exp(log_policy(model.logits(latent, "policy", is_root=True), inputs.mask))
@@ -63,7 +63,7 @@ def look_ahead(model: Model, inputs: Observation, gamma: Float[Array, ""], unbia
     after = model.advance(jax.tree.map(lambda leaf: leaf[:, None], latent), each_action)
     reward, value = (two_hot.decode(model.logits(after, head), unbiased) for head in ("reward", "value"))
     own_value = two_hot.decode(model.logits(latent, "value", is_root=True), unbiased)
-    return Outlook(policy, own_value, reward + gamma * value)
+    return Estimates(policy, own_value, reward + gamma * value)
 
 
 class Targets(eqx.Module):
@@ -79,14 +79,16 @@ class Targets(eqx.Module):
         zeros = jnp.zeros(self.config.unroll + 1 if self.config.variance_per_depth else 1, jnp.float32)
         return AdvantageScale(zeros, zeros)
 
-    def __call__(self, batch: Sequences, outlook: Outlook, scale: AdvantageScale) -> tuple[Unrolled, AdvantageScale]:
-        """`batch` has scaled rewards, and the behaviour policy as its extras. `outlook` is that of its states."""
+    def __call__(
+        self, batch: Sequences, estimates: Estimates, scale: AdvantageScale
+    ) -> tuple[Unrolled, AdvantageScale]:
+        """`batch` has scaled rewards, and the behaviour policy as its extras. `estimates` are those of its states."""
         config, (_, decay, clip), steps = self.config, self.rates, batch.action.shape[1]
         time, length, terminated = jnp.arange(steps), batch.length[:, None], batch.terminated[:, None]
         is_step, mask = time < length, batch.observation.mask
-        is_taken = jax.nn.one_hot(batch.action, outlook.policy.shape[-1], dtype=jnp.float32)
-        returns = self.returns(batch, outlook, is_taken)
-        policy, value, action_values = (field[:, :steps] for field in outlook)
+        is_taken = jax.nn.one_hot(batch.action, estimates.policy.shape[-1], dtype=jnp.float32)
+        returns = self.returns(batch, estimates, is_taken)
+        policy, value, action_values = (field[:, :steps] for field in estimates)
 
         def unrolled(array: Array) -> Array:
             return jnp.stack([array[:, depth : depth + config.roots] for depth in range(config.unroll + 1)])
@@ -115,11 +117,11 @@ class Targets(eqx.Module):
         ), scale
 
     def returns(
-        self, batch: Sequences, outlook: Outlook, is_taken: Float[Array, "batch steps actions"]
+        self, batch: Sequences, estimates: Estimates, is_taken: Float[Array, "batch steps actions"]
     ) -> Float[Array, "batch steps"]:
         steps: int = batch.action.shape[1]
         if self.config.returns == "monte-carlo":
-            last_value = jnp.where(batch.terminated, 0, outlook.value[:, -1])
+            last_value = jnp.where(batch.terminated, 0, estimates.value[:, -1])
             summed = jax.vmap(lambda *example: monte_carlo(*example, self.gamma, steps))  # type: ignore[call-arg]
             return summed(batch.rewards, batch.length, last_value)
 
@@ -127,8 +129,8 @@ class Targets(eqx.Module):
             return (array[:, :steps] * is_taken).sum(axis=-1)
 
         is_terminal = batch.terminated[:, None] & (jnp.arange(steps + 1) >= batch.length[:, None])
-        values = jnp.where(is_terminal, 0, (outlook.policy * outlook.action_values).sum(axis=-1))
-        traces = self.rates[0] * jnp.minimum(1, of_action(outlook.policy) / of_action(batch.extras))
+        values = jnp.where(is_terminal, 0, (estimates.policy * estimates.action_values).sum(axis=-1))
+        traces = self.rates[0] * jnp.minimum(1, of_action(estimates.policy) / of_action(batch.extras))
         return jax.vmap(retrace, (0, 0, 0, 0, 0, None))(
-            batch.rewards, of_action(outlook.action_values), traces, values, batch.length, self.gamma
+            batch.rewards, of_action(estimates.action_values), traces, values, batch.length, self.gamma
         )

@@ -28,7 +28,7 @@ from reverie.agents.value.distributions import (
 from reverie.agents.value.estimators import Estimator, Inputs, Values
 from reverie.agents.value.network import ValueNetwork
 from reverie.agents.value.rules import Heads, Rules
-from reverie.agents.value.targets import Lesson, TargetMemory, Targets, each_head
+from reverie.agents.value.targets import TargetMemory, Targets, TrainingInputs, each_head
 from reverie.maths.ensembles import deviation
 from reverie.maths.piecewise import Piecewise
 from reverie.maths.policies import each_epsilon_greedy, greedy
@@ -45,7 +45,7 @@ SATURATED = 0.25  # a target that loses this much of its mass widens a support t
 Taken = Float[Array, "batch heads atoms"]  # the outputs for the actions taken
 
 
-class Actor(NamedTuple):
+class ActorState(NamedTuple):
     online: Estimator
     observations: ObservationMoments
     rewards: RewardStatistics
@@ -53,7 +53,7 @@ class Actor(NamedTuple):
 
 
 class State(NamedTuple):
-    actor: Actor
+    actor: ActorState
     target: Estimator
     optimiser: Any
     memory: TargetMemory
@@ -90,7 +90,7 @@ class ValueAgent(Agent):
         network = ValueNetwork(self.blueprint, self.distribution.atoms, isinstance(self.distribution, Implicit), key)
         rewards = self.reward_scaler.start(self.blueprint.envs)
         online = Estimator(network, self._support(rewards))
-        actor = Actor(online, self.scaler.start(), rewards, self._prior(key))
+        actor = ActorState(online, self.scaler.start(), rewards, self._prior(key))
         return State(actor, online, self.optimiser.init(network), self.targets.start())
 
     def init_replay(self) -> Any:
@@ -104,15 +104,21 @@ class ValueAgent(Agent):
     def init_carry(self, batch: int) -> Heads:
         return self.rules.start(batch)
 
-    def actor(self, state: State) -> Actor:
+    def actor(self, state: State) -> ActorState:
         return state.actor._replace(rewards=state.actor.rewards.portable())
 
-    def with_actor(self, state: State, actor: Actor) -> State:
+    def with_actor(self, state: State, actor: ActorState) -> State:
         rewards = state.actor.rewards.adopting(actor.rewards)
         return state._replace(actor=actor._replace(rewards=rewards), target=actor.online)
 
     def act(
-        self, actor: Actor, carry: Heads, observation: Observation, key: PRNGKeyArray, step: Int[Array, ""], mode: Mode
+        self,
+        actor: ActorState,
+        carry: Heads,
+        observation: Observation,
+        key: PRNGKeyArray,
+        step: Int[Array, ""],
+        mode: Mode,
     ) -> Decision:
         config, mask, is_training = self.blueprint.agent, observation.mask, mode is Mode.TRAIN
         coin_key, noise_key, fraction_key, head_key = jax.random.split(key, 4)
@@ -127,10 +133,10 @@ class ValueAgent(Agent):
         epsilon = self.epsilon_at(step) if is_training else jnp.float32(config.eval_epsilon)
         return Decision(each_epsilon_greedy(scores, mask, epsilon, coin_key), heads)
 
-    def values(self, actor: Actor, carry: Heads, observation: Observation) -> Float[Array, "batch actions"]:
+    def values(self, actor: ActorState, carry: Heads, observation: Observation) -> Float[Array, "batch actions"]:
         return self._in_units(actor, observation).mean(axis=1)
 
-    def uncertainty(self, actor: Actor, carry: Heads, observation: Observation) -> Float[Array, "batch actions"]:
+    def uncertainty(self, actor: ActorState, carry: Heads, observation: Observation) -> Float[Array, "batch actions"]:
         if self.blueprint.ensemble.heads == 1:
             return super().uncertainty(actor, carry, observation)
         return jax.vmap(deviation)(self._in_units(actor, observation))
@@ -144,7 +150,7 @@ class ValueAgent(Agent):
         actor = state.actor
         rewards = self.reward_scaler.update(actor.rewards, block, self.targets.gamma)
         online = actor.online._replace(support=self._support(rewards))
-        actor = Actor(online, self.scaler.update(actor.observations, block.observation), rewards, actor.prior)
+        actor = ActorState(online, self.scaler.update(actor.observations, block.observation), rewards, actor.prior)
         target = state.target._replace(support=self._target_support(state, online.support))
         replay = self.sampler.add(replay, self.with_masks(block, key))
         if self.has_first_errors and isinstance(self.sampler, Sampler):
@@ -164,7 +170,7 @@ class ValueAgent(Agent):
     def has_first_errors(self) -> bool:
         return self.blueprint.replay.prioritized and self.blueprint.replay.first_priority == "actor"
 
-    def first_errors(self, actor: Actor, window: Window) -> Float[Array, " batch"]:
+    def first_errors(self, actor: ActorState, window: Window) -> Float[Array, " batch"]:
         """|δ| by the online network alone (Ape-X, arXiv 1803.00933). The rewards are scaled."""
         now, following = (
             actor.online.values(self.distribution, self.inputs(actor, own), None).mean(axis=1)
@@ -232,23 +238,23 @@ class ValueAgent(Agent):
         actor = actor._replace(online=online._replace(network=network), rewards=rewards)
         return State(actor, state.target, optimiser, memory), priorities, metrics
 
-    def inputs(self, actor: Actor, observation: Observation) -> Inputs:
+    def inputs(self, actor: ActorState, observation: Observation) -> Inputs:
         scaled, prior = self.scaler(actor.observations, observation), actor.prior
         if prior is None:
             return Inputs(scaled)
         return Inputs(scaled, self.blueprint.ensemble.prior_scale * prior.outputs(prior.features(scaled), None))
 
-    def scaled(self, actor: Actor, batch: Batch) -> Batch:
+    def scaled(self, actor: ActorState, batch: Batch) -> Batch:
         """With the rewards that are learned from, in place of the raw ones."""
         rewards = self.reward_scaler(actor.rewards, batch.window.rewards)
         return batch._replace(window=batch.window._replace(rewards=rewards))
 
-    def lesson(self, actor: Actor, window: Window, is_end: Bool[Array, " batch"] | None = None) -> Lesson:
-        return Lesson(
+    def lesson(self, actor: ActorState, window: Window, is_end: Bool[Array, " batch"] | None = None) -> TrainingInputs:
+        return TrainingInputs(
             window, self.inputs(actor, window.observation), self.inputs(actor, window.next_observation), is_end
         )
 
-    def taken(self, online: Estimator, lesson: Lesson, fractions: Fractions) -> Taken:
+    def taken(self, online: Estimator, lesson: TrainingInputs, fractions: Fractions) -> Taken:
         outputs = online.outputs(lesson.now, fractions)
         # A masked sum, because the gradient of indexing is a scatter, which is slow.
         is_taken = lesson.window.action[:, None] == jnp.arange(outputs.shape[2])
@@ -271,7 +277,7 @@ class ValueAgent(Agent):
         # A loop of zero or one turns: unlike `cond` or `where`, it touches no weight when nothing is due.
         return jax.lax.fori_loop(0, due.astype(jnp.int32), lambda _, __: online, target)  # type: ignore[no-any-return]
 
-    def _metrics(self, actor: Actor, values: Float[Array, "batch heads"], targets: Target) -> dict[str, Array]:
+    def _metrics(self, actor: ActorState, values: Float[Array, "batch heads"], targets: Target) -> dict[str, Array]:
         unit = self.reward_scaler.unit(actor.rewards)
         metrics = {"mean_q": values.mean() * unit, "td_error": jnp.abs(targets.mean - values).mean() * unit}
         if self.blueprint.ensemble.heads > 1:
@@ -280,7 +286,7 @@ class ValueAgent(Agent):
             metrics["clipped_targets"] = (targets.clipped > 0.5).mean()
         return metrics
 
-    def _in_units(self, actor: Actor, observation: Observation) -> Values:
+    def _in_units(self, actor: ActorState, observation: Observation) -> Values:
         values = actor.online.values(self.distribution, self.inputs(actor, observation), None)
         return values * self.reward_scaler.unit(actor.rewards)
 

@@ -19,7 +19,7 @@ from reverie.maths.returns import n_step_return
 from reverie.replay.views import Window
 
 
-class Lesson(NamedTuple):
+class TrainingInputs(NamedTuple):
     """A batch as the networks see it."""
 
     window: Window  # with scaled rewards
@@ -65,7 +65,7 @@ class Targets(eqx.Module):
         online: Estimator,
         target: Estimator,
         memory: TargetMemory,
-        lesson: Lesson,
+        lesson: TrainingInputs,
         taken: Float[Array, "batch heads"],
         key: PRNGKeyArray,
     ) -> tuple[Target, TargetMemory]:
@@ -119,7 +119,7 @@ class Targets(eqx.Module):
     def _backward(
         self,
         memory: TargetMemory,
-        lesson: Lesson,
+        lesson: TrainingInputs,
         backup: Backup,
         next_values: Values,
         next_scores: Values,

@@ -11,8 +11,9 @@ from jaxtyping import Float
 
 from reverie.config.layers import flat
 from reverie.errors import InputError, describe
-from reverie.training.config import RETURN_WINDOW
-from reverie.training.folder import RunFolder
+from reverie.settings.config import RETURN_WINDOW
+from reverie.settings.stored import read_config
+from reverie.storage.folder import RunFolder
 from reverie.training.records import EPISODE_COLUMNS, EVAL_COLUMNS
 from reverie.training.tables import Columns, read_rows
 
@@ -80,7 +81,7 @@ def _is_a_runs(config: Path) -> bool:
 
 def _seeds(path: Path, curves: str) -> Iterator[SeedRun]:
     folder = RunFolder(path)
-    preset, config = folder.read_config()
+    preset, config = read_config(folder)
     if not folder.summary.exists():
         raise InputError("it has not started.")
     summary, settings = json.loads(folder.summary.read_bytes()), flat(config)

@@ -1,0 +1,1 @@
+"""An agent with its frame stack and carry; the loaded policy."""

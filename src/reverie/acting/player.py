@@ -1,0 +1,111 @@
+"""An agent that acts on single frames: it keeps their stack, and the agent's carry."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from reverie import plugins
+from reverie.acting.precision import in_32_bits
+from reverie.agents.kinds import KINDS
+from reverie.agents.protocol import Agent, Blueprint, Decision, Mode
+from reverie.errors import InputError, ReverieError, describe
+from reverie.replay.stacks import Stacking, select
+from reverie.settings.config import RunConfig
+from reverie.spaces.data import Observation
+from reverie.spaces.observations import Spaces
+
+MAX_LAYERS = 100  # each is compiled by itself, and the time grows faster than their number
+
+
+class PlayerState(NamedTuple):
+    stack: Observation | None  # None when a stack is one frame
+    carry: Any
+
+
+class Player(eqx.Module):
+    agent: Agent
+    spaces: Spaces = eqx.field(static=True)
+    stacking: Stacking = eqx.field(static=True)
+
+    def start(self, batch: int) -> PlayerState:
+        stack = self.stacking.start(self.spaces.blank((batch,))) if self.stacking.depth > 1 else None
+        return PlayerState(stack, self.agent.init_carry(batch))
+
+    def act(
+        self,
+        actor: Any,
+        memory: PlayerState,
+        frames: Observation,
+        key: PRNGKeyArray,
+        step: Int[Array, ""],
+        mode: Mode,
+    ) -> tuple[Decision, PlayerState]:
+        stack = self._stack(memory, frames)
+        decision = self.agent.act(actor, memory.carry, stack, key, step, mode)
+        decision = decision._replace(action=decision.action.astype(np.int32))
+        return decision, PlayerState(memory.stack and stack, decision.carry)
+
+    def values(self, actor: Any, memory: PlayerState, frames: Observation) -> Float[Array, "batch actions"]:
+        return self.agent.values(actor, memory.carry, self._stack(memory, frames))
+
+    def policy(self, actor: Any, memory: PlayerState, frames: Observation) -> Any:
+        return self.agent.policy(actor, memory.carry, self._stack(memory, frames))
+
+    def uncertainty(self, actor: Any, memory: PlayerState, frames: Observation) -> Float[Array, "batch actions"]:
+        return self.agent.uncertainty(actor, memory.carry, self._stack(memory, frames))
+
+    def after_lost_lives(self, memory: PlayerState, lost: Bool[Array, " batch"]) -> PlayerState:
+        """The carry starts again, as the return does. The stack goes on, as the game does."""
+        return memory._replace(carry=select(lost, self.agent.init_carry(len(lost)), memory.carry))
+
+    def actor_shapes(self) -> Any:
+        return jax.eval_shape(lambda: self.agent.actor(self.agent.init(jax.random.key(0))))
+
+    def split(self) -> tuple[list[Array], Callable[[list[Array]], "Player"]]:
+        """This player's arrays, to pass into compiled code, and the function that rebuilds it there."""
+        arrays, rest = eqx.partition(self, eqx.is_array)
+        leaves, structure = jax.tree.flatten(arrays)
+        return jax.device_put(leaves), lambda traced: eqx.combine(jax.tree.unflatten(structure, traced), rest)
+
+    def _stack(self, memory: PlayerState, frames: Observation) -> Observation:
+        return self.stacking.start(frames) if memory.stack is None else self.stacking.push(memory.stack, frames)
+
+
+def build_player(config: RunConfig, spaces: Spaces) -> Player:
+    if (layers := len(config.net.hidden)) > MAX_LAYERS:
+        raise InputError(
+            f"net.hidden has {layers:,} layers, which would take too long to compile. Use at most {MAX_LAYERS}."
+        )
+    stacking = Stacking(config.env.frame_stack, config.env.stack_padding == "repeat")
+    blueprint = Blueprint(
+        spaces=spaces,
+        agent=config.agent,
+        net=config.net,
+        optimiser=config.optimiser,
+        replay=config.replay,
+        stacking=stacking,
+        envs=config.env.num_envs,
+        block_rows=config.cycle // config.env.num_envs,
+        batch_size=config.train.batch_size,
+        every=config.train.every,
+        warmup=config.warmup,
+        ensemble=config.ensemble,
+        **{section: getattr(config, section) for kind in KINDS.values() for section in kind.sections},
+    )
+    kind = plugins.load(KINDS[config.agent.kind].reference if config.agent.kind in KINDS else config.agent.kind)
+    if not (isinstance(kind, type) and issubclass(kind, Agent)):
+        raise InputError(f"agent.kind = {config.agent.kind} is not an agent. Derive it from reverie.Agent.")
+    try:
+        player = Player(in_32_bits(lambda: kind(blueprint, **config.agent.kwargs)), spaces, stacking)  # type: ignore[call-arg]
+        player.actor_shapes()
+    except ReverieError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"Could not build the agent ({describe(error)}). Check agent.kind, agent.kwargs and net.torso."
+        ) from error
+    return player

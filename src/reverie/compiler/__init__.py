@@ -1,0 +1,1 @@
+"""XLA's options, workarounds and private calls."""

@@ -1,0 +1,76 @@
+"""Where a program runs.
+
+XLA's CPU client passes a program's operations between its threads, which costs a small network a quarter of its time.
+A client's threads are fixed when it is made, so such a program gets a client of its own, with one.
+"""
+
+import functools
+import math
+import os
+from typing import Any
+
+import jax
+from jax.extend import core
+
+from reverie.compiler.runtime import usable_cores, visible_cores
+from reverie.errors import InputError, missing_extra
+
+# A second thread wins more than it costs only where there is much to multiply, and mostly in large products.
+MAX_ONE_THREAD_FLOPS, LARGE_PRODUCT_FLOPS = 25e6, 2e6
+MAX_HOSTED_FLOPS = 200e6  # in place of the first, where the environments take a core
+MAX_CLIENTS = 4  # a program is lowered and compiled again for each
+
+
+def find_device(kind: str) -> Any:
+    try:
+        return jax.devices(None if kind == "auto" else kind)[0]
+    except RuntimeError:
+        advice = missing_extra("An NVIDIA card", "cuda")
+        raise InputError(f"train.device = {kind}, but JAX finds none. Use auto. {advice}") from None
+
+
+def devices_for(program: core.Jaxpr, copies: int, cores: int, max_flops: float = MAX_ONE_THREAD_FLOPS) -> list[Any]:
+    """A device for each of the copies of a program that run at once."""
+    usual = jax.config.jax_default_device or jax.devices()[0]  # type: ignore[attr-defined]
+    has_threads = cores > 1 or usable_cores() < visible_cores()
+    can_choose = usual.platform == "cpu" and has_threads and copies <= MAX_CLIENTS and "PJRT_NPROC" not in os.environ
+    if not can_choose or (copies < cores and _gains_from_threads(program, max_flops)):
+        return [usual] * copies
+    return [_one_thread_cpu(index) or usual for index in range(copies)]
+
+
+def product_flops(program: core.Jaxpr) -> list[int]:
+    """Of each matrix product and convolution that it runs. A loop of unknown length counts once."""
+    flops = []
+    for equation in program.eqns:
+        name, settings = equation.primitive.name, equation.params
+        arrays: list[Any] = [variable.aval for variable in (*equation.invars, *equation.outvars)]
+        if name == "dot_general":
+            summed = math.prod(arrays[0].shape[axis] for axis in settings["dimension_numbers"][0][0])
+            flops.append(2 * summed * arrays[2].size)
+        elif name == "conv_general_dilated":
+            summed = arrays[1].size // arrays[1].shape[settings["dimension_numbers"].rhs_spec[0]]
+            flops.append(2 * summed * arrays[2].size // math.prod(settings["lhs_dilation"]))
+        for inner in core.jaxprs_in_params(settings):
+            flops += settings.get("length", 1) * product_flops(inner)
+    return flops
+
+
+def _gains_from_threads(program: core.Jaxpr, max_flops: float) -> bool:
+    flops = product_flops(program)
+    return max_flops < sum(flops) < 2 * sum(own for own in flops if own > LARGE_PRODUCT_FLOPS)
+
+
+@functools.cache
+def _one_thread_cpu(index: int) -> Any | None:
+    """None if this jaxlib makes clients in another way."""
+    os.environ["PJRT_NPROC"] = "1"
+    try:
+        from jaxlib.xla_client import make_cpu_client
+
+        client: Any = make_cpu_client(asynchronous=False, num_devices=1)
+        return client.devices()[0]
+    except (ImportError, TypeError):
+        return None
+    finally:
+        del os.environ["PJRT_NPROC"]

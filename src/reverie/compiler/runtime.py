@@ -1,0 +1,82 @@
+"""Process-wide settings of JAX that make small programs fast, and the options that programs are compiled with."""
+
+import contextlib
+import functools
+import gc
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from reverie.compiler import cgroups
+from reverie.compiler.cache import cache_folder
+from reverie.compiler.memory import check_programs
+from reverie.compiler.options import safe_options
+
+# The first pass drops optimisation barriers before fusion, when they are needed (JAX 0.10). The second splits each
+# sum over more than 32 numbers into two slow operations.
+_FEWER_PASSES = {"xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter"}
+_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # where the processor has them
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Importing and tracing make so many objects that looking for garbage takes a tenth of their time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@functools.cache
+@collector_paused()
+def configure() -> None:
+    """Call before JAX runs anything: it reads some of these only then. Each yields to the user's own."""
+    import jax
+
+    # Handing a call to another thread costs more than a small network's whole step.
+    if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+    chosen = os.environ.get("PJRT_NPROC", "")
+    threads = int(chosen) if chosen.isdecimal() else visible_cores()
+    if jax.config.jax_compilation_cache_dir is None and (folder := cache_folder(threads)):  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def compile_programs(programs: Sequence[Any], copies: int = 1) -> list[Any]:
+    """Compiles lowered functions for the default device, all at once. Memory must hold `copies` of any one running."""
+    import jax
+
+    device = jax.config.jax_default_device or jax.devices()[0]  # type: ignore[attr-defined]
+
+    def compile_one(lowered: Any) -> Any:
+        # Not every XLA has a vector width, and JAX 0.10 cannot keep a barrier in a tiny loop.
+        for faster in (_FEWER_PASSES | _WIDE_VECTORS, _FEWER_PASSES) if device.platform == "cpu" else ():
+            with contextlib.suppress(jax.errors.JaxRuntimeError):
+                return lowered.compile(safe_options() | faster)
+        return lowered.compile(safe_options())
+
+    compiled = in_threads(compile_one, programs)
+    check_programs(compiled, copies, device)
+    return compiled
+
+
+def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """`map`, with a thread for each item. XLA releases the interpreter's lock while it works."""
+    if len(items) == 1:
+        return [function(items[0])]
+    with ThreadPoolExecutor(len(items)) as threads:
+        return list(threads.map(function, items))
+
+
+def usable_cores() -> int:
+    return min([visible_cores(), *cgroups.cpu_quotas()])
+
+
+def visible_cores() -> int:
+    """XLA makes a thread for each, whatever the quota."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

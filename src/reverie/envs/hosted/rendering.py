@@ -1,0 +1,39 @@
+"""One checked copy of an environment, with pictures of it."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from reverie.envs.hosted.checked import CheckedEnv
+from reverie.envs.hosted.pictures import Picture, as_picture, drawn
+from reverie.errors import InputError
+from reverie.spaces.data import Observation
+
+
+class RenderedEnv:
+    def __init__(self, copy: CheckedEnv, frame_skip: int) -> None:
+        env: gymnasium.Env[Any, Any] = copy.env
+        self.copy, actions = copy, copy.spaces.actions
+        frames_per_second = getattr(env, "metadata", {}).get("render_fps")
+        self.steps_per_second: float | None = frames_per_second and frames_per_second / frame_skip
+        meanings: list[Any] = getattr(getattr(env, "unwrapped", None), "get_action_meanings", list)()
+        names = meanings if len(meanings) == actions.count else map(actions.decode, range(actions.count))
+        self.action_names = list(map(str, names))
+
+    def picture(self, frame: Observation) -> Picture:
+        """What the environment draws; or else what the agent sees in `frame`, its present observation."""
+        picture = drawn(self.copy.env)
+        if picture is None and not frame.images:
+            raise InputError(
+                "The environment draws no picture, and its observation is no image. Let its factory take "
+                'render_mode="rgb_array", and let render() return an array [height, width, 3].'
+            )
+        return self.seen(frame) if picture is None else picture
+
+    def seen(self, frame: Observation) -> Picture:
+        """The first image of `frame`. Any but pixels is stretched from black to white."""
+        image = frame.images[0]
+        if self.copy.spaces.images[0].scaling == "pixels":
+            return as_picture(image)
+        return as_picture((image - image.min()) / max(float(np.ptp(image)), 1e-9))

@@ -1,0 +1,1 @@
+"""Plays and records a policy."""

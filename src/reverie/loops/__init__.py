@@ -1,0 +1,1 @@
+"""Collectors, and the learner that they feed."""

@@ -1,0 +1,41 @@
+"""Gathers what hosted environments return into the arrays that compiled code takes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from reverie.envs.hosted.checked import StepResult
+from reverie.envs.hosted.pool import batch_frames
+from reverie.spaces.data import Observation, Transition
+
+
+def build_block(
+    frames: list[Observation], actions: list[int], outcomes: list[StepResult], extras: list[Any], shape: tuple[int, int]
+) -> Transition:
+    """A cycle's transitions, shaped `[rows, envs]`. `extras` has an entry for each row."""
+    following, rewards, terminated, truncated, _, life_lost = zip(*outcomes, strict=True)
+    return Transition(
+        observation=batch_frames(frames, shape),
+        action=np.array(actions, np.int32).reshape(shape),
+        reward=np.array(rewards, np.float32).reshape(shape),
+        terminated=np.logical_or(terminated, life_lost).reshape(shape),
+        truncated=np.array(truncated).reshape(shape),
+        next_observation=batch_frames(following, shape),
+        extras=None if extras[0] is None else jax.tree.map(lambda *rows: np.stack(rows), *extras),
+    )
+
+
+def copy_frames(frames: Sequence[Observation], batch: Observation) -> None:
+    """`batch_frames` into arrays that exist already, which spares each step from allocating and packing them."""
+    for index, (vector, codes, images, mask, age) in enumerate(frames):
+        batch.age[index] = age
+        if vector is not None:
+            batch.vector[index] = vector
+        if codes is not None:
+            batch.codes[index] = codes
+        if mask is not None:
+            batch.mask[index] = mask
+        for number, image in enumerate(images):
+            batch.images[number][index] = image

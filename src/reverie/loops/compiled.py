@@ -1,0 +1,189 @@
+"""The compiled loop: a native environment, its agent and its replay as one program."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, UInt
+
+from reverie.acting.player import Player, PlayerState
+from reverie.agents.protocol import Mode
+from reverie.compiler.devices import devices_for
+from reverie.compiler.runtime import compile_programs, in_threads, usable_cores
+from reverie.envs.native.env import EnvStates, NativePool
+from reverie.loops.groups import Group
+from reverie.loops.keys import BEFORE_START, Purpose, key_for
+from reverie.loops.learning import LearnerState, MetricSums, metric_names, start_learner, store_and_update
+from reverie.loops.loop import STEPS_PER_CALL, Rollout
+from reverie.replay.ring import Cursor
+from reverie.replay.stacks import select
+from reverie.settings.config import RunConfig
+from reverie.spaces.data import Transition
+from reverie.storage.arrays import Arrays, filled, named
+
+
+class CompiledState(NamedTuple):
+    """All that changes as one seed trains."""
+
+    learner: LearnerState
+    memory: PlayerState
+    envs: EnvStates
+
+
+def collect(
+    player: Player, pool: NativePool, world: CompiledState, rows: int, seed: UInt[Array, ""], step: Int[Array, ""]
+) -> tuple[CompiledState, Transition]:
+    count, actor = len(world.envs.age), player.agent.actor(world.learner.agent)
+
+    def row(carry: tuple[PlayerState, EnvStates], inputs: Any) -> tuple[tuple[PlayerState, EnvStates], Transition]:
+        (memory, envs), (now, step_key, fresh) = carry, inputs
+        key = key_for(seed, Purpose.COLLECTING, now)
+        decision, memory = player.act(actor, memory, pool.frames(envs), key, now, Mode.TRAIN)
+        envs, transition = pool.step(envs, decision.action, step_key)
+        envs = select(transition.terminated | transition.truncated, fresh, envs)
+        return (memory, envs), transition._replace(extras=decision.extras)
+
+    # The states that would follow an ending are drawn for the whole cycle at once.
+    step_key, reset_key = jax.random.split(key_for(seed, Purpose.ENVIRONMENT, step))
+    fresh = jax.tree.map(lambda leaf: leaf.reshape(rows, count, *leaf.shape[1:]), pool.reset(reset_key, rows * count))
+    inputs = (
+        step + count // player.agent.collectors * jnp.arange(rows, dtype=jnp.int32),
+        jax.random.split(step_key, rows),
+        fresh,
+    )
+    (memory, envs), block = jax.lax.scan(row, (world.memory, world.envs), inputs)
+    return CompiledState(world.learner, memory, envs), block
+
+
+class CompiledLoop:
+    """Seeds run side by side under `vmap`, in one group for each thread."""
+
+    def __init__(self, config: RunConfig, player: Player, pool: NativePool) -> None:
+        self.config, self.player, self.pool = config, player, pool
+        self.metric_names = metric_names(player.agent)
+        self.collectors = player.agent.collectors
+        self.max_cycles = max(1, STEPS_PER_CALL // config.cycle)
+        self._settings, self._rebuild = player.split()
+        self._template = jax.eval_shape(self._first_world, self._settings, np.uint32(0))
+        self._world_axes = jax.tree.map(
+            lambda node: Cursor(None) if isinstance(node, Cursor) else 0,  # type: ignore[arg-type]
+            self._template,
+            is_leaf=lambda node: isinstance(node, Cursor),
+        )
+        self._structure = jax.tree.structure(self._template)
+        self._axes = cast(Any, self._structure).flatten_up_to(self._world_axes)
+        shares = np.array_split(np.array(config.seeds, np.uint32), min(config.train.threads or 1, config.train.seeds))
+        self._groups = [Group(seeds) for seeds in shares]
+        self._worlds: list[list[Array]] = []
+        self._programs: list[Callable[..., Any]] = []
+
+    def start(self, actors: Sequence[Any] | None) -> None:
+        self._worlds = [starter() for starter in self._compile(with_starters=True)]
+        if actors is None:
+            return
+        pairs = zip(self._each_world(), actors, strict=True)
+        states = [self.player.agent.with_actor(world.learner.agent, actor) for world, actor in pairs]
+        for index, (group, own) in enumerate(self._dealt(jax.tree.map(np.asarray, states))):
+            world = jax.tree.unflatten(self._structure, self._worlds[index])
+            learner = world.learner._replace(agent=group.join(own, self._world_axes.learner.agent))
+            self._worlds[index] = jax.tree.leaves(world._replace(learner=learner))
+
+    def restore(self, snapshots: Sequence[Arrays], step: int) -> list[Bool[np.ndarray, " envs"]]:
+        worlds = [filled(self._template, snapshot) for snapshot in snapshots]
+        self._compile(with_starters=False)
+        self._worlds = [jax.tree.leaves(group.join(own, self._world_axes)) for group, own in self._dealt(worlds)]
+        return [np.zeros(self.config.env.num_envs, bool) for _ in snapshots]
+
+    def advance(self, step: int, cycles: int) -> list[Rollout]:
+        def run(index: int) -> list[Rollout]:
+            group = self._groups[index]
+            arguments = (self._worlds[index], group.seeds, np.int32(step), np.int32(cycles))
+            self._worlds[index], records, tally = self._programs[index](*arguments)
+            rollouts = []
+            for own, *fields in group.split([records, *tally]):
+                rewards, ends, actions = np.moveaxis(own[:cycles].reshape(-1, self.config.env.num_envs, 3), -1, 0)
+                rollouts.append(Rollout(rewards, ends > 0, actions.astype(int), None, MetricSums(*fields)))
+            return rollouts
+
+        return [rollout for rollouts in in_threads(run, range(len(self._groups))) for rollout in rollouts]
+
+    def actors(self) -> list[Any]:
+        return [jax.tree.map(np.array, self.player.agent.actor(world.learner.agent)) for world in self._each_world()]
+
+    def snapshot(self) -> list[Arrays]:
+        return [named(world) for world in self._each_world()]
+
+    def _first_world(self, settings: list[Array], seed: UInt[Array, ""]) -> CompiledState:
+        player, count = self._rebuild(settings), self.config.env.num_envs * self.collectors
+        envs = self.pool.reset(key_for(seed, Purpose.ENVIRONMENT, BEFORE_START), count)
+        return CompiledState(start_learner(player.agent, seed), player.start(count), envs)
+
+    def _run(
+        self, settings: list[Array], leaves: list[Array], seed: UInt[Array, ""], start: Array, cycles: Array
+    ) -> tuple[list[Array], Float[Array, "cycles rows envs 3"], MetricSums]:
+        config, player = self.config, self._rebuild(settings)
+        rows = config.cycle // config.env.num_envs
+
+        def cycle(
+            index: Array, carry: tuple[CompiledState, Array, MetricSums]
+        ) -> tuple[CompiledState, Array, MetricSums]:
+            world, records, tally = carry
+            step = start + index * config.cycle
+            world, block = collect(player, self.pool, world, rows, seed, step)
+            learner, tally = store_and_update(player.agent, config, world.learner, tally, block, seed, step)
+            record = jnp.stack([block.reward, block.terminated | block.truncated, block.action], -1, dtype=jnp.float32)
+            record = record[:, : config.env.num_envs]
+            records = jax.lax.dynamic_update_index_in_dim(records, record, index, 0, allow_negative_indices=False)
+            return world._replace(learner=learner), records, tally
+
+        records = jnp.zeros((self.max_cycles, rows, config.env.num_envs, 3), jnp.float32)
+        carry = (jax.tree.unflatten(self._structure, leaves), records, MetricSums.start(len(self.metric_names)))
+        world, records, tally = jax.lax.fori_loop(jnp.int32(0), cycles, cycle, carry)
+        return jax.tree.leaves(world), records, tally
+
+    def _compile(self, with_starters: bool) -> Sequence[Callable[[], list[Array]]]:
+        """Gives each group its device and its loop, and returns the programs that make their first worlds."""
+        traced = {size: self._traced(group) for size, group in {group.size: group for group in self._groups}.items()}
+        devices = devices_for(traced[self._groups[0].size][0].jaxpr.jaxpr, len(self._groups), usable_cores())
+        lowered: dict[tuple[int, Any], list[jax.stages.Lowered]] = {}
+        for group, device in zip(self._groups, devices, strict=True):
+            group.device = device
+            if (group.size, device) not in lowered:
+                with jax.default_device(device):
+                    lowered[group.size, device] = [own.lower() for own in traced[group.size][: 1 + with_starters]]
+        in_order = iter(compile_programs([program for own in lowered.values() for program in own], len(self._groups)))
+        compiled = {kind: [next(in_order) for _ in own] for kind, own in lowered.items()}
+        self._programs, starters = [], []
+        for group in self._groups:
+            loop, *starter = compiled[group.size, group.device]
+            settings = jax.device_put(jax.device_get(self._settings), group.device)
+            self._programs.append(functools.partial(loop, settings))
+            starters += [functools.partial(own, settings, group.seeds) for own in starter]
+        return starters
+
+    def _traced(self, group: Group) -> tuple[jax.stages.Traced, jax.stages.Traced]:
+        """The loop and its starter, for groups of this size."""
+
+        def first(settings: list[Array], seed: Array) -> list[Array]:
+            return jax.tree.leaves(self._first_world(settings, seed))
+
+        starter = jax.jit(group.vmap(first, (None, 0), self._axes)).trace(self._settings, group.seeds)
+        run = group.vmap(self._run, (None, self._axes, 0, None, None), (self._axes, 0, 0))
+        arguments = (self._settings, starter.out_info, group.seeds, np.int32(0), np.int32(0))
+        return jax.jit(run, donate_argnums=1).trace(*arguments), starter
+
+    def _each_world(self) -> list[CompiledState]:
+        return [
+            jax.tree.unflatten(self._structure, own)
+            for group, leaves in zip(self._groups, self._worlds, strict=True)
+            for own in group.split(leaves, self._axes)
+        ]
+
+    def _dealt(self, items: Iterable[Any]) -> Iterator[tuple[Group, list[Any]]]:
+        """Each group with its share of `items`, which has one for each seed."""
+        remaining = iter(items)
+        return ((group, list(itertools.islice(remaining, group.size))) for group in self._groups)

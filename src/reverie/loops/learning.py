@@ -1,0 +1,68 @@
+"""The half of a cycle that both loops share: store what was collected, then update."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, UInt
+
+from reverie.agents.protocol import Agent
+from reverie.loops.keys import BEFORE_START, Purpose, key_for
+from reverie.settings.config import RunConfig
+from reverie.spaces.data import Transition
+
+
+class LearnerState(NamedTuple):
+    agent: Any
+    replay: Any
+
+
+class MetricSums(NamedTuple):
+    """Metrics summed over updates, in the order of `metric_names`."""
+
+    sums: Float[Array, " metrics"]
+    updates: Int[Array, ""]
+    failed_at: Int[Array, ""]  # the first step with a metric that was not finite; 0 if none
+
+    @staticmethod
+    def start(metrics: int) -> "MetricSums":
+        return MetricSums(jnp.zeros(metrics, jnp.float32), jnp.int32(0), jnp.int32(0))
+
+    def add(self, values: Float[Array, " metrics"], step: Int[Array, ""]) -> "MetricSums":
+        fails = (self.failed_at == 0) & ~jnp.isfinite(values).all()
+        return MetricSums(self.sums + values, self.updates + 1, jnp.where(fails, step, self.failed_at))
+
+
+def start_learner(agent: Agent, seed: UInt[Array, ""]) -> LearnerState:
+    return LearnerState(agent.init(key_for(seed, Purpose.LEARNING, BEFORE_START)), agent.init_replay())
+
+
+def metric_names(agent: Agent) -> tuple[str, ...]:
+    def metrics(seed: Array) -> Any:
+        return dict(agent.learn(*start_learner(agent, seed), key_for(seed, Purpose.LEARNING, 0), jnp.int32(0))[2])
+
+    return tuple(sorted(jax.eval_shape(metrics, jnp.uint32(0))))
+
+
+def store_and_update(
+    agent: Agent,
+    config: RunConfig,
+    learner: LearnerState,
+    tally: MetricSums,
+    block: Transition,
+    seed: UInt[Array, ""],
+    step: Int[Array, ""],
+) -> tuple[LearnerState, MetricSums]:
+    """Ends the cycle that began at `step`."""
+
+    def update(index: Array, carry: tuple[LearnerState, MetricSums]) -> tuple[LearnerState, MetricSums]:
+        # Updates made in a row count as evenly spread over the cycle, so that schedules ignore its length.
+        due = step + (index + 1) * config.train.every
+        state, replay, metrics = agent.learn(*carry[0], key_for(seed, Purpose.LEARNING, due), due)
+        values = jnp.array([metrics[name] for name in sorted(metrics)], jnp.float32)
+        return LearnerState(state, replay), carry[1].add(values, due)
+
+    key = jax.random.fold_in(key_for(seed, Purpose.LEARNING, BEFORE_START - 1), step)
+    learner = LearnerState(*agent.observe(*learner, block, key))
+    updates = jnp.where(step + config.cycle >= config.warmup, jnp.int32(config.cycle // config.train.every), 0)
+    return jax.lax.fori_loop(jnp.int32(0), updates, update, (learner, tally))  # type: ignore[no-any-return]

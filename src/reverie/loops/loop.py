@@ -1,0 +1,44 @@
+"""What the trainer asks of a loop. Every list has an entry for each seed."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from reverie.acting.player import Player
+from reverie.loops.learning import MetricSums
+from reverie.storage.arrays import Arrays
+
+STEPS_PER_CALL = 4096
+
+
+class Rollout(NamedTuple):
+    """What happened to one seed in some cycles."""
+
+    rewards: Float[np.ndarray, "time envs"]
+    ends: Bool[np.ndarray, "time envs"]
+    actions: Int[np.ndarray, "time envs"]
+    infos: Float[np.ndarray, "time envs keys"] | None
+    tally: MetricSums
+
+
+class Loop(Protocol):
+    player: Player
+    metric_names: tuple[str, ...]
+    collectors: int  # groups of environments; only the first is in a rollout
+    max_cycles: int  # in one call of `advance`
+
+    def start(self, actors: Sequence[Any] | None) -> None:
+        """Begins at step 0, with these weights if given."""
+
+    def restore(self, snapshots: Sequence[Arrays], step: int) -> list[Bool[np.ndarray, " envs"]]:
+        """Continues from `snapshot`, whose large arrays may be on disk. Flags the open episodes that it truncates."""
+
+    def advance(self, step: int, cycles: int) -> list[Rollout]:
+        """The results never depend on how a run is divided into calls."""
+
+    def actors(self) -> list[Any]: ...
+
+    def snapshot(self) -> list[Arrays]:
+        """Views of the live state. Drop them before the next `advance`, or it has to copy the replay."""

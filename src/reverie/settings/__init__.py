@@ -1,0 +1,1 @@
+"""A run's whole config, resolved once."""
