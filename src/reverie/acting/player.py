@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
@@ -15,7 +16,7 @@ from reverie.agents.protocol import Agent, Blueprint, Decision, Mode
 from reverie.errors import InputError, ReverieError, describe
 from reverie.replay.stacks import Stacking, select
 from reverie.settings.config import RunConfig
-from reverie.spaces.data import Observation
+from reverie.spaces.data import Observation, Transition
 from reverie.spaces.observations import Spaces
 
 MAX_LAYERS = 100  # each is compiled by itself, and the time grows faster than their number
@@ -44,10 +45,20 @@ class Player(eqx.Module):
         step: Int[Array, ""],
         mode: Mode,
     ) -> tuple[Decision, PlayerState]:
+        """Its action is the number of a combination, as environments take it."""
         stack = self._stack(memory, frames)
         decision = self.agent.act(actor, memory.carry, stack, key, step, mode)
-        decision = decision._replace(action=decision.action.astype(np.int32))
+        action = decision.action.astype(np.int32)
+        if self.agent.factored:
+            action = jnp.ravel_multi_index(tuple(action.T), self.spaces.actions.sizes, mode="clip").astype(np.int32)
+        decision = decision._replace(action=action)
         return decision, PlayerState(memory.stack and stack, decision.carry)
+
+    def for_agent(self, block: Transition) -> Transition:
+        """With the actions in the form in which the agent chose them."""
+        if not self.agent.factored:
+            return block
+        return block._replace(action=jnp.stack(jnp.unravel_index(block.action, self.spaces.actions.sizes), axis=-1))
 
     def values(self, actor: Any, memory: PlayerState, frames: Observation) -> Float[Array, "batch actions"]:
         return self.agent.values(actor, memory.carry, self._stack(memory, frames))
@@ -93,6 +104,8 @@ def build_player(config: RunConfig, spaces: Spaces) -> Player:
         batch_size=config.train.batch_size,
         every=config.train.every,
         warmup=config.warmup,
+        updates=config.train.updates,
+        streams=config.env.streams,
         ensemble=config.ensemble,
         **{section: getattr(config, section) for kind in KINDS.values() for section in kind.sections},
     )

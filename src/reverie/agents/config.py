@@ -64,6 +64,7 @@ class AgentConfig:
         "the deviation of the discounted sum and clips to ±10; `clip` clips to ±1.",
     )
     normalise_observations: bool = setting(True, "Standardise numbers by running moments, and clip to ±10.")
+    loss_term: str = setting("", "A function whose result is added to each example's loss, as `file.py:name`.")
     kwargs: dict[str, Any] = setting({}, "Keyword arguments for your own agent.")
 
 
@@ -177,7 +178,9 @@ class MuesliConfig:
 
 @dataclass(frozen=True)
 class OptimiserConfig:
-    kind: Literal["adam", "rmsprop"] = setting("adam", "Adam, or centred RMSProp with decay 0.95.")
+    kind: str = setting(
+        "adam", "`adam`, `rmsprop` (centred, with decay 0.95), or any Optax optimiser, such as `optax:adamw`."
+    )
     learning_rate: Schedule = setting(Schedule(((0, 1e-3), (Share(1.0), 5e-5))), "The step size.", low=0)
     epsilon: float = setting(1e-8, "Added to the denominator.", above=0)
     epsilon_in_root: bool = setting(False, "RMSProp adds epsilon under the root, as Nature DQN does.")

@@ -9,6 +9,7 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from reverie.agents.config import OptimiserConfig
+from reverie.compiler.barriers import global_norm
 from reverie.maths.piecewise import Piecewise
 
 RMSPROP_DECAY = 0.95
@@ -26,8 +27,7 @@ class Optimiser(eqx.Module):
 
     def step(self, weights: Any, gradients: Any, state: Any, step: Int[Array, ""]) -> tuple[Any, Any, Float[Array, ""]]:
         """The new weights and state, and the gradients' norm before clipping."""
-        # Flat and fenced, because XLA sums a matrix with short rows one number at a time.
-        norm = optax.tree.norm([jax.lax.optimization_barrier(leaf.ravel()) for leaf in jax.tree.leaves(gradients)])
+        norm = global_norm(gradients)
         if self.config.max_norm is not None:
             gradients = optax.tree.scale(jnp.minimum(1, self.config.max_norm / norm), gradients)
         if (limit := self.config.max_value) is not None:

@@ -29,7 +29,7 @@ class Mode(enum.Enum):
 
 
 class Decision(NamedTuple):
-    action: Int[Array, " batch"]
+    action: Int[Array, "batch *factors"]
     carry: Any = None
     extras: Any = None  # arrays [batch, ...] that come back in the transition
 
@@ -53,10 +53,12 @@ class Blueprint:
     muesli: MuesliConfig = MuesliConfig()
     dyna: DynaConfig = DynaConfig()
     planner: PlannerConfig = PlannerConfig()
+    updates: int = 1  # for each `every` steps
+    streams: int | None = None  # if they advance apart: `envs` is then 1, and each transition names its stream
 
     def sampler(self) -> Sampler:
         """The replay of n-step windows that the settings describe."""
-        return Sampler(self.replay, self.stacking, self.agent.n_step, self.envs, self.block_rows)
+        return Sampler(self.replay, self.stacking, self.agent.n_step, self.envs, self.block_rows, self.streams)
 
 
 class Agent(eqx.Module):
@@ -70,6 +72,16 @@ class Agent(eqx.Module):
     def collectors(self) -> int:
         """Groups of `blueprint.envs` environments that it plays. Only the first counts in steps and episodes."""
         return 1
+
+    @property
+    def acting_lag(self) -> int:
+        """Cycles by which acting may trail the updates: 1 lets them overlap, and 0 acts on the newest weights."""
+        return 1
+
+    @property
+    def factored(self) -> bool:
+        """Whether its actions are `[batch, factors]`, a choice for each of `spaces.actions.sizes`."""
+        return False
 
     @abc.abstractmethod
     def init(self, key: PRNGKeyArray) -> Any:

@@ -89,7 +89,7 @@ class RewardScaler(eqx.Module):
             return old._replace(size=size)
         # Values bootstrap through a time limit, so the sum runs on through it too; undiscounted, it cannot.
         ends = block.terminated | (block.truncated & (gamma == 1))
-        running_sum, sums = _running_sums(old.running_sum, rewards, ends, gamma)
+        running_sum, sums = _running_sums(old.running_sum, rewards, ends, block.stream, gamma)
         extremes = old.extremes and Extremes(_widened(old.extremes.rewards, rewards), _widened(old.extremes.sums, sums))
         moments = old.sum_moments and old.sum_moments.update(sums.ravel())
         return RewardStatistics(size, running_sum, moments, extremes, old.peaks)
@@ -127,7 +127,10 @@ class RewardScaler(eqx.Module):
         peaks = old.peaks.update(rewards)
         # The first reward has to be believed. If it now looks like an outlier, all that it went into starts again.
         is_spoiled = (old.peaks.sizes[1] == 0) & (old.peaks.sizes[0] > peaks.limit)
-        fresh, new = self.start(rewards.shape[1])._replace(peaks=peaks), old._replace(peaks=peaks)
+        fresh, new = (
+            self.start(0 if old.running_sum is None else len(old.running_sum))._replace(peaks=peaks),
+            old._replace(peaks=peaks),
+        )
         return jax.tree.map(lambda first, kept: jnp.where(is_spoiled, first, kept), fresh, new)  # type: ignore[no-any-return]
 
 
@@ -151,13 +154,16 @@ def _running_sums(
     start: Float[Array, " envs"],
     rewards: Float[Array, "time envs"],
     ends: Bool[Array, "time envs"],
+    streams: Int[Array, "time envs"] | None,
     gamma: Float[Array, ""],
 ) -> tuple[Float[Array, " envs"], Float[Array, "time envs"]]:
-    def add(before: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        total = gamma * before + row[0]
-        return jnp.where(row[1], 0, total), total
+    def add(sums: Array, row: tuple[Array, Array, Array | None]) -> tuple[Array, Array]:
+        reward, is_end, stream = row
+        total = gamma * (sums if stream is None else sums[stream]) + reward
+        kept = jnp.where(is_end, 0, total)
+        return kept if stream is None else sums.at[stream].set(kept), total
 
-    return jax.lax.scan(add, start, (rewards, ends))
+    return jax.lax.scan(add, start, (rewards, ends, streams))
 
 
 def _widened(extremes: Float[Array, "2"], values: Float[Array, "..."]) -> Float[Array, "2"]:

@@ -15,6 +15,9 @@ class EnvConfig:
     kwargs: dict[str, Any] = setting({}, "Keyword arguments for the environment or its factory.")
     native: bool = setting(True, "Use the compiled loop where the environment has a native form.")
     num_envs: int = setting(1, "Copies of the environment for each seed.", low=1, high=65_536)
+    streams: int | None = setting(
+        None, "The streams of a `reverie.Learner`, which sets this. They advance apart.", low=1, high=1_000_000
+    )
     max_steps: int | None = setting(None, "Truncate episodes after this many steps.", low=1, high=2_000_000_000)
     subprocess: bool = setting(False, "Step each hosted copy in a process of its own.")
     frame_skip: int = setting(1, "Repeat each action this often, as one step of the hosted loop.", low=1, high=1000)

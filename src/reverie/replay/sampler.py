@@ -45,11 +45,20 @@ class Sampler(eqx.Module):
     n_step: int = eqx.field(static=True)
     envs: int = eqx.field(static=True)
     block_rows: int = eqx.field(static=True)
+    streams: int | None = eqx.field(static=True)
     beta: Piecewise
 
-    def __init__(self, config: ReplayConfig, stacking: Stacking, n_step: int, envs: int, block_rows: int) -> None:
+    def __init__(
+        self,
+        config: ReplayConfig,
+        stacking: Stacking,
+        n_step: int,
+        envs: int,
+        block_rows: int,
+        streams: int | None = None,
+    ) -> None:
         self.config, self.stacking, self.n_step = config, stacking, n_step
-        self.envs, self.block_rows = envs, block_rows
+        self.envs, self.block_rows, self.streams = envs, block_rows, streams
         self.beta = Piecewise.of(config.importance_exponent)
         needed = (block_rows + n_step + stacking.depth) * envs
         if config.capacity < needed:

@@ -21,10 +21,11 @@ class TrainConfig:
     seed: int = setting(0, "The first seed.", low=0, high=2**31 - 1)
     seeds: int = setting(1, "How many consecutive seeds to train.", low=1, high=4096)
     batch_size: int = setting(64, "Transitions in one update; for Muesli, sequences.", low=1, high=1_000_000)
-    every: int = setting(4, "Steps per update.", low=1, high=1_000_000)
+    every: int = setting(4, "Steps between updates.", low=1, high=1_000_000)
+    updates: int = setting(1, "Updates each time. With `every` at 1, several a step.", low=1, high=1000)
     burst: int | None = setting(
         None,
-        f"Gather this many updates, and make them in a row. `none` fills a cycle of {SHORT_CYCLE} steps if it can.",
+        f"Make this many turns of updates in a row. `none` fills a cycle of {SHORT_CYCLE} steps if it can.",
         low=1,
         high=10_000,
     )

@@ -127,6 +127,7 @@ def _settled(config: RunConfig, source: "EnvSource") -> RunConfig:
         "env.id": source.config.id,
         "env.search_path": source.config.search_path,
         "env.native": config.env.native and source.native is not None and not config.env.subprocess,
+        "env.streams": None,
         "agent.kind": plugins.anchored(config.agent.kind),
         "net.torso": plugins.anchored(config.net.torso),
         "train.steps": steps,

@@ -21,9 +21,10 @@ class Transition(NamedTuple):
     """One step. `next_observation` is the true successor, also when the episode ends."""
 
     observation: Observation
-    action: Any  # int32 [...], counted from 0
+    action: Any  # int32 [...], or [..., factors] for a factored agent; counted from 0
     reward: Any  # float32 [...], raw
     terminated: Any  # bool [...]
     truncated: Any  # bool [...]; never set together with `terminated`
     next_observation: Observation
-    extras: Any = None  # what `act` asked to store
+    extras: Any = None  # what `act` asked to store; the built-in agents give each array a name
+    stream: Any = None  # int32 [...], where streams advance apart; None where each column is an environment

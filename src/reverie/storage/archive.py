@@ -55,7 +55,7 @@ def read_archive(path: Path) -> Archive:
             whole = np.zeros(shape, arrays[name].dtype)
             whole[: len(arrays[name])] = arrays[name]
             arrays[name] = whole
-    return Archive(upgraded_arrays(arrays, header, version), header)
+    return Archive(*upgraded_arrays(arrays, header, version))
 
 
 def read_header(path: Path) -> Any:

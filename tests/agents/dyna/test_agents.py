@@ -81,7 +81,9 @@ def test_the_model_keeps_its_own_period_and_heeds_importance_weights():
 
     def run():
         state, replay = agent.observe(agent.init(KEY), agent.init_replay(), block, KEY)
-        after, _, metrics = jax.lax.map(lambda step: agent.learn(state, replay, KEY, step), jnp.array([1, 2]))
+        after, _, metrics = jax.lax.map(
+            lambda count: agent.learn(state._replace(updates=count), replay, KEY, 1), jnp.array([0, 1])
+        )
         steps = agent.sampler.sample(replay.real, KEY, 2, jnp.int32(0))
         losses = jax.lax.map(
             lambda weight: agent.model_loss(
@@ -117,7 +119,8 @@ def test_a_planner_s_model_can_leave_the_extractor_alone_and_weighs_its_error_in
         for own, weight in ((False, 3), (True, 1))
     ]
     frames = agents[0].blueprint.spaces.blank((8, 1))
-    block = block_of(np.zeros((8, 1), int), 0, terminated=False)._replace(observation=frames, next_observation=frames)
+    block = block_of(np.zeros((8, 1), int), 0, terminated=False)
+    block = block._replace(observation=frames, next_observation=frames, extras={})
 
     def run():
         state, sampler = agents[0].init(KEY), agents[0].sampler

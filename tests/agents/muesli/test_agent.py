@@ -54,7 +54,7 @@ def test_the_model_learns_the_true_one_step_values_and_the_policy_the_best_allow
         states, actions = jnp.stack([0 * first, 1 + first]), jnp.stack([first, last | first])
         frames, rewards = shown(one_hot_frames, states), jnp.asarray(REWARDS)[states, actions]
         behaviour = frames.mask / frames.mask.sum(axis=-1, keepdims=True)
-        block = Transition(frames, actions, rewards, states > 0, states < 0, frames, behaviour)
+        block = Transition(frames, actions, rewards, states > 0, states < 0, frames, {"behaviour": behaviour})
         return agent.learn(*agent.observe(*carry, block, KEY), learning, step)[:2], None
 
     def run():
@@ -65,7 +65,7 @@ def test_the_model_learns_the_true_one_step_values_and_the_policy_the_best_allow
 
     sampled, values, policy = jax.device_get(jax.jit(run)())
     assert set(sampled.action[::2]) == {0, 1} and set(sampled.action[1::2]) == {1}
-    assert sampled.extras[1].tolist() == [0, 1] and policy.argmax(axis=1).tolist() == [1, 1, 1]
+    assert sampled.extras["behaviour"][1].tolist() == [0, 1] and policy.argmax(axis=1).tolist() == [1, 1, 1]
     # A value is regressed on the returns of the actions taken, so that of state 1 is a half.
     np.testing.assert_allclose(values[ALLOWED[:3]], [1 + 0.5 * 0.5, 0.5 * 4, 0, 1, 4], atol=0.12)
 
@@ -97,7 +97,7 @@ def test_a_time_out_can_be_stored_as_a_penalised_end_and_the_average_follows_eac
 
     def run():
         block = block_of([[0], [1], [2]], 1, False, [[False], [True], [False]])._replace(
-            extras=jnp.full((3, 1, 2), 0.5)
+            extras={"behaviour": jnp.full((3, 1, 2), 0.5)}
         )
         first, replay = agent.observe(agent.init(KEY), agent.init_replay(), block, KEY)
         return replay.ring, first.online, agent.learn(first, replay, KEY, np.int32(1))[0]

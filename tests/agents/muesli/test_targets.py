@@ -12,18 +12,20 @@ from reverie.spaces.data import Observation
 
 STEPS = 5
 POLICY = np.tile(np.float32([0.1, 0.2, 0.3, 0.4]), (1, STEPS + 1, 1))
-OUTLOOK = Estimates(
+ESTIMATES = Estimates(
     POLICY, np.float32([[0.5, 0.5, 0.5, 5, 5, 5]]), np.tile(np.float32([3, 1, 0, -5]), (1, STEPS + 1, 1))
 )
 
 
-def targets_of(terminated, estimates=OUTLOOK, behaviour=POLICY[:, :STEPS], mask=None, **settings):
+def targets_of(terminated, estimates=ESTIMATES, behaviour=POLICY[:, :STEPS], mask=None, **settings):
     """σ stays at 2, unless the settings give a decay."""
     fixed = {"roots": 3, "unroll": 2, "returns": "monte-carlo", "variance_decay": 1.0}
     targets = Targets(MuesliConfig(**fixed | settings), 0.9)
     observation = Observation(None, None, (), mask, None)
     actions, rewards = np.int32([[0, 1, 2, 2, 2]]), np.float32([[1, 0, 2, 0, 0]])
-    batch = Sequences(observation, actions, rewards, behaviour, np.int32([3]), np.array([terminated]), np.array([True]))
+    batch = Sequences(
+        observation, actions, rewards, {"behaviour": behaviour}, np.int32([3]), np.array([terminated]), np.array([True])
+    )
     scale = targets.start() if "variance_decay" in settings else AdvantageScale(np.float32([4]), np.float32([1]))
     found, scale = run_once(lambda *arguments: targets(*arguments), batch, estimates, scale)
     return found._replace(
@@ -51,11 +53,11 @@ def test_after_a_truncation_the_last_state_is_bootstrapped_and_the_rest_is_maske
 
 
 @pytest.mark.parametrize(("terminated", "expected"), [(True, [2.822388, 3.105, 2]), (False, [4.467194, 6.9525, 6.5])])
-def test_retrace_takes_its_ratios_and_expected_values_from_the_outlook(terminated, expected):
+def test_retrace_takes_its_ratios_and_expected_values_from_the_estimates(terminated, expected):
     # Expected values of 1.5, 2.5 and 5 at steps 1 to 3, where the actions taken are worth 2 and 1.
     action_values = np.float32([[[0] * 4, [0, 2, 1, 2], [2, 2, 1, 4], [5] * 4, [5] * 4, [5] * 4]])
     behaviour = np.tile(np.float32([0.25, 0.4, 0.15, 0.2]), (1, STEPS, 1))
-    found, _ = targets_of(terminated, OUTLOOK._replace(action_values=action_values), behaviour, returns="retrace")
+    found, _ = targets_of(terminated, ESTIMATES._replace(action_values=action_values), behaviour, returns="retrace")
     np.testing.assert_allclose(found.value[0], expected, atol=1e-5)
 
 
@@ -70,12 +72,12 @@ def test_the_prior_is_mixed_with_the_uniform_policy_and_the_behaviour():
 
 def test_the_uniform_share_skips_forbidden_actions():
     policy = np.broadcast_to(np.float32([0.9, 0, 0.1, 0]), POLICY.shape)
-    found, _ = targets_of(True, OUTLOOK._replace(policy=policy), mask=policy > 0, uniform_mix=0.5, advantage_clip=0.0)
+    found, _ = targets_of(True, ESTIMATES._replace(policy=policy), mask=policy > 0, uniform_mix=0.5, advantage_clip=0.0)
     np.testing.assert_allclose(found.policy[0, 0], [0.7, 0, 0.3, 0], atol=1e-6)
 
 
 def test_each_depth_has_the_target_of_its_own_observed_state():
-    changed = jax.tree.map(np.copy, OUTLOOK)
+    changed = jax.tree.map(np.copy, ESTIMATES)
     changed.action_values[0, 2] *= -1
     differs = (targets_of(True)[0].policy != targets_of(True, changed)[0].policy).any(axis=-1)
     assert differs.tolist() == [[0, 0, 1], [0, 1, 0], [1, 0, 0]]

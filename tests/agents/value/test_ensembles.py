@@ -28,7 +28,8 @@ def batch_of(rewards, terminated=False, masks=None):
     zeros = jnp.zeros(len(rewards), jnp.int32)
     ends = jnp.broadcast_to(jnp.asarray(terminated), zeros.shape)
     frames = one_hot_stacks(zeros), one_hot_stacks(zeros + 1)
-    window = Window(frames[0], zeros, jnp.float32(rewards)[:, None], zeros + 1, ends, frames[1], zeros == 0, masks)
+    extras = {} if masks is None else {"head_mask": masks}
+    window = Window(frames[0], zeros, jnp.float32(rewards)[:, None], zeros + 1, ends, frames[1], zeros == 0, extras)
     return Batch(window, jnp.ones(len(rewards)), zeros)
 
 
@@ -134,7 +135,9 @@ def test_torso_scaling_keeps_the_torsos_gradient_and_doubles_those_of_two_heads(
 def test_masks_are_drawn_once_for_each_stored_transition():
     agent = agent_of(mask_probability=0.25, agent={"replay": {"capacity": 2000}, "loop": {"block_rows": 1000}})
     block = block_of(np.zeros((1000, 1), int), 0, True)
-    masks = run_once(lambda: agent.observe(agent.init(KEY), agent.init_replay(), block, KEY)[1].ring.extras)[:1000, 0]
+    masks = run_once(
+        lambda: agent.observe(agent.init(KEY), agent.init_replay(), block, KEY)[1].ring.extras["head_mask"]
+    )[:1000, 0]
     np.testing.assert_allclose(masks.mean(axis=0), 0.25, atol=0.05)
     assert masks.all(axis=1).mean() < 0.04
 

@@ -43,7 +43,7 @@ def evaluate(agent, online, target, rewards, action=0, length=1, terminated=Fals
             terminated=each(terminated, bool),
             next_observation=stacks(1),
             intact=each(True, bool),
-            extras=None,
+            extras={},
         )
         window = jax.tree.map(jnp.asarray, window)
         target_key, loss_key = jax.random.split(key)

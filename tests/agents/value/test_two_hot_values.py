@@ -31,7 +31,7 @@ def test_the_worked_target_loss_and_errors():
 
     def run(online, target):
         zero, one = jnp.zeros(1, int), jnp.ones(1, int)
-        window = Window(one_hot_stacks([0]), zero, jnp.zeros((1, 1)), one, one < 0, one_hot_stacks([1]), one > 0, None)
+        window = Window(one_hot_stacks([0]), zero, jnp.zeros((1, 1)), one, one < 0, one_hot_stacks([1]), one > 0, {})
         state = starting_from(agent, online)._replace(target=target)
         _, priorities, metrics = agent.update(state, Batch(window, jnp.ones(1), zero), None, jax.random.key(0), one[0])
         return metrics["loss"], metrics["mean_q"], priorities[0], agent.first_errors(state.actor, window)[0]

@@ -110,7 +110,7 @@ class DynaAgent(ModelBased):
                 walked=self.walks.reprioritise(own.walked, walked, errors[size:]),
             )
 
-        return state, self.if_values_learn(step, reprioritised, replay), metrics
+        return state, self.if_values_learned(state, reprioritised, replay), metrics
 
     def imagine(self, actor: ActorState, window: Window, key: PRNGKeyArray) -> Imagined:
         """One step of the model, from the window's state and action alone."""

@@ -39,6 +39,7 @@ class State(NamedTuple):
     model: Any
     reward_range: Float[Array, "2"]
     optimiser: Any
+    updates: Int[Array, ""]
     searches: Float[Array, " figures"] | None = None  # a planner's, over the last cycle
 
 
@@ -67,7 +68,7 @@ class ModelBased(Agent):
         value = self.value.init(value_key)
         model = self.new_model(objects_of(value.actor), model_key)
         optimiser = None if model is None else self.optimiser.init((model, objects_of(value.actor)))
-        return State(value, model, jnp.zeros(2, jnp.float32), optimiser)
+        return State(value, model, jnp.zeros(2, jnp.float32), optimiser, jnp.int32(0))
 
     def actor(self, state: State) -> ActorState:
         return ActorState(self.value.actor(state.value), state.model, state.reward_range)
@@ -124,6 +125,8 @@ class ModelBased(Agent):
             objects_of(state.value.actor),
         )
 
+        updates = state.updates + 1
+
         def learn_values() -> tuple[Any, Numbers]:
             value, errors, metrics = self.value.update(state.value, batch, None, value_key, step)
             return (value, errors), metrics
@@ -135,11 +138,11 @@ class ModelBased(Agent):
             return (weights, optimiser), metrics | {"model_gradient_norm": norm}
 
         (value, errors), metrics = self._now_and_then(
-            config.value_every, step, learn_values, (state.value, batch.weight)
+            config.value_every, updates, learn_values, (state.value, batch.weight)
         )
         if state.model is not None:
             idle = ((state.model, objects), state.optimiser)
-            ((model, moved), optimiser), more = self._now_and_then(config.model_every, step, learn_model, idle)
+            ((model, moved), optimiser), more = self._now_and_then(config.model_every, updates, learn_model, idle)
             both = jax.tree.map(lambda own, new, old: own + (new - old), objects_of(value.actor), moved, objects)
             value = value._replace(actor=with_objects(value.actor, both))
             state, metrics = state._replace(model=model, optimiser=optimiser), metrics | more
@@ -149,8 +152,8 @@ class ModelBased(Agent):
             metrics |= feature_diagnostics(
                 objects(self.value.inputs(value.actor, steps.window.observation).observation)
             )
-        value = value._replace(target=self.value.follow(value.target, value.actor.online, step))
-        return state._replace(value=value), errors, metrics
+        value = value._replace(target=self.value.follow(value.target, value.actor.online, step, updates))
+        return state._replace(value=value, updates=updates), errors, metrics
 
     def model_loss(
         self, weights: tuple[Any, ObjectEncoder | None], actor: ActorState, steps: Batch, key: PRNGKeyArray
@@ -166,15 +169,13 @@ class ModelBased(Agent):
             )
         return metrics["model_loss"], metrics
 
-    def if_values_learn(self, step: Int[Array, ""], change: Callable[[Carry], Carry], carry: Carry) -> Carry:
+    def if_values_learned(self, state: State, change: Callable[[Carry], Carry], carry: Carry) -> Carry:
+        """In the update that gave `state`."""
         every = self.blueprint.dyna.value_every
-        return change(carry) if every == 1 else _once_if(self._is_due(every, step), change, carry)
-
-    def _is_due(self, every: int, step: Int[Array, ""]) -> Array:
-        return (step // self.blueprint.every % max(every, 1) == 0) & (every > 0)
+        return change(carry) if every == 1 else _once_if(_is_due(every, state.updates), change, carry)
 
     def _now_and_then(
-        self, every: int, step: Int[Array, ""], work: Callable[[], tuple[Carry, Numbers]], idle: Carry
+        self, every: int, updates: Int[Array, ""], work: Callable[[], tuple[Carry, Numbers]], idle: Carry
     ) -> tuple[Carry, Numbers]:
         """Does `work` in one update of `every`. Its metrics count only then."""
         if every <= 1:
@@ -185,7 +186,7 @@ class ModelBased(Agent):
             return result, {name + COUNT: jnp.float32(1) for name in metrics if not name.endswith(COUNT)} | metrics
 
         nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(counted)[1])
-        return _once_if(self._is_due(every, step), counted, (idle, nothing))
+        return _once_if(_is_due(every, updates), counted, (idle, nothing))
 
 
 def objects_of(actor: value_agent.ActorState) -> ObjectEncoder | None:
@@ -205,6 +206,10 @@ def feature_diagnostics(features: Columns) -> Numbers:
         "feature_norm": jnp.abs(features).sum(axis=0).mean(),
         "feature_similarity": (count * of_all_pairs - 1) / max(count - 1, 1),
     }
+
+
+def _is_due(every: int, updates: Int[Array, ""]) -> Array:
+    return (updates % max(every, 1) == 0) & (every > 0)
 
 
 def _once_if(is_due: Array, change: Callable[[Carry], Carry], carry: Carry) -> Carry:

@@ -60,7 +60,7 @@ class PlanningAgent(ModelBased):
         figures = jnp.stack([plan.deepest, plan.depth, action == values.argmax(axis=1)], axis=1, dtype=jnp.float32)
         epsilon = self.value.epsilon_at(step) if mode is Mode.TRAIN else jnp.float32(config.eval_epsilon)
         action = each_epsilon_greedy(jax.nn.one_hot(action, values.shape[1]), observation.mask, epsilon, coin_key)
-        return Decision(action, extras=figures)
+        return Decision(action, extras={"search": figures})
 
     def plan(
         self, actor: ActorState, observation: Observation, key: PRNGKeyArray, mode: Mode
@@ -100,7 +100,8 @@ class PlanningAgent(ModelBased):
         return values if mask is None else jnp.where(mask, values, -jnp.inf)
 
     def observe(self, state: State, replay: Replay, block: Transition, key: PRNGKeyArray) -> tuple[State, Replay]:
-        return self.observe_real(state._replace(searches=block.extras.mean(axis=(0, 1))), replay, block, key)
+        state = state._replace(searches=block.extras["search"].mean(axis=(0, 1)))
+        return self.observe_real(state, replay, block._replace(extras=None), key)
 
     def learn(
         self, state: State, replay: Replay, key: PRNGKeyArray, step: Int[Array, ""]
@@ -109,7 +110,7 @@ class PlanningAgent(ModelBased):
         batch = self.sampler.sample(replay, sample_key, self.blueprint.batch_size, step)
         steps = self.first_steps(actor, replay, batch)
         state, errors, metrics = self.update(state, self.scaled(actor, batch), steps, update_key, step)
-        replay = self.if_values_learn(step, lambda own: self.sampler.reprioritise(own, batch, errors), replay)
+        replay = self.if_values_learned(state, lambda own: self.sampler.reprioritise(own, batch, errors), replay)
         assert state.searches is not None
         return state, replay, metrics | dict(zip(SEARCH_FIGURES, state.searches, strict=True))
 

@@ -64,12 +64,14 @@ class MuesliAgent(Agent):
 
     def init(self, key: PRNGKeyArray) -> State:
         model = (RecurrentModel if self.blueprint.muesli.model == "lstm" else DenseModel)(self.blueprint, key)
-        actor = ActorState(model, self.scaler.start(), self.reward_scaler.start(self.blueprint.envs))
+        actor = ActorState(
+            model, self.scaler.start(), self.reward_scaler.start(self.blueprint.streams or self.blueprint.envs)
+        )
         return State(actor, model, self.optimiser.init(model), self.targets.start())
 
     def init_replay(self) -> EpisodeReplay:
         spaces = self.blueprint.spaces
-        return self.sampler.store.empty(spaces.blank(), np.zeros(spaces.actions.count, np.float32))
+        return self.sampler.store.empty(spaces.blank(), {"behaviour": np.zeros(spaces.actions.count, np.float32)})
 
     def actor(self, state: State) -> ActorState:
         return state.actor._replace(rewards=state.actor.rewards.portable())
@@ -90,7 +92,7 @@ class MuesliAgent(Agent):
         latent = actor.model.represent(self.scaler(actor.observations, observation))
         logits = log_policy(actor.model.logits(latent, "policy", is_root=True), observation.mask)
         if mode is Mode.TRAIN:
-            return Decision(jax.random.categorical(key, logits), extras=jnp.exp(logits))
+            return Decision(jax.random.categorical(key, logits), extras={"behaviour": jnp.exp(logits)})
         if mode is Mode.GREEDY:
             return Decision(jax.vmap(greedy)(logits, observation.mask))
         epsilon = jnp.float32(self.blueprint.agent.eval_epsilon)

@@ -82,7 +82,7 @@ class Targets(eqx.Module):
     def __call__(
         self, batch: Sequences, estimates: Estimates, scale: AdvantageScale
     ) -> tuple[Unrolled, AdvantageScale]:
-        """`batch` has scaled rewards, and the behaviour policy as its extras. `estimates` are those of its states."""
+        """`batch` has scaled rewards, and the behaviour policy in its extras. `estimates` are those of its states."""
         config, (_, decay, clip), steps = self.config, self.rates, batch.action.shape[1]
         time, length, terminated = jnp.arange(steps), batch.length[:, None], batch.terminated[:, None]
         is_step, mask = time < length, batch.observation.mask
@@ -99,7 +99,7 @@ class Targets(eqx.Module):
         deviation = scale.deviation(config.variance_epsilon)[:, None, None, None]
 
         allowed = jnp.ones_like(policy) if mask is None else mask[:, :steps]
-        behaviour = jnp.where(is_step[..., None], batch.extras, policy)
+        behaviour = jnp.where(is_step[..., None], batch.extras["behaviour"], policy)
         prior = policy + config.uniform_mix * (allowed / allowed.sum(axis=-1, keepdims=True) - policy)
         prior += config.behaviour_mix * (behaviour - policy)
         # A terminal state is absorbing. Past any other stop nothing is known, and its own value is bootstrapped.
@@ -113,7 +113,7 @@ class Targets(eqx.Module):
             has_policy=unrolled(is_step | (is_known & ~terminated)) & is_root,
             has_value=unrolled(is_known) & is_root,
             advantage=advantages[0] / deviation[0, ..., 0],
-            behaviour=(batch.extras * is_taken).sum(axis=-1)[:, : config.roots],
+            behaviour=(batch.extras["behaviour"] * is_taken).sum(axis=-1)[:, : config.roots],
         ), scale
 
     def returns(
@@ -130,7 +130,7 @@ class Targets(eqx.Module):
 
         is_terminal = batch.terminated[:, None] & (jnp.arange(steps + 1) >= batch.length[:, None])
         values = jnp.where(is_terminal, 0, (estimates.policy * estimates.action_values).sum(axis=-1))
-        traces = self.rates[0] * jnp.minimum(1, of_action(estimates.policy) / of_action(batch.extras))
+        traces = self.rates[0] * jnp.minimum(1, of_action(estimates.policy) / of_action(batch.extras["behaviour"]))
         return jax.vmap(retrace, (0, 0, 0, 0, 0, None))(
             batch.rewards, of_action(estimates.action_values), traces, values, batch.length, self.gamma
         )

@@ -57,6 +57,7 @@ class State(NamedTuple):
     target: Estimator
     optimiser: Any
     memory: TargetMemory
+    updates: Int[Array, ""]
 
 
 class ValueAgent(Agent):
@@ -88,18 +89,18 @@ class ValueAgent(Agent):
 
     def init(self, key: PRNGKeyArray) -> State:
         network = ValueNetwork(self.blueprint, self.distribution.atoms, isinstance(self.distribution, Implicit), key)
-        rewards = self.reward_scaler.start(self.blueprint.envs)
+        rewards = self.reward_scaler.start(self.blueprint.streams or self.blueprint.envs)
         online = Estimator(network, self._support(rewards))
         actor = ActorState(online, self.scaler.start(), rewards, self._prior(key))
-        return State(actor, online, self.optimiser.init(network), self.targets.start())
+        return State(actor, online, self.optimiser.init(network), self.targets.start(), jnp.int32(0))
 
     def init_replay(self) -> Any:
         return self.empty(self.sampler)
 
     def empty(self, sampler: Sampler | EpisodeStream) -> Any:
         ensemble = self.blueprint.ensemble
-        masks = np.zeros(ensemble.heads, bool) if ensemble.mask_probability < 1 else None
-        return sampler.empty(self.blueprint.spaces.blank(), masks)
+        extras = {"head_mask": np.zeros(ensemble.heads, bool)} if ensemble.mask_probability < 1 else {}
+        return sampler.empty(self.blueprint.spaces.blank(), extras)
 
     def init_carry(self, batch: int) -> Heads:
         return self.rules.start(batch)
@@ -159,12 +160,12 @@ class ValueAgent(Agent):
         return state._replace(actor=actor, target=target), replay
 
     def with_masks(self, block: Transition, key: PRNGKeyArray) -> Transition:
-        """Its extras say which heads learn from each transition, unless all do."""
-        ensemble = self.blueprint.ensemble
-        if ensemble.mask_probability == 1:
-            return block._replace(extras=None)
-        shape = (*block.action.shape, ensemble.heads)
-        return block._replace(extras=jax.random.bernoulli(key, ensemble.mask_probability, shape))
+        """Adds to its extras which heads learn from each transition, unless all do."""
+        ensemble, extras = self.blueprint.ensemble, dict(block.extras or {})
+        if ensemble.mask_probability < 1:
+            shape = (*block.reward.shape, ensemble.heads)
+            extras["head_mask"] = jax.random.bernoulli(key, ensemble.mask_probability, shape)
+        return block._replace(extras=extras)
 
     @property
     def has_first_errors(self) -> bool:
@@ -195,7 +196,11 @@ class ValueAgent(Agent):
             updated, _, metrics = self.update(state, self.scaled(state.actor, batch), is_end, learning_key, step)
             state = jax.tree.map(lambda new, old: old if new is old else select(is_ready, new, old), updated, state)
             metrics["skipped_updates"] = 1.0 - is_ready
-        return state._replace(target=self.follow(state.target, state.actor.online, step)), replay, metrics
+        return (
+            state._replace(target=self.follow(state.target, state.actor.online, step, state.updates)),
+            replay,
+            metrics,
+        )
 
     def concerns(self, metrics: Mapping[str, float]) -> dict[str, str]:
         if metrics.get("skipped_updates") == 1:
@@ -236,7 +241,7 @@ class ValueAgent(Agent):
             "epsilon": self.epsilon_at(step),
         }
         actor = actor._replace(online=online._replace(network=network), rewards=rewards)
-        return State(actor, state.target, optimiser, memory), priorities, metrics
+        return State(actor, state.target, optimiser, memory, state.updates + 1), priorities, metrics
 
     def inputs(self, actor: ActorState, observation: Observation) -> Inputs:
         scaled, prior = self.scaler(actor.observations, observation), actor.prior
@@ -264,16 +269,16 @@ class ValueAgent(Agent):
         self, taken: Taken, targets: Target, fractions: Fractions, batch: Batch
     ) -> tuple[Float[Array, ""], Float[Array, "batch heads"]]:
         """The weighted loss of the batch, and each head's own for each example."""
-        ensemble, masks = self.blueprint.ensemble, batch.window.extras
+        ensemble, masks = self.blueprint.ensemble, batch.window.extras.get("head_mask")
         losses = each_head(self.distribution.loss, 0, 0, None)(taken, targets, fractions)
         scale = {"mean": 1, "mean-over-k": 1 / ensemble.heads, "torso": ensemble.heads}[ensemble.gradient]
         return scale * (batch.weight[:, None] * (losses if masks is None else masks * losses)).mean(), losses
 
-    def follow(self, target: Estimator, online: Estimator, step: Int[Array, ""]) -> Estimator:
-        """The target network after the update at `step`."""
+    def follow(self, target: Estimator, online: Estimator, step: Int[Array, ""], updates: Int[Array, ""]) -> Estimator:
+        """The target network after that many updates, the last of them at `step`."""
         if self.target_rate is not None:
             return optax.incremental_update(online, target, self.target_rate)  # type: ignore[no-any-return]
-        due = step % self.target_period < self.blueprint.every
+        due = (step % self.target_period < self.blueprint.every) & (updates % self.blueprint.updates == 0)
         # A loop of zero or one turns: unlike `cond` or `where`, it touches no weight when nothing is due.
         return jax.lax.fori_loop(0, due.astype(jnp.int32), lambda _, __: online, target)  # type: ignore[no-any-return]
 
@@ -303,8 +308,7 @@ class ValueAgent(Agent):
         """A target keeps the support that it was copied with, unless that is fixed in the environment's units."""
         if support is None or self.blueprint.agent.support:
             return support
-        has_learned = optax.tree.get(state.optimiser, "count", 1) > 0
-        return jnp.where(has_learned, state.target.support, support)  # type: ignore[arg-type]
+        return jnp.where(state.updates > 0, state.target.support, support)  # type: ignore[arg-type]
 
     def _support(self, rewards: RewardStatistics) -> Support:
         if not isinstance(self.distribution, Histogram):
