@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from reverie.compiler import products
-from reverie.nets.columns import through
+from reverie.nets.attention import through
 from reverie.nets.dense import Dense
 
 

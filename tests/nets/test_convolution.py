@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from reverie.nets import convolution
+from reverie.compiler import convolution
 from reverie.nets.convolution import Convolution, Filters
 from reverie.nets.dense import Dense
 

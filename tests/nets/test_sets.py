@@ -8,8 +8,7 @@ import pytest
 from tiny_agents import run_once
 
 from reverie.errors import InputError
-from reverie.nets.attention import Attention, Sizes, unscaled_weights
-from reverie.nets.columns import mixtures, products
+from reverie.nets.attention import Attention, Sizes
 from reverie.nets.config import NetConfig
 from reverie.nets.dense import key_stream
 from reverie.nets.sets import SetTorso, first_positions
@@ -28,34 +27,6 @@ def spaces_of(*parts):
 
 def image(side):
     return Part((), (side, side, 3), "image", "uint8", channel_axes=(2,), scaling="pixels")
-
-
-def test_top_two_of_the_worked_logits():
-    def top_two(logits):
-        weights = unscaled_weights(logits[None, :, None], 2).ravel()
-        return weights / weights.sum()
-
-    assert top_two(jnp.array([2.0, 1, 0, -1])) == pytest.approx([0.731059, 0.268941, 0, 0], abs=1e-5)
-    slopes = jax.grad(lambda logits: top_two(logits)[0])(jnp.array([2.0, 1, 0, -1]))
-    assert slopes == pytest.approx([0.196612, -0.196612, 0, 0], abs=1e-5)
-    assert top_two(jnp.array([0.0, 1, 1, 1])).tolist() == [0, 0.5, 0.5, 0]
-
-
-@pytest.mark.parametrize(("size", "on_cpu"), [(3, True), (20, True), (3, False)])
-def test_products_and_mixtures_have_the_values_and_gradients_of_einsum(size, on_cpu, monkeypatch):
-    monkeypatch.setattr("reverie.nets.columns.is_for_cpu", lambda: on_cpu)
-    random = np.random.default_rng(0)
-    arrays = [random.normal(size=(2, size, count, 3)).astype(np.float32) for count in (5, 4, 5)]
-
-    def ours(key, query, value):
-        return jnp.sin(mixtures(jnp.sin(products(key, query)), value)).sum()
-
-    def plain(key, query, value):
-        return jnp.sin(jnp.einsum("hkqb,hdkb->hdqb", jnp.sin(jnp.einsum("hdkb,hdqb->hkqb", key, query)), value)).sum()
-
-    results = [jax.tree.leaves(jax.jit(jax.value_and_grad(own, (0, 1, 2)))(*arrays)) for own in (ours, plain)]
-    for own, expected in zip(*results, strict=True):
-        np.testing.assert_allclose(own, expected, atol=2e-4)
 
 
 def test_attention_matches_a_loop_over_heads():

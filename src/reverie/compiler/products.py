@@ -7,8 +7,9 @@ They have no forward-mode derivative.
 
 import jax
 import jax.numpy as jnp
-from jax.lax import optimization_barrier as fenced
 from jaxtyping import Array, Float
+
+from reverie.compiler.barriers import fenced
 
 Inputs = Float[Array, "rows inputs"]
 Outputs = Float[Array, "rows outputs"]
@@ -23,7 +24,7 @@ def times(x: Inputs, weight: Float[Array, "inputs outputs"]) -> Outputs:
 @jax.custom_vjp
 def by_transposed(x: Inputs, weight: Float[Array, "outputs inputs"]) -> Outputs:
     """`x @ weight.T`, for few rows."""
-    return fenced(weight @ fenced(x.T)).T  # type: ignore[no-any-return]
+    return fenced(weight @ fenced(x.T)).T
 
 
 @jax.custom_vjp

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend import core
-from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Float
 
 from reverie.acting.player import build_player
 from reverie.agents.protocol import Mode
 from reverie.compiler.backend import plain_operations
+from reverie.compiler.pruning import pruned, used_inputs
 from reverie.errors import InputError
 from reverie.export.pictures import shrunk
 from reverie.settings.policy_file import SavedPolicy
@@ -78,8 +77,7 @@ def policy_step(saved: SavedPolicy, picture_shape: tuple[int, ...] | None) -> St
     with plain_operations(), jax.disable_jit():  # as `converter.convert` asks
         traced = jax.make_jaxpr(step)(examples, first)
     needed = _needed_memory(traced, len(ports))
-    pruned, _ = dce_jaxpr(traced.jaxpr, [*_RESULTS, *needed], instantiate=True)
-    run = core.jaxpr_as_fun(_without_dead_constants(pruned, traced.consts))
+    run = pruned(traced, [*_RESULTS, *needed])
     sizes = [math.prod(leaf.shape) * is_needed for leaf, is_needed in zip(first, needed, strict=True)]
 
     def function(*inputs: Array) -> list[Array]:
@@ -140,16 +138,10 @@ def _port(part: Part, is_mask: bool) -> Port:
 
 def _needed_memory(traced: Any, inputs: int) -> list[bool]:
     """Which arrays of the memory an action or a value can ever depend on. If any, then the age, which is first."""
-    needed = [False] * (len(traced.jaxpr.invars) - inputs)
+    needed = [False] * (len(traced.in_avals) - inputs)
     while True:
-        used = dce_jaxpr(traced.jaxpr, [*_RESULTS, *needed])[1][inputs:]
+        used = used_inputs(traced, [*_RESULTS, *needed])[inputs:]
         wider = [any(used), *(old or new for old, new in zip(needed[1:], used[1:], strict=True))]
         if wider == needed:
             return needed
         needed = wider
-
-
-def _without_dead_constants(jaxpr: Any, constants: Sequence[Any]) -> Any:
-    read = {id(own) for own in itertools.chain(jaxpr.outvars, *(equation.invars for equation in jaxpr.eqns))}
-    pairs = [pair for pair in zip(jaxpr.constvars, constants, strict=True) if id(pair[0]) in read]
-    return core.ClosedJaxpr(jaxpr.replace(constvars=[own for own, _ in pairs]), [value for _, value in pairs])

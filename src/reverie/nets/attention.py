@@ -1,17 +1,15 @@
 """Attention over sets of objects, and the transformer layer that is built from it."""
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax.lax import optimization_barrier as fenced
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from reverie.compiler.columns import ByHead, Columns, Pairs, affine, attend, joined, layer_norm, mean_of_objects
 from reverie.errors import InputError
-from reverie.nets.columns import ByHead, Columns, Pairs, joined, long_rows, mixtures, products, standardised, through
 from reverie.nets.dense import Dense, Layers
 
 NORM_EPSILON = 1e-3
@@ -30,6 +28,13 @@ class Sizes(NamedTuple):
         return Layers((inputs, *(self.width,) * (self.depth - 1), outputs), self.init, keys)
 
 
+def through(layers: Dense | Layers, x: Columns) -> Columns:
+    """Applies the layers to each object."""
+    for index, layer in enumerate(layers.layers if isinstance(layers, Layers) else (layers,)):
+        x = affine(layer.matrix, layer.bias, jax.nn.relu(x) if index else x)
+    return x
+
+
 class Norm(eqx.Module):
     """Layer normalisation with a learned gain and bias; or nothing, if it is off."""
 
@@ -42,20 +47,7 @@ class Norm(eqx.Module):
     def __call__(self, x: Columns) -> Columns:
         if self.gain is None or self.bias is None:
             return x
-        rows = standardised(long_rows(x), NORM_EPSILON)
-        return fenced(rows * self.gain[:, None] + self.bias[:, None]).reshape(x.shape)  # type: ignore[no-any-return]
-
-
-def unscaled_weights(logits: Float[Array, "heads objects rest"], top: int | None) -> Float[Array, "heads objects rest"]:
-    """A softmax over objects, before its division; with `top`, over that many of the largest alone."""
-    fixed = jax.lax.stop_gradient(logits)
-    weights = jnp.exp(logits - fenced(fixed.max(axis=1, keepdims=True)))
-    if top is not None and top < logits.shape[1]:
-        # Counting the objects that come before each one is faster than sorting so few.
-        others, own, order = fixed[:, :, None], fixed[:, None], jnp.arange(logits.shape[1])[:, None]
-        ranks = jnp.where(order[:, None] < order, others >= own, others > own).sum(axis=1)
-        weights = jnp.where(ranks < top, weights, 0)
-    return fenced(weights)  # type: ignore[no-any-return]
+        return layer_norm(x, self.gain, self.bias, NORM_EPSILON)
 
 
 class Attention(eqx.Module):
@@ -81,11 +73,8 @@ class Attention(eqx.Module):
             return through(projection, x).reshape(self.heads, -1, *x.shape[1:])
 
         query, key, value = by_head(self.query, queries), by_head(self.key, objects), by_head(self.value, objects)
-        logits = products(key, query / math.sqrt(key.shape[1]))
-        weights = unscaled_weights(long_rows(logits), top)
-        shares = fenced(1 / weights.sum(axis=1, keepdims=True))
-        mixed = long_rows(mixtures(weights.reshape(logits.shape), value)) * shares
-        return through(self.output, mixed.reshape(-1, *queries.shape[1:])), (weights * shares).reshape(logits.shape)
+        mixed, weights = attend(query, key, value, top)
+        return through(self.output, mixed), weights
 
 
 class SetLayer(eqx.Module):
@@ -118,4 +107,4 @@ class Pooling(eqx.Module):
     def __call__(self, x: Columns) -> Float[Array, "batch size"]:
         for layer in self.layers:
             x = layer(x)
-        return fenced(jax.nn.relu(through(self.dense, x)).mean(axis=1)).T  # type: ignore[no-any-return]
+        return mean_of_objects(jax.nn.relu(through(self.dense, x)))

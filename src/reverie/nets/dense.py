@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from reverie.compiler.barriers import standard_normals
 from reverie.compiler.products import by_transposed, times
 from reverie.nets.config import NetConfig
 
@@ -135,8 +136,7 @@ def with_noise(network: Network, key: PRNGKeyArray) -> Network:
     total = sum(node.noise_size for node in nodes if is_noisy(node))
     if total == 0:
         return network
-    # Without the barrier XLA would redo the conversion from bits for every weight of an outer product.
-    normals = jax.lax.optimization_barrier(jax.random.normal(key, (total,), jnp.float32))
+    normals = standard_normals(key, total)
     for index, node in enumerate(nodes):
         if is_noisy(node):
             nodes[index], normals = node.perturbed(normals[: node.noise_size]), normals[node.noise_size :]

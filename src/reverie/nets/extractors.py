@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from reverie.compiler.convolution import max_pooled
 from reverie.errors import InputError
-from reverie.nets.convolution import Convolution, Filters, covering_shape, grown, max_pooled
+from reverie.nets.convolution import Convolution, Filters, covering_shape, grown
 from reverie.nets.dense import Layers
 from reverie.nets.grids import Grid, Planes
 from reverie.spaces.data import Observation

@@ -8,18 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from reverie.compiler.convolution import Maps, max_pooled, space_to_depth
 from reverie.errors import InputError
 from reverie.nets.config import NetConfig
-from reverie.nets.convolution import (
-    Convolution,
-    Filters,
-    Maps,
-    covering_shape,
-    grown,
-    max_pooled,
-    reach,
-    space_to_depth,
-)
+from reverie.nets.convolution import Convolution, Filters, covering_shape, grown, reach
 
 STACKS = {
     "nature": (Filters(32, 8, 4), Filters(64, 4, 2), Filters(64, 3, 1)),

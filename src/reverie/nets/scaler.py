@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from reverie.compiler.barriers import image_as_floats
 from reverie.maths.moments import Moments
 from reverie.spaces.data import Observation
 from reverie.spaces.observations import Spaces
@@ -73,8 +74,7 @@ class Scaler(eqx.Module):
 
 
 def _pixels(image: Array, moments: Moments | None) -> Float[Array, "..."]:
-    # Or XLA fuses the stacking of frames into the first convolution's folding, which makes it 20 times slower.
-    image = jax.lax.optimization_barrier(image)
+    image = image_as_floats(image)
     if moments is None:
         return image / jnp.float32(255)
     # One deviation for all pixels, or one that has hardly ever changed would drown the rest when it does.

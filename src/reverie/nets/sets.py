@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from reverie.compiler.columns import Columns, joined, turned
 from reverie.errors import InputError
 from reverie.nets.attention import Norm, Pooling, Sizes
-from reverie.nets.columns import Columns, joined, turned
 from reverie.nets.config import NetConfig
 from reverie.nets.dense import Dense, activate, key_stream
 from reverie.nets.extractors import Extractor

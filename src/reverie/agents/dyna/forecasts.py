@@ -11,10 +11,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.agents.metrics import mean_where
 from reverie.agents.protocol import Blueprint
+from reverie.compiler.columns import Pairs
 from reverie.maths import categorical
 from reverie.maths.two_hot import Codec
 from reverie.nets.attention import Sizes
-from reverie.nets.columns import Pairs
 from reverie.nets.dense import Layers
 from reverie.replay.views import Window
 

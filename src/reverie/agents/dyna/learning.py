@@ -16,9 +16,9 @@ from reverie.agents.metrics import COUNT
 from reverie.agents.optimiser import Optimiser
 from reverie.agents.protocol import Agent, Blueprint
 from reverie.agents.value import agent as value_agent
+from reverie.compiler.columns import Columns
 from reverie.config.fields import Schedule
 from reverie.maths.two_hot import Codec
-from reverie.nets.columns import Columns
 from reverie.nets.sets import ObjectEncoder, SetTorso
 from reverie.replay.sampler import Batch, Replay, Sampler
 from reverie.replay.views import Window

@@ -9,9 +9,10 @@ from reverie.agents.dyna.forecasts import Forecast, OutcomeHeads
 from reverie.agents.dyna.frames import FrameCodec
 from reverie.agents.dyna.transformer import Transformer
 from reverie.agents.protocol import Blueprint
+from reverie.compiler.columns import Columns, turned
+from reverie.compiler.convolution import Maps
 from reverie.nets.attention import Sizes
-from reverie.nets.columns import Columns, turned
-from reverie.nets.convolution import Convolution, Filters, Maps
+from reverie.nets.convolution import Convolution, Filters
 from reverie.nets.dense import Dense, Layers, key_stream
 from reverie.nets.extractors import Extractor, padded
 from reverie.nets.grids import Grid, one_hots

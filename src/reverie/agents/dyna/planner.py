@@ -15,9 +15,9 @@ from reverie.agents.dyna.transformer import Transformer
 from reverie.agents.metrics import mean_where
 from reverie.agents.protocol import Blueprint, Decision, Metrics, Mode
 from reverie.agents.value.estimators import Inputs
+from reverie.compiler.columns import Columns, Objects, turned
 from reverie.maths import categorical
 from reverie.maths.policies import each_epsilon_greedy
-from reverie.nets.columns import Columns, Objects, turned
 from reverie.nets.sets import ObjectEncoder
 from reverie.replay.sampler import Replay
 from reverie.replay.views import Window

@@ -9,8 +9,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from reverie.agents.dyna.forecasts import Forecast, OutcomeHeads
 from reverie.agents.protocol import Blueprint
-from reverie.nets.attention import Attention, Norm, Pooling, SetLayer
-from reverie.nets.columns import Columns, joined, through
+from reverie.compiler.columns import Columns, joined
+from reverie.nets.attention import Attention, Norm, Pooling, SetLayer, through
 from reverie.nets.dense import Dense, key_stream
 from reverie.nets.sets import sizes_of
 

@@ -5,15 +5,15 @@ last, every sum is between whole rows. Barriers keep XLA from recomputing a resu
 """
 
 import functools
+import math
 import operator
 
 import jax
 import jax.numpy as jnp
-from jax.lax import optimization_barrier as fenced
 from jaxtyping import Array, Float
 
 from reverie.compiler.backend import is_for_cpu
-from reverie.nets.dense import Dense, Layers
+from reverie.compiler.barriers import fenced
 
 Objects = Float[Array, "batch objects width"]
 Columns = Float[Array, "width objects batch"]
@@ -25,7 +25,7 @@ LONGEST_UNROLLED = 16
 
 def turned(x: Float[Array, "first objects last"]) -> Float[Array, "last objects first"]:
     """From `Objects` to `Columns`, or back."""
-    return fenced(x.T)  # type: ignore[no-any-return]
+    return fenced(x.T)
 
 
 def joined(x: Columns, *more: Float[Array, "width #objects #batch"]) -> Columns:
@@ -33,18 +33,16 @@ def joined(x: Columns, *more: Float[Array, "width #objects #batch"]) -> Columns:
     return jnp.concatenate([x, *(jnp.broadcast_to(own, (len(own), *x.shape[1:])) for own in more)])
 
 
-def through(layers: Dense | Layers, x: Columns) -> Columns:
-    for index, layer in enumerate(layers.layers if isinstance(layers, Layers) else (layers,)):
-        rows = (jax.nn.relu(x) if index else x).reshape(len(x), -1)
-        x = _affine(layer.matrix, layer.bias, rows).reshape(-1, *x.shape[1:])
-    return x
+def affine(weight: Float[Array, "inputs outputs"], bias: Float[Array, " outputs"], x: Columns) -> Columns:
+    """`object @ weight + bias`, for each object."""
+    return _affine(weight, bias, x.reshape(len(x), -1)).reshape(-1, *x.shape[1:])
 
 
 @jax.custom_vjp
 def _affine(
     weight: Float[Array, "inputs outputs"], bias: Float[Array, " outputs"], x: Float[Array, "inputs rest"]
 ) -> Float[Array, "outputs rest"]:
-    return fenced(weight.T) @ x + bias[:, None]  # type: ignore[no-any-return]
+    return fenced(weight.T) @ x + bias[:, None]
 
 
 # One barrier for all three, or XLA leaves the weight's gradient until its operands have left the cache.
@@ -54,14 +52,41 @@ _affine.defvjp(
 )
 
 
-def long_rows(x: Float[Array, "*first objects batch"]) -> Float[Array, "*first rest"]:
+def layer_norm(x: Columns, gain: Float[Array, " width"], bias: Float[Array, " width"], epsilon: float) -> Columns:
+    rows = _long_rows(x)
+    rows -= fenced(rows.mean(axis=0))
+    rows *= fenced(jax.lax.rsqrt((rows * rows).mean(axis=0) + epsilon))
+    return fenced(rows * gain[:, None] + bias[:, None]).reshape(x.shape)
+
+
+def mean_of_objects(x: Columns) -> Float[Array, "batch width"]:
+    return fenced(x.mean(axis=1)).T
+
+
+def attend(query: ByHead, key: ByHead, value: ByHead, top: int | None) -> tuple[Columns, Pairs]:
+    """Scaled dot-product attention, with the heads' results side by side; and its weights."""
+    logits = products(key, query / math.sqrt(key.shape[1]))
+    weights = unscaled_weights(_long_rows(logits), top)
+    shares = fenced(1 / weights.sum(axis=1, keepdims=True))
+    mixed = _long_rows(mixtures(weights.reshape(logits.shape), value)) * shares
+    return mixed.reshape(-1, *query.shape[2:]), (weights * shares).reshape(logits.shape)
+
+
+def unscaled_weights(logits: Float[Array, "heads objects rest"], top: int | None) -> Float[Array, "heads objects rest"]:
+    """A softmax over objects, before its division; with `top`, over that many of the largest alone."""
+    fixed = jax.lax.stop_gradient(logits)
+    weights = jnp.exp(logits - fenced(fixed.max(axis=1, keepdims=True)))
+    if top is not None and top < logits.shape[1]:
+        # Counting the objects that come before each one is faster than sorting so few.
+        others, own, order = fixed[:, :, None], fixed[:, None], jnp.arange(logits.shape[1])[:, None]
+        ranks = jnp.where(order[:, None] < order, others >= own, others > own).sum(axis=1)
+        weights = jnp.where(ranks < top, weights, 0)
+    return fenced(weights)
+
+
+def _long_rows(x: Float[Array, "*first objects batch"]) -> Float[Array, "*first rest"]:
     """XLA vectorises a long row better than many of one batch each."""
-    return fenced(x.reshape(*x.shape[:-2], -1))  # type: ignore[no-any-return]
-
-
-def standardised(x: Float[Array, "width rest"], epsilon: float) -> Float[Array, "width rest"]:
-    x -= fenced(x.mean(axis=0))
-    return x * fenced(jax.lax.rsqrt((x * x).mean(axis=0) + epsilon))  # type: ignore[no-any-return]
+    return fenced(x.reshape(*x.shape[:-2], -1))
 
 
 @jax.custom_vjp
@@ -71,9 +96,9 @@ def products(objects: ByHead, queries: ByHead) -> Pairs:
         return jnp.einsum("hdkb,hdqb->hkqb", objects, queries)
     objects, queries = fenced((objects, queries))
     if objects.shape[1] > LONGEST_UNROLLED:
-        return fenced((objects[:, :, :, None] * queries[:, :, None]).sum(axis=1))  # type: ignore[no-any-return]
+        return fenced((objects[:, :, :, None] * queries[:, :, None]).sum(axis=1))
     terms = (objects[:, index, :, None] * queries[:, index, None] for index in range(objects.shape[1]))
-    return fenced(functools.reduce(operator.add, terms))  # type: ignore[no-any-return]
+    return fenced(functools.reduce(operator.add, terms))
 
 
 @jax.custom_vjp
@@ -82,14 +107,14 @@ def mixtures(weights: Pairs, objects: ByHead) -> ByHead:
     if not is_for_cpu():
         return jnp.einsum("hkqb,hdkb->hdqb", weights, objects)
     weights, objects = fenced((weights, objects))
-    return fenced((weights[:, None] * objects[:, :, :, None]).sum(axis=2))  # type: ignore[no-any-return]
+    return fenced((weights[:, None] * objects[:, :, :, None]).sum(axis=2))
 
 
 def _mixtures_of_queries(weights: Pairs, queries: ByHead) -> ByHead:
     if not is_for_cpu():
         return mixtures(weights.swapaxes(1, 2), queries)
     weights, queries = fenced((weights, queries))
-    return fenced((weights[:, None] * queries[:, :, None]).sum(axis=3))  # type: ignore[no-any-return]
+    return fenced((weights[:, None] * queries[:, :, None]).sum(axis=3))
 
 
 # The derived gradient of an unrolled sum is thirty times slower.
