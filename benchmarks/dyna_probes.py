@@ -17,8 +17,8 @@ from reverie.agents.metrics import COUNT, mean_where
 from reverie.agents.protocol import Mode
 from reverie.compiler import options
 from reverie.config.layers import replace
-from reverie.envs.native.env import EnvStates, NativePool
-from reverie.evaluation.evaluators import first_copies, play_natively
+from reverie.envs.native.pool import EnvStates, NativePool
+from reverie.evaluation.evaluators import first_states, play_natively
 from reverie.evaluation.variants import open_variant
 from reverie.replay.stacks import select
 from reverie.replay.views import Window
@@ -106,7 +106,7 @@ def along_plans(player: Player, actor: ActorState, pool: NativePool, envs: EnvSt
 def probe(folder: Path, seed: int) -> dict[str, dict[str, float]]:
     player, actor, *pools = loaded(folder)
     is_planner, pool, results = isinstance(player.agent, PlanningAgent), pools[0], {}
-    starts = [options.jit(lambda own=own: first_copies(own, np.uint32(seed), MAPS))() for own in pools]
+    starts = [options.jit(lambda own=own: first_states(own, np.uint32(seed), MAPS))() for own in pools]
 
     @options.jit
     def measure(first: EnvStates) -> Figures:
@@ -132,7 +132,7 @@ def draw_picks(folder: Path, out: Path, maps: int = 4) -> None:
     player, actor, _, pool = loaded(folder)
     if not isinstance(player.agent, PlanningAgent) or actor.model.bottleneck is None:
         sys.exit(f"{folder} has no planner with a bottleneck. Give a run of cp.")
-    envs, names = first_copies(pool, np.uint32(0), maps), pool.env.action_names
+    envs, names = first_states(pool, np.uint32(0), maps), pool.env.action_names
     features = player.agent.features(actor, player.stacking.start(pool.frames(envs)))
     places, (width, height) = actor.value.online.network.torso.objects.places, pool.env.maps.shape
     figure, panels = plt.subplots(maps, len(names), figsize=(1.5 * len(names), 1.5 * maps), layout="constrained")

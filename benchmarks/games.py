@@ -14,8 +14,8 @@ from measuring import Row, markdown, note, parser_for, read_rows, scratch, store
 
 import reverie
 from reverie.config.layers import stack
-from reverie.envs.atari_scores import human_normalised
-from reverie.envs.resolving import resolve_env
+from reverie.envs.hosted.atari_scores import human_normalised
+from reverie.envs.names.resolving import resolve_env
 from reverie.presets import load_preset
 from reverie.settings.config import RunConfig
 

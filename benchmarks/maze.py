@@ -19,7 +19,7 @@ from reverie.acting.player import build_player
 from reverie.compiler.runtime import compile_programs
 from reverie.config.layers import Layer
 from reverie.envs.tasks.maze import Maze
-from reverie.evaluation.evaluators import first_copies, play_natively
+from reverie.evaluation.evaluators import first_states, play_natively
 from reverie.loops.compiled import CompiledState, collect
 from reverie.loops.keys import BEFORE_START, Purpose, key_for
 from reverie.loops.learning import MetricSums, metric_names, start_learner, store_and_update
@@ -53,7 +53,7 @@ def trainer(preset: str, slip: float) -> tuple[Callable[..., Any], int]:
         def rollout(world: CompiledState, check: jax.Array) -> tuple[CompiledState, jax.Array]:
             world = jax.lax.fori_loop(check * cycles, (check + 1) * cycles, cycle, world)
             actor = player.agent.actor(world.learner.agent)
-            played = play_natively(player, pool, actor, seed, first_copies(pool, seed, EPISODES), Maze.max_steps)
+            played = play_natively(player, pool, actor, seed, first_states(pool, seed, EPISODES), Maze.max_steps)
             return world, played.lengths.mean()
 
         first = pool.reset(key_for(seed, Purpose.ENVIRONMENT, BEFORE_START), envs)

@@ -22,7 +22,7 @@ class State(NamedTuple):
 
 
 class Catch(reverie.NativeEnv):
-    """Move a paddle under a falling ball: 1 for a catch, -1 for a miss. Methods handle one copy."""
+    """Move a paddle under a falling ball: 1 for a catch, -1 for a miss. Methods handle one instance."""
 
     observation_space = Box(0, SIDE - 1, (3,))
     action_space = Discrete(3, start=-1)

@@ -1,4 +1,4 @@
-"""A slow environment. With `env.subprocess`, its copies step at the same time, each in a process of its own.
+"""A slow environment. With `env.subprocess`, its instances step at the same time, each in a process of its own.
 
 reverie train dqn examples/slow_env.py:make_env --steps 10k --env.num-envs 4 --env.subprocess true
 """

@@ -53,7 +53,7 @@ _HOMES = {
 # So that `gymnasium.make` knows DeepSea-v0. The command line does this later, to keep `--help` fast.
 _LAUNCHED = sys.orig_argv[-len(sys.argv) :][:1]  # the script, or the module after -m
 if not any(os.path.basename(word).removesuffix(".exe") == __name__ for word in _LAUNCHED):  # noqa: PTH119
-    importlib.import_module(f"{__name__}.envs.registration").register()
+    importlib.import_module(f"{__name__}.envs.names.registration").register()
 
 
 def __getattr__(name: str) -> Any:

@@ -33,7 +33,7 @@ def test_a_convolution_counts_a_whole_kernel_for_each_output():
 
 
 @pytest.mark.parametrize(
-    ("side", "count", "copies", "cores", "has_own"),
+    ("side", "count", "at_once", "cores", "has_own"),
     [
         (16, 10, 1, 2, True),
         (16, 10_000, 1, 2, True),
@@ -43,10 +43,10 @@ def test_a_convolution_counts_a_whole_kernel_for_each_output():
         (16, 10, 8, 8, False),
     ],
 )
-def test_only_large_products_with_a_core_to_spare_keep_their_threads(side, count, copies, cores, has_own):
-    found = devices.devices_for(powers(side, count), copies, cores)
-    assert len(found) == copies
-    assert len(set(found) - {jax.devices()[0]}) == copies * has_own
+def test_only_large_products_with_a_core_to_spare_keep_their_threads(side, count, at_once, cores, has_own):
+    found = devices.devices_for(powers(side, count), at_once, cores)
+    assert len(found) == at_once
+    assert len(set(found) - {jax.devices()[0]}) == at_once * has_own
     assert "PJRT_NPROC" not in os.environ
 
 

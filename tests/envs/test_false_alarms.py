@@ -43,21 +43,21 @@ class OwnGenerator(Clock):
         return self.step_env(), self.generator.random(), True, False, {}
 
 
-def first_step(copy, seed):
-    frame = copy.reset(seed)
-    copy.send(0)
-    return frame, copy.receive()
+def first_step(instance, seed):
+    frame = instance.reset(seed)
+    instance.send(0)
+    return frame, instance.receive()
 
 
 def test_times_are_told_apart_when_the_first_is_the_declared_bound():
     with contextlib.closing(open_env(lambda: OPTIONS.size and Clock(), [])) as source:
-        frame, outcome = first_step(source.copies(1)[0], 0)
+        frame, outcome = first_step(source.instances(1)[0], 0)
     assert outcome.frame.vector - frame.vector == 60
 
 
 @pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
 def test_a_generator_seeded_from_the_global_one_follows_the_episode_and_not_the_instance(make):
     with contextlib.closing(open_env(lambda: OwnGenerator(make), [])) as source:
-        one, other = source.copies(2)
+        one, other = source.instances(2)
         first, second, again = (first_step(*own)[1].reward for own in [(one, 1), (other, 2), (other, 1)])
     assert first == again != second

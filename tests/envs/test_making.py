@@ -7,12 +7,12 @@ import types
 import gymnasium
 import pytest
 from envs.toy_tasks import Counter
+from made_envs import env_of
 
 from reverie import InputError, plugins
-from reverie.envs.catalogue import catalogue
 from reverie.envs.config import EnvConfig
-from reverie.envs.making import make_env
-from reverie.envs.resolving import resolve_env
+from reverie.envs.names.catalogue import catalogue
+from reverie.envs.names.resolving import resolve_env
 
 SOURCE = """
 import gymnasium
@@ -42,7 +42,7 @@ def test_a_name_still_works_from_another_directory(lake, monkeypatch, name):
     monkeypatch.chdir(lake.parent.parent)
     sys.path[:] = path
     del sys.modules[gymnasium.registry.pop("Lake-v3").entry_point.__module__]
-    assert make_env(config, None).observation_space.n == 64
+    assert env_of(config).observation_space.n == 64
 
 
 def test_a_factory_is_recorded_if_it_can_be_imported(lake):
@@ -87,7 +87,7 @@ def test_an_instance_is_refused():
 )
 def test_a_wrong_name_is_explained(lake, settings, message):
     with pytest.raises(InputError, match=message):
-        make_env(EnvConfig(**settings), None)
+        env_of(EnvConfig(**settings))
 
 
 @pytest.mark.parametrize(
@@ -103,14 +103,14 @@ def test_a_wrong_name_is_explained(lake, settings, message):
 )
 def test_a_wrong_factory_is_explained(factory, message):
     with pytest.raises(InputError, match=message):
-        make_env(EnvConfig(), resolve_env(factory))
+        env_of(EnvConfig(), factory)
 
 
 def test_minigrid_without_its_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "minigrid", None)
     monkeypatch.delitem(gymnasium.registry, "MiniGrid-Empty-5x5-v0", raising=False)
     with pytest.raises(InputError, match=r'pip install -e "\.\[minigrid\]"'):
-        make_env(EnvConfig(id="MiniGrid-Empty-5x5-v0"), None)
+        env_of(EnvConfig(id="MiniGrid-Empty-5x5-v0"))
 
 
 def test_lunar_lander_without_its_extra_says_how_to_install_it(monkeypatch):
@@ -118,13 +118,13 @@ def test_lunar_lander_without_its_extra_says_how_to_install_it(monkeypatch):
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "Box2D", None)
     with pytest.raises(InputError, match=r'pip install -e "\.\[box2d\]"'):
-        make_env(EnvConfig(id="LunarLander-v3"), None)
+        env_of(EnvConfig(id="LunarLander-v3"))
 
 
 def test_the_step_limit_replaces_a_registered_one():
-    assert make_env(EnvConfig(id="CartPole-v1", max_steps=900), None).spec.max_episode_steps == 900
+    assert env_of(EnvConfig(id="CartPole-v1", max_steps=900)).spec.max_episode_steps == 900
 
 
 @pytest.mark.parametrize("name", [name for name, remark in catalogue() if "extra" not in remark])
 def test_each_listed_environment_has_discrete_actions(name):
-    assert isinstance(make_env(EnvConfig(id=name), None).action_space, gymnasium.spaces.Discrete)
+    assert isinstance(env_of(EnvConfig(id=name)).action_space, gymnasium.spaces.Discrete)

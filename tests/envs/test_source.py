@@ -4,10 +4,10 @@ import gymnasium
 import numpy as np
 import pytest
 from envs.toy_tasks import Counter, Licensed
+from made_envs import source_of
 
 from reverie import InputError
 from reverie.envs.config import EnvConfig
-from reverie.envs.source import EnvSource
 
 
 class OldReset(Counter):
@@ -45,7 +45,7 @@ def old_step(shown, reward, terminated, truncated, info):
 )
 def test_a_faulty_reset_is_named_with_its_fix(factory, message):
     with pytest.raises(InputError, match=rf"^reset\(\), at step 0 of a trial episode, .*{message}"):
-        EnvSource(EnvConfig(), factory)
+        source_of(EnvConfig(), factory)
 
 
 @pytest.mark.parametrize(
@@ -63,19 +63,19 @@ def test_a_faulty_reset_is_named_with_its_fix(factory, message):
 )
 def test_a_faulty_step_is_named_with_its_fix(spoil, message):
     with pytest.raises(InputError, match=rf"^step\(\), at step 1 of a trial episode, .*{message}"):
-        EnvSource(EnvConfig(), lambda: Counter(spoil))
+        source_of(EnvConfig(), lambda: Counter(spoil))
 
 
 def test_the_old_api_is_recognised_under_a_wrapper():
     with pytest.raises(InputError, match="old Gym API"):
-        EnvSource(EnvConfig(), lambda: gymnasium.wrappers.TimeLimit(Counter(old_step), 9))
+        source_of(EnvConfig(), lambda: gymnasium.wrappers.TimeLimit(Counter(old_step), 9))
 
 
 def test_a_refused_second_copy_gets_advice():
-    with contextlib.closing(EnvSource(EnvConfig(), Licensed)) as source:
-        source.copies(1)
+    with contextlib.closing(source_of(EnvConfig(), Licensed)) as source:
+        source.instances(1)
         with pytest.raises(InputError, match=r"licence is in use.*--eval\.episodes 0"):
-            source.copies(1)
+            source.instances(1)
     assert not Licensed.open_instances
 
 
@@ -88,6 +88,6 @@ def test_a_refused_second_copy_gets_advice():
         ({"id": "FrozenLake-v1"}, False),
     ],
 )
-def test_a_twin_stands_in_only_for_the_unchanged_task(settings, is_native):
-    with contextlib.closing(EnvSource(EnvConfig(**settings))) as source:
+def test_a_jax_version_stands_in_only_for_the_unchanged_task(settings, is_native):
+    with contextlib.closing(source_of(EnvConfig(**settings))) as source:
         assert (source.native is not None) == is_native

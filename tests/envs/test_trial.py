@@ -124,13 +124,13 @@ class Growing(Counter):
 def test_the_first_reset_may_set_the_actions_and_no_later_call_may_change_them():
     spaces = read(Growing([9] * 9))
     assert spaces.actions.count == 9
-    copy = CheckedEnv(gymnasium.Wrapper(Growing([9, 9, 4])), spaces, None)
-    copy.reset(0), copy.reset(1)
+    instance = CheckedEnv(gymnasium.Wrapper(Growing([9, 9, 4])), spaces, None)
+    instance.reset(0), instance.reset(1)
     with pytest.raises(EnvFault, match=r"reset.*changed to Discrete\(4\).*action_mask"):
-        copy.reset(2)
-    copy.env.unwrapped.action_space = Discrete(5)
+        instance.reset(2)
+    instance.env.unwrapped.action_space = Discrete(5)
     with pytest.raises(EnvFault, match=r"step.*changed to Discrete\(5\)"):
-        copy.receive()
+        instance.receive()
 
 
 def test_a_multi_agent_environment_is_named_as_such():

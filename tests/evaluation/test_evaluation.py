@@ -96,7 +96,7 @@ def test_a_chosen_limit_cuts_in_silence(key):
 def test_episodes_depend_on_no_count_of_copies_and_are_not_those_of_training():
     evaluate, source = prepared(Lottery, {"eval.episodes": 5})
     assert evaluate(0) == prepared(Lottery, {"eval.episodes": 5, "env.num_envs": 3})[0](0)
-    pool = HostedPool(source.copies(1), seed=0)
+    pool = HostedPool(source.instances(1), seed=0)
     pool.start()
     trained_on = [pool.step([0], step)[0].reward for step in range(5)]
     assert len({*trained_on, *evaluate(0)}) == 10

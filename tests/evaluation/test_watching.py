@@ -52,8 +52,8 @@ def reds(path):
         return [gif.seek(index) or gif.convert("RGB").getpixel((50, 50))[0] for index in range(gif.n_frames)]
 
 
-@pytest.mark.parametrize("name", ["film.gif", "-a film.mp4"])
-def test_the_film_shows_every_moment_of_the_first_evaluation_episode(folder, tmp_path, capsys, name):
+@pytest.mark.parametrize("name", ["video.gif", "-a video.mp4"])
+def test_the_video_shows_every_moment_of_the_first_evaluation_episode(folder, tmp_path, capsys, name):
     assert run(["eval", str(folder), "--episodes", "1", "--json"]) == 0
     score = json.loads(capsys.readouterr().out)["mean_return"]
     assert watch(folder, tmp_path / name) == 0
@@ -62,20 +62,20 @@ def test_the_film_shows_every_moment_of_the_first_evaluation_episode(folder, tmp
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
-def test_a_film_can_stop_early(folder, tmp_path, capsys):
-    assert watch(folder, tmp_path / "film.gif", "--steps", "2") == 0
-    assert len(reds(tmp_path / "film.gif")) == 3 and "not over" in capsys.readouterr().out
+def test_a_video_can_stop_early(folder, tmp_path, capsys):
+    assert watch(folder, tmp_path / "video.gif", "--steps", "2") == 0
+    assert len(reds(tmp_path / "video.gif")) == 3 and "not over" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
     ("name", "flags", "message"),
     [
         ("kept.gif", (), "exists already"),
-        ("film.avi", (), ".mp4 or .gif"),
-        ("kept.gif/film.gif", (), "Cannot write"),
-        ("film.gif", ("--steps", "0"), "--steps"),
-        ("film.gif", ("--env", f"{__file__}:Unseen"), "draws no picture"),
-        ("film.gif", ("--env", "CartPole-v1"), "spaces differ"),
+        ("video.avi", (), ".mp4 or .gif"),
+        ("kept.gif/video.gif", (), "Cannot write"),
+        ("video.gif", ("--steps", "0"), "--steps"),
+        ("video.gif", ("--env", f"{__file__}:Unseen"), "draws no picture"),
+        ("video.gif", ("--env", "CartPole-v1"), "spaces differ"),
     ],
 )
 def test_bad_input_writes_nothing(folder, tmp_path, capsys, name, flags, message):
@@ -87,5 +87,5 @@ def test_bad_input_writes_nothing(folder, tmp_path, capsys, name, flags, message
 
 def test_a_missing_extra_gets_its_command(folder, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    assert watch(folder, tmp_path / "film.gif") == 2
+    assert watch(folder, tmp_path / "video.gif") == 2
     assert 'pip install -e ".[video]"' in capsys.readouterr().err

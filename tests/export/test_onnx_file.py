@@ -117,12 +117,12 @@ def test_every_kind_of_policy_plays_its_episodes_alike(tmp_path, preset, env, se
     kwargs = (
         {"size": 5, "actions": "v2"} if env == "DistShift-v0" else {"render_mode": "rgb_array" if renders else None}
     )
-    copy, state = gymnasium.make(env, **kwargs) if isinstance(env, str) else env(), {}
-    for observation, info, is_first in played(copy, 40):
+    instance, state = gymnasium.make(env, **kwargs) if isinstance(env, str) else env(), {}
+    for observation, info, is_first in played(instance, 40):
         if is_first:
             policy.reset()
             state = {"memory": np.zeros((1, ports["memory"].shape[1]), np.float32)} if "memory" in ports else {}
-        observation, mask = copy.render() if renders else observation, info.get("action_mask")
+        observation, mask = instance.render() if renders else observation, info.get("action_mask")
         masks = {} if mask is None else {"action_mask": mask[None] > 0}
         action, values, *memory = session.run(None, as_feed([observation]) | state | masks)
         state = dict(zip(state, memory, strict=True))

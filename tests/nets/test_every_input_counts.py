@@ -9,10 +9,10 @@ from envs.toy_tasks import Showing, read
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from tiny_agents import run_once
 
-from reverie.envs.hosted.pool import batch_frames
 from reverie.nets.config import NetConfig
 from reverie.nets.scaler import Scaler
 from reverie.nets.torsos import build_torso
+from reverie.spaces.batches import batch_frames
 from reverie.spaces.describe import leaves
 
 # The type, the declared bounds, and the lower of the two neighbouring values that are shown.

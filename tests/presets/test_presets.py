@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from reverie.config.layers import pin_schedules, stack
-from reverie.envs.resolving import resolve_env
+from reverie.envs.names.resolving import resolve_env
 from reverie.presets import Preset, load_preset, preset_names
 from reverie.settings.config import RunConfig
 

@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from reverie.envs.resolving import resolve_env
+from reverie.envs.names.resolving import resolve_env
 from reverie.training.factories import factory_name, name_in_script
 
 

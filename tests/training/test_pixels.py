@@ -6,13 +6,13 @@ import io
 import gymnasium
 import numpy as np
 import pytest
+from made_envs import env_of
 from PIL import Image
 from run_folders import assert_same_run, interrupt, train_tiny
 from tensorboardX.proto.event_pb2 import Event
 
 import reverie
 from reverie.envs.config import EnvConfig
-from reverie.envs.making import make_env
 
 LAMP = f"{__file__}:Lamp"
 PIXELS = {"env.pixels": True, "env.pixel_size": [4, 6], "env.grey": False, "env.frame_stack": 2, "net.torso": "minatar"}
@@ -55,7 +55,7 @@ class OldLamp(Lamp):
 
 
 def test_frames_are_averaged_by_area_and_come_with_the_number_of_the_last_action():
-    env = make_env(EnvConfig(id=LAMP, pixels=True, pixel_size=(4, 6), grey=True, action_plane=True), None)
+    env = env_of(EnvConfig(id=LAMP, pixels=True, pixel_size=(4, 6), grey=True, action_plane=True))
     assert env.reset(seed=0)[0][1] == 0
     (frame, number), *_ = env.step(3)
     grey = np.dot((200, 100, 40), (0.299, 0.587, 0.114))
@@ -63,7 +63,7 @@ def test_frames_are_averaged_by_area_and_come_with_the_number_of_the_last_action
         frame[..., 0], [np.roll([grey, grey, grey / 2, 0, 0, 0], 3 * env.unwrapped.side)] * 4, atol=1
     )
     assert number == 2
-    assert make_env(EnvConfig(id=LAMP, pixels=True, pixel_size=()), None).observation_space.shape == (40, 60, 3)
+    assert env_of(EnvConfig(id=LAMP, pixels=True, pixel_size=())).observation_space.shape == (40, 60, 3)
 
 
 @pytest.mark.shipped_compiler

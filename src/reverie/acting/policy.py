@@ -14,10 +14,10 @@ from reverie.agents.protocol import Mode
 from reverie.compiler import runtime
 from reverie.compiler.options import jit
 from reverie.envs.hosted.pictures import as_picture, shrunk
-from reverie.envs.hosted.pool import batch_frames
 from reverie.errors import InputError
 from reverie.settings.policy_file import SavedPolicy, open_policy
 from reverie.spaces.actions import Mismatch, as_array
+from reverie.spaces.batches import batch_frames
 from reverie.spaces.data import Observation
 from reverie.storage.arrays import filled
 

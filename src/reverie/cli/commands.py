@@ -136,7 +136,7 @@ def evaluate(
         Print one JSON object.
     """
     from reverie.cli.display import human_note
-    from reverie.envs.atari_scores import human_normalised
+    from reverie.envs.hosted.atari_scores import human_normalised
     from reverie.evaluation.scoring import score_run
     from reverie.settings.stored import read_config
     from reverie.storage.folder import RunFolder
@@ -179,7 +179,7 @@ def watch(
     env: str | None = None,
     replace: bool = False,
 ) -> None:
-    """Film one episode of a run's policy, with the step, the score and the action values.
+    """Record a video of one episode, with the step, the score and the action values.
 
     Parameters
     ----------
@@ -188,7 +188,7 @@ def watch(
     out
         A new file that ends in .mp4 or .gif.
     steps
-        Stop filming after this many steps.
+        Stop recording after this many steps.
     seed
         Whose policy. By default, the first seed's.
     which
@@ -200,9 +200,9 @@ def watch(
     """
     from reverie.evaluation.watching import watch
 
-    film = watch(folder, out, str(steps), seed, which, env, replace)
-    ending = "" if film.is_whole else " The episode was not over; a larger --steps films more."
-    print(f"Wrote {out}: {film.steps:,} steps, score {film.score:.6g}.{ending}")
+    video = watch(folder, out, str(steps), seed, which, env, replace)
+    ending = "" if video.is_whole else " The episode was not over; a larger --steps records more."
+    print(f"Wrote {out}: {video.steps:,} steps, score {video.score:.6g}.{ending}")
 
 
 @app.command(sort_key=4)
@@ -217,7 +217,7 @@ def presets() -> None:
 @app.command(sort_key=5)
 def envs() -> None:
     """List the built-in environments with discrete actions."""
-    from reverie.envs.catalogue import atari_games, catalogue
+    from reverie.envs.names.catalogue import atari_games, catalogue
 
     for env_id, remark in catalogue():
         print(f"{env_id:<28}{remark}")

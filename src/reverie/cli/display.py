@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import rich.progress
 from rich.console import Console
 
-from reverie.envs.atari_scores import human_normalised
+from reverie.envs.hosted.atari_scores import human_normalised
 from reverie.settings.stored import read_config
 from reverie.spaces.summary import reading_lines
 from reverie.storage.folder import RunFolder

@@ -29,14 +29,14 @@ def find_device(kind: str) -> Any:
         raise InputError(f"train.device = {kind}, but JAX finds none. Use auto. {advice}") from None
 
 
-def devices_for(program: core.Jaxpr, copies: int, cores: int, max_flops: float = MAX_ONE_THREAD_FLOPS) -> list[Any]:
-    """A device for each of the copies of a program that run at once."""
+def devices_for(program: core.Jaxpr, at_once: int, cores: int, max_flops: float = MAX_ONE_THREAD_FLOPS) -> list[Any]:
+    """A device for each of the calls of a program that run at once."""
     usual = jax.config.jax_default_device or jax.devices()[0]  # type: ignore[attr-defined]
     has_threads = cores > 1 or usable_cores() < visible_cores()
-    can_choose = usual.platform == "cpu" and has_threads and copies <= MAX_CLIENTS and "PJRT_NPROC" not in os.environ
-    if not can_choose or (copies < cores and _gains_from_threads(program, max_flops)):
-        return [usual] * copies
-    return [_one_thread_cpu(index) or usual for index in range(copies)]
+    can_choose = usual.platform == "cpu" and has_threads and at_once <= MAX_CLIENTS and "PJRT_NPROC" not in os.environ
+    if not can_choose or (at_once < cores and _gains_from_threads(program, max_flops)):
+        return [usual] * at_once
+    return [_one_thread_cpu(index) or usual for index in range(at_once)]
 
 
 def product_flops(program: core.Jaxpr) -> list[int]:

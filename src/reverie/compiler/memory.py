@@ -13,15 +13,15 @@ class NoRoom(InputError):
     """Whoever knows the settings adds those to lower."""
 
 
-def check_programs(programs: Sequence[Any], copies: int, device: Any) -> None:
+def check_programs(programs: Sequence[Any], at_once: int, device: Any) -> None:
     """Only the compiler knows how much an update needs for its intermediate arrays."""
     free = free_bytes(device)
     for stats in filter(None, (program.memory_analysis() for program in programs)):
         state = stats.argument_size_in_bytes + stats.output_size_in_bytes - stats.alias_size_in_bytes
-        if copies * (state + stats.temp_size_in_bytes) > free:
+        if at_once * (state + stats.temp_size_in_bytes) > free:
             raise NoRoom(
-                f"Training needs {in_words(copies * stats.temp_size_in_bytes)} to work in, beside "
-                f"{in_words(copies * state)} for its networks and replay, and {in_words(free)} of memory is free."
+                f"Training needs {in_words(at_once * stats.temp_size_in_bytes)} to work in, beside "
+                f"{in_words(at_once * state)} for its networks and replay, and {in_words(free)} of memory is free."
             )
 
 

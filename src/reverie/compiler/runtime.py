@@ -47,8 +47,8 @@ def configure() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
-def compile_programs(programs: Sequence[Any], copies: int = 1) -> list[Any]:
-    """Compiles lowered functions for the default device, all at once. Memory must hold `copies` of any one running."""
+def compile_programs(programs: Sequence[Any], at_once: int = 1) -> list[Any]:
+    """Compiles lowered functions for the default device, in parallel. Memory must hold `at_once` calls of any one."""
     import jax
 
     device = jax.config.jax_default_device or jax.devices()[0]  # type: ignore[attr-defined]
@@ -61,7 +61,7 @@ def compile_programs(programs: Sequence[Any], copies: int = 1) -> list[Any]:
         return lowered.compile(safe_options())
 
     compiled = in_threads(compile_one, programs)
-    check_programs(compiled, copies, device)
+    check_programs(compiled, at_once, device)
     return compiled
 
 

@@ -49,11 +49,11 @@ class Inspection:
 
 def inspect_env(source: EnvSource, steps: int) -> Inspection:
     """It has one instance open at a time, since a simulator may allow no second."""
-    spaces, [copy] = source.spaces, source.copies(1)
-    sample = _play(copy, spaces, steps, SECONDS)
-    again = _play(copy, spaces, len(sample.opening), REPLAY_SECONDS).opening
+    spaces, [instance] = source.spaces, source.instances(1)
+    sample = _play(instance, spaces, steps, SECONDS)
+    again = _play(instance, spaces, len(sample.opening), REPLAY_SECONDS).opening
     source.close()
-    anew = _play(source.copies(1)[0], spaces, len(sample.opening), REPLAY_SECONDS).opening
+    anew = _play(source.instances(1)[0], spaces, len(sample.opening), REPLAY_SECONDS).opening
     findings = [
         *_of_repeats(sample.opening, again, anew),
         *_of_inputs(sample, spaces),
@@ -64,7 +64,7 @@ def inspect_env(source: EnvSource, steps: int) -> Inspection:
     return Inspection(sample, findings)
 
 
-def _play(copy: EnvInstance, spaces: Spaces, steps: int, seconds: float) -> Sample:
+def _play(instance: EnvInstance, spaces: Spaces, steps: int, seconds: float) -> Sample:
     sample, random, deadline = Sample(), np.random.default_rng(0), time.perf_counter() + seconds
     first: Observation | None = None
 
@@ -82,13 +82,13 @@ def _play(copy: EnvInstance, spaces: Spaces, steps: int, seconds: float) -> Samp
         while len(sample.rewards) < steps and (not sample.rewards or time.perf_counter() < deadline):
             if has_ended:
                 age, episode_rewards, began = 0, 0.0, time.perf_counter()
-                before = copy.reset(len(sample.returns))
+                before = instance.reset(len(sample.returns))
                 sample.reset_seconds.append(time.perf_counter() - began)
                 note(before)
             choices = spaces.actions.count if before.mask is None else np.flatnonzero(before.mask)
             action, age, began = int(random.choice(choices)), age + 1, time.perf_counter()
-            copy.send(action)
-            outcome = copy.receive()
+            instance.send(action)
+            outcome = instance.receive()
             sample.step_seconds += time.perf_counter() - began
             sample.rewards.append(outcome.reward)
             note(outcome.frame, outcome.reward, outcome.terminated, outcome.truncated)
@@ -198,7 +198,7 @@ def _of_endings(sample: Sample, max_steps: int | None) -> Iterator[str]:
 def _of_cost(sample: Sample) -> Iterator[str]:
     if (seconds := seconds_per_step(sample)) > SLOW_SECONDS:
         yield (
-            f"Steps are slow: 100,000 take {100_000 * seconds / 60:,.0f} minutes. Run several copies at once with "
+            f"Steps are slow: 100,000 take {100_000 * seconds / 60:,.0f} minutes. Run parallel environments with "
             "--env.subprocess true --env.num_envs N, or try the preset der, which learns more from each step."
         )
 

@@ -8,21 +8,19 @@ from typing import Any
 import gymnasium
 
 from reverie.envs.config import AtariConfig, EnvConfig
-from reverie.envs.hosted.atari import AtariCopy, AtariGame
+from reverie.envs.hosted.atari import AtariGame, CheckedAtari
 from reverie.envs.hosted.checked import ENV_ERRORS, CheckedEnv
 from reverie.envs.hosted.pixels import PixelEnv
 from reverie.envs.hosted.randomness import SeededEnv, note_derived_generators, world_seeded
 from reverie.envs.hosted.repeating import Repeating
-from reverie.envs.resolving import ResolvedEnv, resolve_env
+from reverie.envs.names.resolving import ResolvedEnv
 from reverie.errors import InputError, ReverieError, describe, missing_extra
 from reverie.spaces.observations import Spaces
 
 
 def make_env(
-    config: EnvConfig, resolved: ResolvedEnv | None, atari: AtariConfig | None = None, renders: bool = False
+    config: EnvConfig, resolved: ResolvedEnv, atari: AtariConfig, renders: bool = False
 ) -> gymnasium.Env[Any, Any]:
-    """Without `resolved`, the one that `config` names."""
-    resolved, atari = resolved or resolve_env(config.id, config.search_path), atari or AtariConfig()
     if not (renders or config.pixels):
         return _make(config, resolved, atari)
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame would look for a sound card and a screen
@@ -68,7 +66,7 @@ def _make(config: EnvConfig, resolved: ResolvedEnv, atari: AtariConfig) -> gymna
 def checked(
     env: gymnasium.Env[Any, Any], config: EnvConfig, resolved: ResolvedEnv, spaces: Spaces, info_keys: tuple[str, ...]
 ) -> CheckedEnv:
-    kind = AtariCopy if isinstance(env, AtariGame) else CheckedEnv if resolved.is_stock else SeededEnv
+    kind = CheckedAtari if isinstance(env, AtariGame) else CheckedEnv if resolved.is_stock else SeededEnv
     return kind(env, spaces, config.max_steps, info_keys)
 
 

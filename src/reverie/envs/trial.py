@@ -81,12 +81,12 @@ def _read_afresh(env: Env, config: EnvConfig, check: Check, observation: Any, in
 
 def _layout(trial: "_Trial", config: EnvConfig) -> Layout | None:
     """None where the mask's shape leaves no choice. Until it is known, only actions that both allow are sent."""
-    actions = trial.copy.spaces.actions
-    if len(trial.copy.spaces.mask_parts) > 1:
+    actions = trial.instance.spaces.actions
+    if len(trial.instance.spaces.mask_parts) > 1:
         return "dimensions"
     if len(actions.sizes) == 1 or not masks.may_be_ambiguous(actions, trial.given_mask):
         return None
-    if (declared := masks.declared_layout(actions, trial.copy.env, trial.given_mask, config)) is not None:
+    if (declared := masks.declared_layout(actions, trial.instance.env, trial.given_mask, config)) is not None:
         return declared
     shown = []
     for _ in range(MORE_CALLS):
@@ -104,46 +104,46 @@ def _layout(trial: "_Trial", config: EnvConfig) -> Layout | None:
 class _Trial:
     """Episodes of random allowed actions. The first has begun."""
 
-    def __init__(self, copy: CheckedEnv) -> None:
-        self.copy, self._episodes, self._random = copy, 0, np.random.default_rng(0)
+    def __init__(self, instance: CheckedEnv) -> None:
+        self.instance, self._episodes, self._random = instance, 0, np.random.default_rng(0)
         self._is_first_step = True
         self.reset()
 
     @property
     def observation(self) -> Any:
-        return self.copy.given[0]
+        return self.instance.given[0]
 
     @property
     def allowed(self) -> np.ndarray:
-        return np.ones(self.copy.spaces.actions.count, bool) if self._mask is None else self._mask  # type: ignore[no-any-return]
+        return np.ones(self.instance.spaces.actions.count, bool) if self._mask is None else self._mask  # type: ignore[no-any-return]
 
     @property
     def given_mask(self) -> Any:
-        if not (spaces := self.copy.spaces).mask_is_observed:
-            return self.copy.given[1]
+        if not (spaces := self.instance.spaces).mask_is_observed:
+            return self.instance.given[1]
         given = as_array(spaces.mask_parts[0].find(self.observation))
         return given[-1] if spaces.actions.mask_stack > 1 else given
 
     def reset(self) -> None:
         try:
-            self._mask = self.copy.reset(seed=self._episodes).mask
+            self._mask = self.instance.reset(seed=self._episodes).mask
         except EnvFault as fault:
             raise _refusal(fault, 0, self._advice(fault)) from fault.__cause__
         self._episodes, self._age, self.has_ended = self._episodes + 1, 0, False
 
     def step(self, allowed: np.ndarray | None = None) -> None:
         choices = np.flatnonzero(self.allowed if allowed is None else allowed)
-        self.copy.send(int(choices[0] if self._is_first_step else self._random.choice(choices)))
+        self.instance.send(int(choices[0] if self._is_first_step else self._random.choice(choices)))
         self._age, self._is_first_step = self._age + 1, False
         try:
-            outcome = self.copy.receive()
+            outcome = self.instance.receive()
         except EnvFault as fault:
             raise _refusal(fault, self._age) from fault.__cause__
         self._mask, self.has_ended = outcome.frame.mask, outcome.terminated or outcome.truncated
 
     def _advice(self, fault: EnvFault) -> str:
         """A mask that was found by its name may be something else."""
-        actions = self.copy.spaces.actions
+        actions = self.instance.spaces.actions
         return f" {masks.advice_on_source(actions)}" if actions.masked and "mask" in str(fault) else ""
 
 

@@ -13,21 +13,22 @@ from reverie.acting.player import Player
 from reverie.agents.protocol import Mode
 from reverie.compiler.options import jit
 from reverie.envs.hosted.checked import EnvFault
-from reverie.envs.hosted.pool import batch_frames, episode_seed
+from reverie.envs.hosted.pool import episode_seed
 from reverie.envs.hosted.randomness import restore_generators
-from reverie.envs.native.env import EnvStates, NativePool
+from reverie.envs.native.pool import EnvStates, NativePool
 from reverie.envs.source import EnvSource
 from reverie.envs.tasks.minatar import MinAtar
 from reverie.errors import RunError, warn
 from reverie.loops.keys import Purpose, key_for
 from reverie.settings.config import RunConfig
+from reverie.spaces.batches import batch_frames
 from reverie.spaces.data import Observation
 
 # Where nothing limits an episode, it is played to its end. One that outlasts LONGEST_EPISODE is taken to have none,
 # and from then on evaluation counts the first ENDLESS_LIMIT steps of each.
 LONGEST_EPISODE = 200_000
 ENDLESS_LIMIT = 10_000
-CHEAP_COPIES = 50  # of an environment that is known to be small
+CHEAP_INSTANCES = 50  # of an environment that is known to be small
 
 Returns = Float[np.ndarray, " episodes"]
 
@@ -75,11 +76,11 @@ class HostedEvaluator:
         self._warns_of_cuts = not (config.eval.max_steps or source.max_steps)
         self._longest = _longest(self.limit, not self._warns_of_cuts, source.native)
         is_cheap = source.is_light and not config.env.subprocess
-        self._copies = source.copies(min(self.episodes, CHEAP_COPIES if is_cheap else config.env.num_envs))
+        self._instances = source.instances(min(self.episodes, CHEAP_INSTANCES if is_cheap else config.env.num_envs))
         self._settings, rebuild = player.split()
         self._blank = player.spaces.blank()
         actor_structure = jax.tree.structure(player.actor_shapes())
-        self._first_memory, memory_structure = jax.tree.flatten(player.start(len(self._copies)))
+        self._first_memory, memory_structure = jax.tree.flatten(player.start(len(self._instances)))
 
         def act(settings: Any, actor: Any, memory: Any, frames: Observation, seed_and_tick: Array) -> Any:
             key = key_for(seed_and_tick[0], Purpose.EVALUATION, seed_and_tick[1])
@@ -95,9 +96,9 @@ class HostedEvaluator:
     def __call__(self, actor: Any, seed: int) -> Returns:
         leaves, is_cut = jax.device_put(jax.tree.leaves(actor)), False
         early, late = np.zeros((2, self.episodes))  # the rewards up to the limit, and after it
-        for first in range(0, self.episodes, len(self._copies)):
-            count = min(len(self._copies), self.episodes - first)
-            play = functools.partial(self._play, leaves, seed, first, [self._blank] * len(self._copies))
+        for first in range(0, self.episodes, len(self._instances)):
+            count = min(len(self._instances), self.episodes - first)
+            play = functools.partial(self._play, leaves, seed, first, [self._blank] * len(self._instances))
             playing, memory = play(range(count), self._first_memory, range(self.limit), early[first:])
             for index in playing:  # one by one, because the first that is endless settles it
                 is_cut = is_cut or bool(play([index], memory, range(self.limit, self._longest), late[first:])[0])
@@ -113,16 +114,16 @@ class HostedEvaluator:
         seed: int,
         first: int,
         frames: list[Observation],
-        copies: Iterable[int],
+        indices: Iterable[int],
         memory: Any,
         ages: range,
         returns: Returns,
     ) -> tuple[list[int], Any]:
-        """Plays `copies` through `ages`, and adds to their `returns`. Gives those that go on, and the memory."""
-        playing, step = list(copies), 0
+        """Plays some instances through `ages`, adding to their `returns`. Gives those that go on, and the memory."""
+        playing, step = list(indices), 0
         try:
             for index in () if ages.start else playing:
-                frames[index] = self._copies[index].reset(episode_seed("evaluate", seed, first + index))
+                frames[index] = self._instances[index].reset(episode_seed("evaluate", seed, first + index))
             for age in ages:
                 if not playing:
                     break
@@ -132,9 +133,9 @@ class HostedEvaluator:
                 chosen, memory = self._act(self._settings, actor, memory, batch_frames(frames), tick)
                 actions, step = np.asarray(chosen).tolist(), age + 1
                 for index in playing:
-                    self._copies[index].send(actions[index])
+                    self._instances[index].send(actions[index])
                 for index in list(playing):
-                    frames[index], reward, terminated, truncated, *_ = self._copies[index].receive()
+                    frames[index], reward, terminated, truncated, *_ = self._instances[index].receive()
                     returns[index] += reward
                     if terminated or truncated:
                         playing.remove(index)
@@ -151,7 +152,7 @@ class Played(NamedTuple):
     is_open: Bool[Array, " episodes"]
 
 
-def first_copies(pool: NativePool, seed: Array, episodes: int) -> EnvStates:
+def first_states(pool: NativePool, seed: Array, episodes: int) -> EnvStates:
     return pool.reset(key_for(seed, Purpose.EVALUATION, 0), episodes)
 
 
@@ -181,7 +182,7 @@ class NativeEvaluator:
         self._limit, self._warns_of_cuts = limit, not (config.eval.max_steps or pool.max_steps)
         self._longest = _longest(limit, not self._warns_of_cuts, pool)
         # Two programs, so that variants which differ only in how they start find the large one in the cache.
-        self._start = jit(lambda seed: first_copies(pool, seed, config.eval.episodes))
+        self._start = jit(lambda seed: first_states(pool, seed, config.eval.episodes))
         self._play = jit(lambda settings, *arguments: play_natively(rebuild(settings), pool, *arguments))
 
     def __call__(self, actor: Any, seed: int) -> Returns:

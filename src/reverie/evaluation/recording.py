@@ -13,11 +13,12 @@ from reverie.acting.player import Player
 from reverie.agents.protocol import Mode
 from reverie.compiler import options
 from reverie.envs.hosted.checked import EnvFault
-from reverie.envs.hosted.pool import batch_frames, episode_seed
+from reverie.envs.hosted.pool import episode_seed
 from reverie.envs.hosted.randomness import restore_generators
 from reverie.envs.hosted.rendering import RenderedEnv
 from reverie.errors import missing_extra
 from reverie.loops.keys import Purpose, key_for
+from reverie.spaces.batches import batch_frames
 from reverie.spaces.data import Observation
 
 if TYPE_CHECKING:
@@ -32,9 +33,9 @@ def require_video(subject: str) -> None:
 class VideoRecorder:
     """Making it draws one picture, so that an environment which has none is refused at once."""
 
-    def __init__(self, player: Player, stage: RenderedEnv, limit: int) -> None:
-        self._player, self.stage, self._limit = player, stage, limit
-        stage.picture(stage.copy.reset(0))
+    def __init__(self, player: Player, rendered: RenderedEnv, limit: int) -> None:
+        self._player, self.rendered, self._limit = player, rendered, limit
+        rendered.picture(rendered.instance.reset(0))
         restore_generators()
 
         def decide(actor: Any, memory: Any, frames: Observation, seed: Array, step: Array) -> Any:
@@ -49,22 +50,22 @@ class VideoRecorder:
         """The moment before each step, and the one after the last; each with its observation."""
         from reverie.video.overlay import Moment
 
-        copy, actor, memory = self.stage.copy, jax.device_put(actor), self._player.start(1)
+        instance, actor, memory = self.rendered.instance, jax.device_put(actor), self._player.start(1)
         step, reward, score, is_over = 0, 0.0, 0.0, False
         try:
-            frame = copy.reset(episode_seed("evaluate", seed, 0))
+            frame = instance.reset(episode_seed("evaluate", seed, 0))
             while True:
                 shown, memory = self._decide(actor, memory, batch_frames([frame]), np.uint32(seed), np.uint32(step))
                 action, values, policy = jax.device_get(shown)
-                chosen, picture = None if is_over else int(action), self.stage.picture(frame)
+                chosen, picture = None if is_over else int(action), self.rendered.picture(frame)
                 yield Moment(picture, step, score, values, chosen, frame.mask, reward, *(policy or ())), frame
                 if chosen is None or step == self._limit:
                     return
-                copy.send(chosen)
-                frame, reward, terminated, truncated, *_ = copy.receive()
+                instance.send(chosen)
+                frame, reward, terminated, truncated, *_ = instance.receive()
                 step, score, is_over = step + 1, score + reward, terminated or truncated
         except EnvFault as fault:
-            raise fault.at(f"at step {step} of a filmed episode") from fault.__cause__
+            raise fault.at(f"at step {step} of a recorded episode") from fault.__cause__
         finally:
             restore_generators()
 
@@ -73,5 +74,5 @@ class VideoRecorder:
         from reverie.video.overlay import annotated
 
         for moment, frame in self.play(actor, seed):
-            seen = {"seen": self.stage.seen(frame)} if with_seen and frame.images else {}
-            yield {"episode": np.asarray(annotated(moment, self.stage.action_names))} | seen
+            seen = {"seen": self.rendered.seen(frame)} if with_seen and frame.images else {}
+            yield {"episode": np.asarray(annotated(moment, self.rendered.action_names))} | seen

@@ -1,4 +1,4 @@
-"""Writes a film of a stored policy."""
+"""Writes a video of a stored policy."""
 
 import contextlib
 import os
@@ -42,7 +42,7 @@ def watch(
 
     limit = stack(RunConfig, [Layer("--steps", {"train.steps": steps})]).train.steps
     preset, config = read_config(RunFolder(run))
-    policy, out, film = read_policy(run, seed, which), out.expanduser(), Video(0, 0.0, False)
+    policy, out, video = read_policy(run, seed, which), out.expanduser(), Video(0, 0.0, False)
     check_destination(out, (".mp4", ".gif"), replace)
     plan = reopen(preset, config, env, policy.spaces)
     plan.require_spaces(policy.spaces, run)
@@ -50,12 +50,12 @@ def watch(
     actor = filled(player.actor_shapes(), policy.arrays)
 
     def pictures() -> Iterator[Any]:
-        nonlocal film
+        nonlocal video
         for moment, _ in recorder.play(actor, config.train.seed if seed is None else seed):
-            film = Video(moment.step, moment.score, moment.action is None)
-            yield annotated(moment, recorder.stage.action_names)
+            video = Video(moment.step, moment.score, moment.action is None)
+            yield annotated(moment, recorder.rendered.action_names)
 
     with contextlib.closing(plan.source):
         recorder = VideoRecorder(player, plan.source.rendered(), limit)
-        write_video(out, pictures(), recorder.stage.steps_per_second or STEPS_PER_SECOND)
-    return film
+        write_video(out, pictures(), recorder.rendered.steps_per_second or STEPS_PER_SECOND)
+    return video

@@ -94,10 +94,10 @@ def _picture_shape(saved: SavedPolicy, env: str | None) -> tuple[int, ...]:
     # The policy must not choose the folder in which the caller's own module is found.
     config = saved.config if env is None else layers.replace(saved.config, {"env.search_path": ""})
     source = reopen("", config, env, saved.spaces).source
-    source.close()  # before the next copy is made, for simulators that allow only one
+    source.close()  # before the next instance is made, for simulators that allow only one
     with contextlib.closing(source):
-        stage = source.rendered()
-        return stage.picture(stage.copy.reset(seed=0)).shape
+        rendered = source.rendered()
+        return rendered.picture(rendered.instance.reset(seed=0)).shape
 
 
 def _name_ports(model: onnx.ModelProto, step: Step) -> None:

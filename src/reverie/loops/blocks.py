@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from reverie.envs.hosted.checked import StepResult
-from reverie.envs.hosted.pool import batch_frames
+from reverie.spaces.batches import batch_frames
 from reverie.spaces.data import Observation, Transition
 
 

@@ -14,7 +14,7 @@ from reverie.acting.player import Player, PlayerState
 from reverie.agents.protocol import Mode
 from reverie.compiler.devices import devices_for
 from reverie.compiler.runtime import compile_programs, in_threads, usable_cores
-from reverie.envs.native.env import EnvStates, NativePool
+from reverie.envs.native.pool import EnvStates, NativePool
 from reverie.loops.groups import Group
 from reverie.loops.keys import BEFORE_START, Purpose, key_for
 from reverie.loops.learning import LearnerState, MetricSums, metric_names, start_learner, store_and_update

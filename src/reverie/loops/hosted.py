@@ -36,7 +36,7 @@ class HostedLoop:
         self.max_cycles = max(1, STEPS_PER_CALL // config.cycle)
         self.collectors, self._copies = player.agent.collectors, self._programs.block_shape[1]
         may_carry_state = not source.resolved.is_stock
-        self._pools = [HostedPool(source.copies(self._copies), seed, may_carry_state) for seed in config.seeds]
+        self._pools = [HostedPool(source.instances(self._copies), seed, may_carry_state) for seed in config.seeds]
         self._seats: list[SeedState] = []
 
     def start(self, actors: Sequence[Any] | None) -> None:

@@ -13,7 +13,7 @@ from reverie.compiler import runtime
 from reverie.config.layers import Layer, pin_schedules, replace, stack
 from reverie.envs.config import PIXEL_KEYS
 from reverie.envs.hosted import atari
-from reverie.envs.resolving import Factory, ResolvedEnv, resolve_env
+from reverie.envs.names.resolving import Factory, ResolvedEnv, resolve_env
 from reverie.errors import InputError
 from reverie.presets import load_preset
 from reverie.settings.config import RunConfig

@@ -7,7 +7,7 @@ from operator import attrgetter
 from reverie.agents.kinds import KINDS
 from reverie.config.layers import settings_of
 from reverie.envs.config import PIXEL_KEYS, AtariConfig, EnvConfig
-from reverie.envs.resolving import ResolvedEnv
+from reverie.envs.names.resolving import ResolvedEnv
 from reverie.errors import InputError, nearest, warn
 from reverie.settings.config import RunConfig
 

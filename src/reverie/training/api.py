@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reverie.config.layers import Layer, replace, stack
-from reverie.envs.resolving import Factory
+from reverie.envs.names.resolving import Factory
 from reverie.errors import InputError, warn
 from reverie.settings.config import RunConfig
 from reverie.settings.documents import file_layer

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from reverie.envs.resolving import ResolvedEnv
+from reverie.envs.names.resolving import ResolvedEnv
 from reverie.settings.provenance import is_users
 
 SAMPLED = 2**20  # numbers of an array, which may be a data set on disk

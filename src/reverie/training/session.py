@@ -163,7 +163,7 @@ class _Session:
             return hosted(own)
 
         periodic, variants = fastest(source), {name: open_variant(config, source, name) for name in config.variants}
-        final = hosted(source) if source.has_twin and config.env.native else periodic
+        final = hosted(source) if source.has_jax_version and config.env.native else periodic
         return Evaluators(periodic, final, {name: fastest(own) for name, own in variants.items()})
 
     @runtime.collector_paused()

@@ -1,6 +1,6 @@
 """Atari games through ALE's vector environment, which emulates, pools and resizes on a thread of its own.
 
-Each copy is a vector of one. Copies then run side by side between `send` and `receive`, and each episode can
+Each instance is a vector of one. Instances then run side by side between `send` and `receive`, and each episode can
 have its own seed, which an exact resume needs.
 """
 
@@ -94,7 +94,7 @@ class AtariGame(gymnasium.Env[Any, Any]):
         size = config.size
         height, top = (size * CROP_HEIGHT // CROP_SIDE, size * CROP_TOP // CROP_SIDE) if config.crop else (size, 0)
         self._rows = slice(top, top + size)
-        # The vector environment cannot render, so a twin in colour plays the same moves.
+        # The vector environment cannot render, so a second emulator, in colour, plays the same moves.
         self._emulators = [emulator(height, size, grey=True), *([emulator(*SCREEN, grey=False)] if render_mode else [])]
         self._screen: UInt8[np.ndarray, "height width 3"] | None = None
         self._is_stepping, self.lives = False, 0
@@ -151,7 +151,7 @@ class AtariGame(gymnasium.Env[Any, Any]):
         return results[0][0][0, 0, self._rows], {"lives": self.lives}
 
 
-class AtariCopy(CheckedEnv):
+class CheckedAtari(CheckedEnv):
     """Emulates from `send` on, and flags lost lives if the settings ask for that."""
 
     env: AtariGame

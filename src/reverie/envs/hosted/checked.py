@@ -38,7 +38,7 @@ class StepResult(NamedTuple):
 
 
 class CheckedEnv:
-    """`send` and `receive` are the two halves of a step, so that copies in other processes can overlap."""
+    """`send` and `receive` are the two halves of a step, so that instances in other processes can overlap."""
 
     def __init__(
         self,

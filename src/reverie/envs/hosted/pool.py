@@ -1,6 +1,6 @@
-"""Hosted copies of an environment that restart by themselves, and can be put back where they were.
+"""Parallel environments on the host, which restart by themselves, and can be put back where they were.
 
-Gymnasium's vector environments seed only a copy's first episode. Seeding each one, and keeping its actions,
+Gymnasium's vector environments seed only an instance's first episode. Seeding each one, and keeping its actions,
 lets a resume replay the open episodes, which pickling cannot do for Box2D or ALE. Replaying the episode
 before shows whether the environment carries state from one to the next, which no checkpoint holds.
 """
@@ -16,6 +16,7 @@ from jaxtyping import Bool, Float, Int
 
 from reverie.envs.hosted.checked import EnvFault, StepResult
 from reverie.errors import warn
+from reverie.spaces.batches import batch_frames
 from reverie.spaces.data import Observation
 
 MAX_REPLAYED_STEPS = 50_000  # of one episode; an Atari game has up to 27,000
@@ -29,19 +30,19 @@ class EnvInstance(Protocol):
 
 
 class OpenEpisodes(NamedTuple):
-    number: Int[np.ndarray, " copies"]
-    reward: Float[np.ndarray, " copies"]
+    number: Int[np.ndarray, " envs"]
+    reward: Float[np.ndarray, " envs"]
     frames: Observation
-    actions: Int[np.ndarray, " steps"]  # each copy's in turn
-    logged: Int[np.ndarray, " copies"]  # how many are each copy's; 0 for an episode that is too long to replay
+    actions: Int[np.ndarray, " steps"]  # each instance's in turn
+    logged: Int[np.ndarray, " envs"]  # how many are each instance's; 0 for an episode that is too long to replay
 
 
 class FinishedEpisodes(NamedTuple):
-    """The last of each copy."""
+    """The last of each instance."""
 
     actions: Int[np.ndarray, " steps"]
-    logged: Int[np.ndarray, " copies"]
-    digest: Int[np.ndarray, " copies"]  # of the return and the final frame
+    logged: Int[np.ndarray, " envs"]
+    digest: Int[np.ndarray, " envs"]  # of the return and the final frame
 
 
 def episode_seed(*identity: int | str) -> int:
@@ -49,41 +50,30 @@ def episode_seed(*identity: int | str) -> int:
     return int.from_bytes(hashlib.blake2b(repr(identity).encode(), digest_size=4).digest()) >> 1
 
 
-def batch_frames(frames: Sequence[Observation], shape: tuple[int, ...] = (-1,)) -> Observation:
-    """Joins frames into arrays with `shape` in front."""
-
-    def join(arrays: Sequence[np.ndarray]) -> np.ndarray | None:
-        return None if arrays[0] is None else np.array(arrays).reshape(shape + arrays[0].shape)
-
-    vector, codes, images, mask, age = zip(*frames, strict=True)
-    joined = tuple(join(image) for image in zip(*images, strict=True))
-    return Observation(join(vector), join(codes), joined, join(mask), np.array(age, np.int32).reshape(shape))
-
-
 class HostedPool:
-    def __init__(self, copies: Sequence[EnvInstance], seed: int, may_carry_state: bool = True) -> None:
-        self.copies, self.seed, self._may_carry_state = copies, seed, may_carry_state
+    def __init__(self, instances: Sequence[EnvInstance], seed: int, may_carry_state: bool = True) -> None:
+        self.instances, self.seed, self._may_carry_state = instances, seed, may_carry_state
         self.frames: list[Observation] = []
-        self.lives_lost = [False] * len(copies)  # in the step that led to `frames`
-        self._numbers = [0] * len(copies)
-        self._rewards = [0.0] * len(copies)
-        self._actions: list[list[int]] = [[] for _ in copies]
-        self._finished: list[tuple[list[int], int]] = [([], 0)] * len(copies)
+        self.lives_lost = [False] * len(instances)  # in the step that led to `frames`
+        self._numbers = [0] * len(instances)
+        self._rewards = [0.0] * len(instances)
+        self._actions: list[list[int]] = [[] for _ in instances]
+        self._finished: list[tuple[list[int], int]] = [([], 0)] * len(instances)
 
     def start(self) -> None:
-        self.frames = [self._reset(index, step=0) for index in range(len(self.copies))]
+        self.frames = [self._reset(index, step=0) for index in range(len(self.instances))]
 
     def step(self, actions: Sequence[int], step: int) -> list[StepResult]:
-        """Steps every copy. `step` is how many the run has taken, for messages."""
-        for copy, action in zip(self.copies, actions, strict=True):
-            copy.send(action)
+        """Steps every instance. `step` is how many the run has taken, for messages."""
+        for instance, action in zip(self.instances, actions, strict=True):
+            instance.send(action)
         outcomes, frames = [], []
-        for index, copy in enumerate(self.copies):
+        for index, instance in enumerate(self.instances):
             age = self.frames[index].age + 1
             if age <= MAX_REPLAYED_STEPS:
                 self._actions[index].append(actions[index])
             try:
-                outcome = copy.receive()
+                outcome = instance.receive()
             except EnvFault as fault:
                 raise fault.at(
                     f"at step {step + index + 1} of the run (step {age} of the episode)"
@@ -109,9 +99,9 @@ class HostedPool:
         logs, digests = zip(*self._finished, strict=True)
         return FinishedEpisodes(*_joined(logs), np.array(digests, np.int64))
 
-    def restore(self, saved: OpenEpisodes, finished: FinishedEpisodes | None, step: int) -> Bool[np.ndarray, " copies"]:
+    def restore(self, saved: OpenEpisodes, finished: FinishedEpisodes | None, step: int) -> Bool[np.ndarray, " envs"]:
         """Replays the open episodes. Those that are too long or come out differently start anew, and are flagged."""
-        self.frames = [_row(saved.frames, index) for index in range(len(self.copies))]
+        self.frames = [_row(saved.frames, index) for index in range(len(self.instances))]
         if finished is not None:
             self._finished = list(zip(_split(finished.actions, finished.logged), finished.digest.tolist(), strict=True))
             self._numbers = (saved.number - 1).tolist()
@@ -135,16 +125,16 @@ class HostedPool:
         return lost  # type: ignore[no-any-return]
 
     def _repeats(self, index: int, actions: list[int], digest: int, step: int, ends: bool) -> bool:
-        """Plays the copy's present episode from its start, and says whether it came out as it did before."""
+        """Plays the instance's present episode from its start, and says whether it came out as it did before."""
         self.frames[index] = self._reset(index, step)
         self._actions[index] = list(actions)
         for age, action in enumerate(actions, 1):
             mask = self.frames[index].mask
             if mask is not None and not mask[action]:
                 return False
-            self.copies[index].send(action)
+            self.instances[index].send(action)
             try:
-                outcome = self.copies[index].receive()
+                outcome = self.instances[index].receive()
             except EnvFault:
                 return False
             if (outcome.terminated or outcome.truncated) != (ends and age == len(actions)):
@@ -159,7 +149,7 @@ class HostedPool:
     def _reset(self, index: int, step: int) -> Observation:
         self._actions[index], self._rewards[index], self.lives_lost[index] = [], 0.0, False
         try:
-            return self.copies[index].reset(episode_seed("train", self.seed, index, self._numbers[index]))
+            return self.instances[index].reset(episode_seed("train", self.seed, index, self._numbers[index]))
         except EnvFault as fault:
             raise fault.at(f"after step {step} of the run") from fault.__cause__
 
@@ -179,9 +169,9 @@ def _digest(frame: Observation, total_reward: float) -> int:
     return digest
 
 
-def _joined(logs: Sequence[list[int]]) -> tuple[Int[np.ndarray, " steps"], Int[np.ndarray, " copies"]]:
+def _joined(logs: Sequence[list[int]]) -> tuple[Int[np.ndarray, " steps"], Int[np.ndarray, " envs"]]:
     return np.fromiter(itertools.chain.from_iterable(logs), np.int32), np.array(list(map(len, logs)), np.int32)
 
 
-def _split(actions: Int[np.ndarray, " steps"], lengths: Int[np.ndarray, " copies"]) -> list[list[int]]:
+def _split(actions: Int[np.ndarray, " steps"], lengths: Int[np.ndarray, " envs"]) -> list[list[int]]:
     return [log.tolist() for log in np.split(actions, np.cumsum(lengths)[:-1])]

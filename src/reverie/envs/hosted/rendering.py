@@ -1,4 +1,4 @@
-"""One checked copy of an environment, with pictures of it."""
+"""One checked instance of an environment, with pictures of it."""
 
 from typing import Any
 
@@ -12,9 +12,9 @@ from reverie.spaces.data import Observation
 
 
 class RenderedEnv:
-    def __init__(self, copy: CheckedEnv, frame_skip: int) -> None:
-        env: gymnasium.Env[Any, Any] = copy.env
-        self.copy, actions = copy, copy.spaces.actions
+    def __init__(self, instance: CheckedEnv, frame_skip: int) -> None:
+        env: gymnasium.Env[Any, Any] = instance.env
+        self.instance, actions = instance, instance.spaces.actions
         frames_per_second = getattr(env, "metadata", {}).get("render_fps")
         self.steps_per_second: float | None = frames_per_second and frames_per_second / frame_skip
         meanings: list[Any] = getattr(getattr(env, "unwrapped", None), "get_action_meanings", list)()
@@ -23,7 +23,7 @@ class RenderedEnv:
 
     def picture(self, frame: Observation) -> Picture:
         """What the environment draws; or else what the agent sees in `frame`, its present observation."""
-        picture = drawn(self.copy.env)
+        picture = drawn(self.instance.env)
         if picture is None and not frame.images:
             raise InputError(
                 "The environment draws no picture, and its observation is no image. Let its factory take "
@@ -34,6 +34,6 @@ class RenderedEnv:
     def seen(self, frame: Observation) -> Picture:
         """The first image of `frame`. Any but pixels is stretched from black to white."""
         image = frame.images[0]
-        if self.copy.spaces.images[0].scaling == "pixels":
+        if self.instance.spaces.images[0].scaling == "pixels":
             return as_picture(image)
         return as_picture((image - image.min()) / max(float(np.ptp(image)), 1e-9))

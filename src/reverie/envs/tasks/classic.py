@@ -1,4 +1,4 @@
-"""Native twins of Gymnasium's classic control tasks. They match it step for step, in float32."""
+"""JAX versions of Gymnasium's classic control tasks. They match it step for step, in float32."""
 
 import math
 
@@ -117,7 +117,7 @@ class Acrobot(NativeEnv):
         return jnp.stack([upper_speed, lower_speed, -(coupling * lower_change + upper_pull) / inertia, lower_change])
 
 
-TWINS: dict[str, type[NativeEnv]] = {
+JAX_VERSIONS: dict[str, type[NativeEnv]] = {
     "CartPole-v1": CartPole,
     "Acrobot-v1": Acrobot,
     "MountainCar-v0": MountainCar,

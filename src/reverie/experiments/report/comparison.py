@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reverie.envs.atari_scores import human_normalised
+from reverie.envs.hosted.atari_scores import human_normalised
 from reverie.errors import InputError, nearest
 from reverie.experiments.report import statistics
 from reverie.experiments.report.groups import Groups

@@ -35,8 +35,8 @@ def grouped(runs: Sequence[SeedRun], notes: list[str], skipped: list[str]) -> Gr
             method = " ".join([name, *(f"{key}={shown(run.settings[key])}" for key in splitting[name])])
             while (seeds := groups.setdefault(method, {}).setdefault(task, [])) and differing([seeds[0], run]):
                 method += "′"  # another name was split into this same one
-            if twin := next((other for other in seeds if other.seed == run.seed), None):
-                skipped.append(f"Skipped seed {run.seed} of {run.folder}: it repeats that of {twin.folder}.")
+            if earlier := next((other for other in seeds if other.seed == run.seed), None):
+                skipped.append(f"Skipped seed {run.seed} of {run.folder}: it repeats that of {earlier.folder}.")
             else:
                 seeds.append(run)
     return groups

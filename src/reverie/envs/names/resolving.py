@@ -12,10 +12,10 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from reverie import plugins
-from reverie.envs import registration
-from reverie.envs.games import atari_spec, minatar_factory
 from reverie.envs.hosted.atari import registered_settings
 from reverie.envs.hosted.randomness import world_seeded
+from reverie.envs.names import registration
+from reverie.envs.names.games import atari_spec, minatar_factory
 from reverie.errors import InputError, missing_extra, nearest
 
 Factory = Callable[..., Any]
@@ -61,7 +61,7 @@ def resolve_env(env: str | Factory, search_path: str = "") -> ResolvedEnv:
         return _imported(env, search_path) if ":" in env.removeprefix("ale_py:") else _known(env)
     if not callable(env):
         raise InputError(
-            f"The environment is given as a {type(env).__name__}, but several copies may be needed. "
+            f"The environment is given as a {type(env).__name__}, but several instances may be needed. "
             "Pass an id, or a function that makes one, such as lambda: MyEnv()."
         )
     module, name = getattr(env, "__module__", ""), getattr(env, "__qualname__", "")

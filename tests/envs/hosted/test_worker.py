@@ -8,53 +8,53 @@ import gymnasium
 import psutil
 import pytest
 from envs.toy_tasks import Counter, Licensed
+from made_envs import source_of
 
 from reverie import InputError
 from reverie.envs.config import EnvConfig
 from reverie.envs.hosted.checked import EnvFault
-from reverie.envs.source import EnvSource
 
 
 @contextlib.contextmanager
 def remote(factory, count=1, **settings):
-    with contextlib.closing(EnvSource(EnvConfig(subprocess=True, **settings), factory)) as source:
-        copies = source.copies(count)
-        for copy in copies:
-            copy.reset(seed=0)
-        yield copies
+    with contextlib.closing(source_of(EnvConfig(subprocess=True, **settings), factory)) as source:
+        instances = source.instances(count)
+        for instance in instances:
+            instance.reset(seed=0)
+        yield instances
 
 
-def step(copy):
-    copy.send(1)
-    return copy.receive()
+def step(instance):
+    instance.send(1)
+    return instance.receive()
 
 
 def test_each_subprocess_may_hold_its_own_single_instance():
-    with remote(Licensed, count=2) as copies:
-        assert [step(copy).reward for copy in copies] == [1, 1]
+    with remote(Licensed, count=2) as instances:
+        assert [step(instance).reward for instance in instances] == [1, 1]
 
 
 def test_an_id_that_this_program_registered_reaches_the_subprocess(monkeypatch):
     spec = gymnasium.envs.registration.EnvSpec("ByHand-v0", Counter, max_episode_steps=1)
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
-    with remote(None, id=spec.id) as (copy,):
-        assert step(copy).truncated
+    with remote(None, id=spec.id) as (instance,):
+        assert step(instance).truncated
 
 
 def test_printing_does_no_harm_and_a_fault_comes_back():
     with (
-        remote(lambda: Counter(lambda *_: print("chatter", flush=True) or 1 / 0, at=2)) as (copy,),
+        remote(lambda: Counter(lambda *_: print("chatter", flush=True) or 1 / 0, at=2)) as (instance,),
         pytest.raises(EnvFault, match=r"step\(\) raised ZeroDivisionError"),
     ):
-        step(copy), step(copy)
+        step(instance), step(instance)
 
 
 def test_a_process_that_dies_is_reported():
     with (
-        remote(lambda: Counter(lambda *_: os._exit(7), at=2)) as (copy,),
+        remote(lambda: Counter(lambda *_: os._exit(7), at=2)) as (instance,),
         pytest.raises(EnvFault, match="ended its process with status 7"),
     ):
-        step(copy), step(copy)
+        step(instance), step(instance)
 
 
 HANGING = """
@@ -65,9 +65,9 @@ def hang():
     print(os.getpid(), subprocess.Popen(["sleep", "600"]).pid, flush=True)
     ctypes.PyDLL(None).sleep(600)  # it keeps the interpreter's lock, so no other thread runs
 
-copy = RemoteEnv(hang)
+instance = RemoteEnv(hang)
 sys.stdin.readline()
-copy.close()
+instance.close()
 """
 
 

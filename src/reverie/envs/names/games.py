@@ -11,7 +11,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from reverie.envs.hosted.atari import is_game
-from reverie.envs.registration import registered
+from reverie.envs.names.registration import registered
 from reverie.errors import InputError, missing_extra, nearest
 
 _MINATAR_GAMES = ("asterix", "breakout", "freeway", "seaquest", "space_invaders")

@@ -89,7 +89,7 @@ def test_what_is_no_finished_run_is_named_and_left_out(tmp_path, capsys):
     runs = tmp_path / "runs"
     for name, seed, status in (
         ("good", 0, "finished"),
-        ("twin", 0, "finished"),
+        ("repeat", 0, "finished"),
         ("open", 1, "running"),
         ("torn", 2, "finished"),
     ):
@@ -105,7 +105,7 @@ def test_what_is_no_finished_run_is_named_and_left_out(tmp_path, capsys):
         "photos: it holds no run",
         "absent: it is not a folder",
         "torn: its files",
-        "twin: it repeats",
+        "repeat: it repeats",
         "score yet",
     ):
         assert words in said

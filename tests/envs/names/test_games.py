@@ -4,8 +4,8 @@ import gymnasium
 import pytest
 
 from reverie.config.layers import Layer
-from reverie.envs.atari_scores import human_normalised
-from reverie.envs.resolving import resolve_env
+from reverie.envs.hosted.atari_scores import human_normalised
+from reverie.envs.names.resolving import resolve_env
 from reverie.errors import InputError
 from reverie.settings.plan import make_plan
 

@@ -87,12 +87,12 @@ def space_of(mask):
 
 
 def assert_obeyed(env, spaces):
-    copy, random = CheckedEnv(env, spaces, None), np.random.default_rng(0)
-    frame = copy.reset(seed=1)
+    instance, random = CheckedEnv(env, spaces, None), np.random.default_rng(0)
+    frame = instance.reset(seed=1)
     for _ in range(10):
         np.testing.assert_array_equal(frame.mask, env.unwrapped.table().ravel())
-        copy.send(int(random.choice(np.flatnonzero(frame.mask))))
-        frame = copy.receive().frame
+        instance.send(int(random.choice(np.flatnonzero(frame.mask))))
+        frame = instance.receive().frame
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=300)

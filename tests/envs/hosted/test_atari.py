@@ -4,12 +4,12 @@ import ale_py
 import gymnasium
 import numpy as np
 import pytest
+from made_envs import source_of
 from PIL import Image
 
 from reverie.envs.config import AtariConfig, EnvConfig
-from reverie.envs.games import atari_spec
 from reverie.envs.hosted.atari import AtariGame, settled
-from reverie.envs.source import EnvSource
+from reverie.envs.names.games import atari_spec
 from reverie.errors import InputError
 from reverie.settings.plan import open_env
 
@@ -67,13 +67,13 @@ def test_sticky_actions_follow_the_seed_and_the_picture_follows_the_game():
 
 @pytest.mark.parametrize("life_loss", [True, False])
 def test_a_lost_life_is_flagged_and_the_game_goes_on(life_loss):
-    source = EnvSource(EnvConfig(id="BreakoutNoFrameskip-v4"), atari=AtariConfig(life_loss=life_loss))
+    source = source_of(EnvConfig(id="BreakoutNoFrameskip-v4"), atari=AtariConfig(life_loss=life_loss))
     with contextlib.closing(source):
-        [copy], outcomes = source.copies(1), []
-        copy.reset(0)
+        [instance], outcomes = source.instances(1), []
+        instance.reset(0)
         while not (outcomes and outcomes[-1].terminated):
-            copy.send(1)
-            outcomes.append(copy.receive())
+            instance.send(1)
+            outcomes.append(instance.receive())
     assert sum(outcome.life_lost for outcome in outcomes) == 4 * life_loss, "the fifth life ends the game"
     assert [outcome.frame.age for outcome in outcomes] == list(range(1, len(outcomes) + 1))
 
@@ -150,4 +150,4 @@ def test_cropping_keeps_rows_18_to_101_of_110():
 
 def test_keyword_arguments_point_to_the_settings():
     with pytest.raises(InputError, match=r"given frameskip.*--atari\.sticky"):
-        EnvSource(EnvConfig(id="ALE/Pong-v5", kwargs={"frameskip": 4}))
+        source_of(EnvConfig(id="ALE/Pong-v5", kwargs={"frameskip": 4}))

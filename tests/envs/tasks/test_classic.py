@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from reverie.envs.tasks.classic import TWINS
+from reverie.envs.tasks.classic import JAX_VERSIONS
 
 # Boxes of states that reach past each task's goal, walls and speed limits.
 STATES = {
@@ -14,16 +14,16 @@ STATES = {
     "MountainCar-v0": ([-1.2, -0.07], [0.6, 0.07]),
     "Acrobot-v1": ([-math.pi, -math.pi, -6, -12], [math.pi, math.pi, 6, 12]),
 }
-every_twin = pytest.mark.parametrize("env_id", sorted(STATES))
+every_jax_version = pytest.mark.parametrize("env_id", sorted(STATES))
 
 
 @functools.cache
-def twin_step(env_id):
-    twin = TWINS[env_id]()
+def jax_version_step(env_id):
+    jax_version = JAX_VERSIONS[env_id]()
 
     def step(state, action):
-        state, reward, terminated = twin.step(state, action, jax.random.key(0))
-        return twin.observe(state), reward, terminated
+        state, reward, terminated = jax_version.step(state, action, jax.random.key(0))
+        return jax_version.observe(state), reward, terminated
 
     return jax.jit(jax.vmap(step))
 
@@ -36,7 +36,7 @@ def compare_steps(env_id, states, actions, tolerance=1e-5):
         original.state = np.float64(state)
         results.append(original.step(int(action))[:3])
     observations, rewards, terminated = map(np.array, zip(*results, strict=True))
-    found = twin_step(env_id)(states, np.int32(actions))
+    found = jax_version_step(env_id)(states, np.int32(actions))
     np.testing.assert_allclose(found[0], observations, atol=tolerance, rtol=tolerance, strict=True)
     np.testing.assert_array_equal(found[1], rewards)
     np.testing.assert_array_equal(found[2], terminated)
@@ -45,26 +45,28 @@ def compare_steps(env_id, states, actions, tolerance=1e-5):
 
 def random_steps(env_id, low, high, tolerance=1e-5):
     random = np.random.default_rng(0)
-    actions = random.integers(TWINS[env_id].action_space.n, size=1000)
+    actions = random.integers(JAX_VERSIONS[env_id].action_space.n, size=1000)
     return compare_steps(env_id, random.uniform(low, high, (1000, len(low))), actions, tolerance)
 
 
-def test_every_twin_is_compared():
-    assert set(TWINS) == set(STATES)
+def test_every_jax_version_is_compared():
+    assert set(JAX_VERSIONS) == set(STATES)
 
 
-@every_twin
+@every_jax_version
 def test_spaces_and_step_limit_match(env_id):
-    twin, original = TWINS[env_id](), gymnasium.make(env_id)
-    assert twin.observation_space == original.observation_space
-    assert twin.action_space == original.action_space
-    assert twin.max_steps == original.spec.max_episode_steps
+    jax_version, original = JAX_VERSIONS[env_id](), gymnasium.make(env_id)
+    assert jax_version.observation_space == original.observation_space
+    assert jax_version.action_space == original.action_space
+    assert jax_version.max_steps == original.spec.max_episode_steps
 
 
-@every_twin
+@every_jax_version
 def test_first_observations_have_the_same_distribution(env_id):
-    twin, original = TWINS[env_id](), gymnasium.make(env_id)
-    first = jax.jit(jax.vmap(lambda seed: twin.observe(twin.reset(jax.random.key(seed)))))(np.arange(2000))
+    jax_version, original = JAX_VERSIONS[env_id](), gymnasium.make(env_id)
+    first = jax.jit(jax.vmap(lambda seed: jax_version.observe(jax_version.reset(jax.random.key(seed)))))(
+        np.arange(2000)
+    )
     expected = np.array([original.reset(seed=seed)[0] for seed in range(2000)])
     spread = np.ptp(expected, axis=0)
     for fraction, tolerance in [(0, 0.01), (0.25, 0.06), (0.5, 0.06), (0.75, 0.06), (1, 0.01)]:
@@ -72,7 +74,7 @@ def test_first_observations_have_the_same_distribution(env_id):
         assert (np.abs(gap) <= tolerance * spread).all()
 
 
-@every_twin
+@every_jax_version
 def test_steps_match_along_played_episodes(env_id):
     original, states = gymnasium.make(env_id), []
     actions = np.random.default_rng(0).integers(original.action_space.n, size=1000)
@@ -84,7 +86,7 @@ def test_steps_match_along_played_episodes(env_id):
     compare_steps(env_id, states, actions)
 
 
-@every_twin
+@every_jax_version
 def test_steps_match_across_the_state_space_terminal_ones_included(env_id):
     _, terminated = random_steps(env_id, *STATES[env_id], tolerance=1e-4)
     assert 10 < terminated.sum() < 990

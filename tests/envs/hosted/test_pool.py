@@ -5,7 +5,8 @@ from envs.toy_tasks import Counter, spaces_for
 
 from reverie import RunError
 from reverie.envs.hosted.checked import CheckedEnv
-from reverie.envs.hosted.pool import HostedPool, batch_frames
+from reverie.envs.hosted.pool import HostedPool
+from reverie.spaces.batches import batch_frames
 
 
 def pool_of(*envs, seed=0, max_steps=3):

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from reverie.envs.games import minatar_factory
+from reverie.envs.names.games import minatar_factory
 
 
 def game(env_id, **kwargs):

@@ -4,9 +4,9 @@ import importlib.util
 
 import gymnasium
 
-from reverie.envs.games import MINATAR
-from reverie.envs.registration import OWN
-from reverie.envs.tasks.classic import TWINS
+from reverie.envs.names.games import MINATAR
+from reverie.envs.names.registration import OWN
+from reverie.envs.tasks.classic import JAX_VERSIONS
 
 _HOSTED = ("Blackjack", "CliffWalking", "CliffWalkingSlippery", "FrozenLake", "FrozenLake8x8", "Taxi")
 
@@ -15,7 +15,7 @@ def catalogue() -> list[tuple[str, str]]:
     """Each id with a remark on how it runs."""
     specs = [spec for spec in gymnasium.registry.values() if spec.namespace is None]
     return [
-        *((env_id, "native") for env_id in sorted([*TWINS, *OWN])),
+        *((env_id, "native") for env_id in sorted([*JAX_VERSIONS, *OWN])),
         *sorted((spec.id, "hosted") for spec in specs if spec.name in _HOSTED),
         *((spec.id, "hosted; needs the box2d extra") for spec in specs if spec.name == "LunarLander"),
         ("MiniGrid-*", "hosted; needs the minigrid extra"),

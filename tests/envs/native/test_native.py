@@ -10,7 +10,8 @@ from tiny_agents import run_once
 
 import reverie
 from reverie.envs.native.adapter import AsGymnasium
-from reverie.envs.native.env import NativePool, WithStandardKeys
+from reverie.envs.native.pool import NativePool
+from reverie.envs.native.standard import StandardEnv
 
 
 class Lengths(reverie.NativeEnv):
@@ -56,11 +57,13 @@ class Walk(reverie.NativeEnv):
 
 
 def compiled_steps(native, actions):
-    """The transitions of one copy, along the first axis."""
-    pool, key = NativePool(WithStandardKeys(native), read(AsGymnasium(native)), None), jax.random.key(0)
+    """The transitions of one instance, along the first axis."""
+    pool, key = NativePool(StandardEnv(native), read(AsGymnasium(native)), None), jax.random.key(0)
 
     def play():
-        return jax.lax.scan(lambda copies, action: pool.step(copies, action[None], key), pool.reset(key, 1), actions)[1]
+        return jax.lax.scan(
+            lambda instances, action: pool.step(instances, action[None], key), pool.reset(key, 1), actions
+        )[1]
 
     actions = jnp.array(actions)
     return jax.tree.map(lambda leaf: leaf[:, 0], run_once(play))
@@ -77,7 +80,7 @@ def test_a_state_that_starts_as_integers_can_gain_fractions():
 
 def test_a_state_that_changes_its_shape_is_refused():
     with pytest.raises(reverie.InputError, match=r"shape \(\) becomes \(2,\)"):
-        WithStandardKeys(Walk(step=lambda state, *_: (jnp.ones(2), 0.0, False)))
+        StandardEnv(Walk(step=lambda state, *_: (jnp.ones(2), 0.0, False)))
 
 
 @pytest.mark.parametrize(

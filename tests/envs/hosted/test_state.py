@@ -10,25 +10,25 @@ from envs import stateful_tasks
 from envs.stateful_tasks import BrokenPipe, Calendar, GlobalDice, Match, RareDice, Shift, SpaceDice
 from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit, TransformReward
+from made_envs import source_of
 
 from reverie import InputError, ReverieWarning, RunError
 from reverie.envs.config import EnvConfig
 from reverie.envs.hosted import pool as pools
 from reverie.envs.hosted.pool import HostedPool
 from reverie.envs.hosted.randomness import restore_generators
-from reverie.envs.source import EnvSource
 
 pytestmark = pytest.mark.filterwarnings("error::reverie.ReverieWarning")
 
 
 def opened(factory, **settings):
-    return contextlib.closing(EnvSource(EnvConfig(**settings), factory))
+    return contextlib.closing(source_of(EnvConfig(**settings), factory))
 
 
 @contextlib.contextmanager
 def started(factory, count=1, seed=0, **settings):
     with opened(factory, **settings) as source:
-        pool = HostedPool(source.copies(count), seed)
+        pool = HostedPool(source.instances(count), seed)
         pool.start()
         yield pool
 
@@ -37,7 +37,7 @@ def started(factory, count=1, seed=0, **settings):
 def resumed(factory, pool):
     """A pool of new instances that goes on from `pool`, and which of its episodes were lost."""
     with opened(factory) as source:
-        again = HostedPool(source.copies(len(pool.copies)), pool.seed)
+        again = HostedPool(source.instances(len(pool.instances)), pool.seed)
         yield again, again.restore(pool.open_episodes(), pool.finished_episodes(), 0).tolist()
 
 
@@ -45,7 +45,7 @@ def rewards(pool, steps, pause_every=None):
     """At a pause, other code draws from the global generators."""
     rows = []
     for step in range(steps):
-        rows.append([outcome.reward for outcome in pool.step([0] * len(pool.copies), step)])
+        rows.append([outcome.reward for outcome in pool.step([0] * len(pool.instances), step)])
         if pause_every and step % pause_every == 0:
             restore_generators()
             np.random.normal(), random.random()
@@ -145,9 +145,9 @@ def test_one_object_serves_as_one_copy_and_is_refused_as_a_second(wrap):
     env, closings = Shift(), []
     env.close = lambda: closings.append(1)
     with opened(lambda: wrap(env)) as source:
-        source.copies(1)
+        source.instances(1)
         with pytest.raises(InputError, match="same environment twice"):
-            source.copies(1)
+            source.instances(1)
         assert not closings
     assert closings == [1]
 
@@ -160,10 +160,10 @@ def test_running_statistics_are_refused_unless_they_are_frozen_or_the_run_is_sto
         return TimeLimit(env, 9)
 
     with pytest.raises(InputError, match=f"{wrapper.__name__}.*not saved.*Leave the wrapper out"):
-        EnvSource(EnvConfig(), make)
-    spaces = EnvSource(EnvConfig(kwargs={"is_running": False}), make).spaces
+        source_of(EnvConfig(), make)
+    spaces = source_of(EnvConfig(kwargs={"is_running": False}), make).spaces
     with pytest.warns(ReverieWarning, match="not saved"):
-        EnvSource(EnvConfig(), make, stored=spaces)
+        source_of(EnvConfig(), make, stored=spaces)
 
 
 @pytest.mark.parametrize(
@@ -176,7 +176,7 @@ def test_running_statistics_are_refused_unless_they_are_frozen_or_the_run_is_sto
     ],
 )
 def test_a_step_limit_counts_only_where_no_wrapper_can_outlast_it(factory, limit):
-    assert EnvSource(EnvConfig(), factory).max_steps == limit
+    assert source_of(EnvConfig(), factory).max_steps == limit
 
 
 def test_a_failing_close_hides_no_error_and_keeps_no_other_copy_open():
@@ -185,7 +185,7 @@ def test_a_failing_close_hides_no_error_and_keeps_no_other_copy_open():
         pytest.raises(RunError, match=r"step\(\), at step 31 of the run"),
         started(BrokenPipe, 2) as pool,
     ):
-        pool.copies[1].env.steps = 30
-        pool.copies[0].env.close = lambda: 1 / 0 if pool.copies[1].env.steps > 30 else None
+        pool.instances[1].env.steps = 30
+        pool.instances[0].env.close = lambda: 1 / 0 if pool.instances[1].env.steps > 30 else None
         pool.step([0, 0], 29)
     assert len(caught) == 2
