@@ -79,5 +79,4 @@ def test_a_run_that_cannot_compile_leaves_its_folder_free(tmp_path):
 
 def test_settings_tuned_for_an_id_do_not_reach_a_factory_that_wraps_it():
     plans = [make_plan("dqn", env, []) for env in ("CartPole-v1", f"{__file__}:magnified_cartpole")]
-    assert [plan.source.tuning_id for plan in plans] == ["CartPole-v1", ""]
-    assert plans[1].config.agent.normalise_observations
+    assert [plan.config.agent.normalise_observations for plan in plans] == [False, True]

@@ -3,9 +3,31 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from reverie.config.fields import Schedule, Share, setting
+from reverie.config.fields import Need, Schedule, Share, setting, when
+from reverie.config.needs import ACTION_VALUES
 
 Rule = Literal["sample", "vote", "mean", "ucb", "mcb", "ids"]
+
+_ATOMS = Need(
+    "agent.distribution c51 or two-hot",
+    lambda config: config.agent.distribution in ("c51", "two-hot") or config.agent.kind == "muesli",
+)
+_HUBER_LOSS = Need(
+    "agent.distribution qr or iqn, or scalar with agent.loss huber",
+    lambda config: (
+        config.agent.distribution in ("qr", "iqn")
+        or (config.agent.distribution, config.agent.loss) == ("scalar", "huber")
+    ),
+)
+_IQN = (ACTION_VALUES, when("agent.distribution", "iqn"))
+_MUNCHAUSEN = (ACTION_VALUES, when("agent.munchausen"))
+_LEARNED_MODEL = Need("a learned dyna.model", lambda config: config.dyna.model != "exact")
+_SET_MODEL = Need(
+    "both net.torso set and dyna.model set",
+    lambda config: config.net.torso == "set" and config.dyna.model in ("auto", "set"),
+)
+_BOTTLENECK = Need("a dyna.bottleneck", lambda config: config.dyna.bottleneck is not None)
+_LSTM = when("muesli.model", "lstm")
 
 
 @dataclass(frozen=True)
@@ -16,80 +38,139 @@ class AgentConfig:
     gamma: float = setting(0.99, "The discount γ.", low=0, high=1)
     n_step: int = setting(1, "Rewards summed before bootstrapping.", low=1, high=100)
     distribution: Literal["scalar", "two-hot", "c51", "qr", "iqn"] = setting("scalar", "What is learned of the return.")
-    loss: Literal["squared", "huber"] = setting("squared", "The loss of `scalar`.")
-    kappa: float = setting(1.0, "κ, where the Huber loss turns linear. 0 is plain quantile regression.", low=0)
-    atoms: int = setting(51, "Atoms of `c51` and `two-hot`, and of Muesli's values and rewards.", low=2)
-    squash: bool = setting(False, "Space the atoms of `two-hot` by a square-root transform.")
-    support: tuple[float, ...] = setting(
-        (), "The lowest and highest of those atoms, in the environment's units. Empty follows the data."
+    loss: Literal["squared", "huber"] = setting(
+        "squared", "The loss of `scalar`.", [ACTION_VALUES, when("agent.distribution", "scalar")]
     )
-    kl_priority: bool = setting(False, "Prioritize `c51` by the KL divergence, not the cross-entropy.")
+    kappa: float = setting(
+        1.0,
+        "κ, where the Huber loss turns linear. 0 is plain quantile regression.",
+        [ACTION_VALUES, _HUBER_LOSS],
+        low=0,
+    )
+    atoms: int = setting(51, "Atoms of `c51` and `two-hot`, and of Muesli's values and rewards.", [_ATOMS], low=2)
+    squash: bool = setting(False, "Space the atoms of `two-hot` by a square-root transform.", [ACTION_VALUES])
+    support: tuple[float, ...] = setting(
+        (),
+        "The lowest and highest of those atoms, in the environment's units. Empty follows the data.",
+        [ACTION_VALUES, _ATOMS],
+    )
+    kl_priority: bool = setting(
+        False,
+        "Prioritize `c51` by the KL divergence, not the cross-entropy.",
+        [ACTION_VALUES, when("agent.distribution", "c51")],
+    )
     unbiased_mean: bool = setting(
         True,
         "`qr` and `iqn` learn the mean beside the quantiles, and Muesli averages returns, not their square roots. "
         "False is as published, and misjudges rare outcomes.",
     )
-    quantiles: int = setting(16, "N: quantiles of `qr`, and fractions of `iqn` in the loss.", low=1)
-    target_quantiles: int = setting(8, "N′: fractions of `iqn` in the target.", low=1)
-    policy_quantiles: int = setting(8, "K: fractions that `iqn` averages to choose an action in training.", low=1)
-    eval_quantiles: int = setting(
-        32, "Fixed fractions that `iqn` averages outside training. Too few miss rare outcomes.", low=1
+    quantiles: int = setting(
+        16,
+        "N: quantiles of `qr`, and fractions of `iqn` in the loss.",
+        [ACTION_VALUES, when("agent.distribution", "qr", "iqn")],
+        low=1,
     )
-    cosines: int = setting(64, "The size of `iqn`'s embedding of a fraction.", low=1)
+    target_quantiles: int = setting(8, "N′: fractions of `iqn` in the target.", _IQN, low=1)
+    policy_quantiles: int = setting(
+        8,
+        "K: fractions that `iqn` averages to choose an action in training.",
+        [*_IQN, when("agent.unbiased_mean", False)],
+        low=1,
+    )
+    eval_quantiles: int = setting(
+        32,
+        "Fixed fractions that `iqn` averages outside training. Too few miss rare outcomes.",
+        [*_IQN, when("agent.unbiased_mean", False)],
+        low=1,
+    )
+    cosines: int = setting(64, "The size of `iqn`'s embedding of a fraction.", _IQN, low=1)
     double: bool = setting(False, "The online network chooses the next action.")
     munchausen: bool = setting(False, "Add the scaled log-policy to the reward, and use a soft target.")
-    munchausen_temperature: float = setting(0.03, "T, in units of the scaled reward.", above=0)
-    munchausen_scale: float = setting(0.9, "α, the weight of the log-policy.", low=0, high=1)
-    munchausen_floor: float = setting(-1.0, "l₀, where the log-policy is clipped.", high=0)
+    munchausen_temperature: float = setting(0.03, "T, in units of the scaled reward.", _MUNCHAUSEN, above=0)
+    munchausen_scale: float = setting(0.9, "α, the weight of the log-policy.", _MUNCHAUSEN, low=0, high=1)
+    munchausen_floor: float = setting(-1.0, "l₀, where the log-policy is clipped.", _MUNCHAUSEN, high=0)
     backward: bool = setting(False, "Replay whole episodes from end to start, each target feeding the one before.")
     diffusion: float = setting(
-        0.5, "β: the share of the later target in a backward update's next value.", low=0, high=1
+        0.5,
+        "β: the share of the later target in a backward update's next value.",
+        [ACTION_VALUES, when("agent.backward")],
+        low=0,
+        high=1,
     )
     backward_rest: Literal["continue", "discard"] = setting(
-        "continue", "What becomes of an episode whose end only filled up the batch of another."
+        "continue",
+        "What becomes of an episode whose end only filled up the batch of another.",
+        [ACTION_VALUES, when("agent.backward")],
     )
-    target_period: int = setting(400, "Steps between copies to the target network.", low=1, high=2_000_000_000)
+    target_period: int = setting(
+        400,
+        "Steps between copies to the target network.",
+        [ACTION_VALUES, when("agent.target_rate", None)],
+        low=1,
+        high=2_000_000_000,
+    )
     target_rate: float | None = setting(
         None, "ρ: instead of copying, move the target this far after each update.", above=0, high=1
     )
     epsilon: Schedule = setting(
-        Schedule(((0, 1.0), (Share(0.2), 0.05))), "The chance of a random action in training.", low=0, high=1
+        Schedule(((0, 1.0), (Share(0.2), 0.05))),
+        "The chance of a random action in training.",
+        [ACTION_VALUES],
+        low=0,
+        high=1,
     )
-    random_warmup: bool = setting(True, "Act at random in warm-up, and count `epsilon`'s steps from its end.")
+    random_warmup: bool = setting(
+        True, "Act at random in warm-up, and count `epsilon`'s steps from its end.", [ACTION_VALUES]
+    )
     eval_epsilon: float = setting(0.0, "The chance of a random action in evaluation.", low=0, high=1)
-    eval_noise: bool = setting(False, "Keep the noise of noisy layers in evaluation.")
+    eval_noise: bool = setting(
+        False, "Keep the noise of noisy layers in evaluation.", [ACTION_VALUES, when("net.noisy")]
+    )
     rewards: Literal["scale", "normalise", "clip", "sign", "raw"] = setting(
         "scale",
         "What is learned from. `scale` divides by the mean size of non-zero rewards; `normalise` divides by "
         "the deviation of the discounted sum and clips to ±10; `clip` clips to ±1.",
     )
     normalise_observations: bool = setting(True, "Standardise numbers by running moments, and clip to ±10.")
-    loss_term: str = setting("", "A function whose result is added to each example's loss, as `file.py:name`.")
+    loss_term: str = setting(
+        "", "A function whose result is added to each example's loss, as `file.py:name`.", [ACTION_VALUES]
+    )
     kwargs: dict[str, Any] = setting({}, "Keyword arguments for your own agent.")
 
 
 @dataclass(frozen=True)
 class EnsembleConfig:
-    heads: int = setting(1, "K: how many estimates of each value are learned.", low=1, high=1024)
-    shared_torso: bool = setting(True, "The heads share one torso, rather than having one each.")
-    prior_scale: float = setting(0.0, "c: the weight of a fixed random network, added to each head. 0 is none.", low=0)
-    mask_probability: float = setting(1.0, "The chance that a head learns from a transition.", above=0, high=1)
+    heads: int = setting(1, "K: how many estimates of each value are learned.", [ACTION_VALUES], low=1, high=1024)
+    shared_torso: bool = setting(True, "The heads share one torso, rather than having one each.", [ACTION_VALUES])
+    prior_scale: float = setting(
+        0.0, "c: the weight of a fixed random network, added to each head. 0 is none.", [ACTION_VALUES], low=0
+    )
+    mask_probability: float = setting(
+        1.0, "The chance that a head learns from a transition.", [ACTION_VALUES], above=0, high=1
+    )
     gradient: Literal["mean", "mean-over-k", "torso"] = setting(
         "torso",
         "`mean` averages the heads' losses, and `mean-over-k` divides by K again. `torso` sums them, and divides "
         "only a shared torso's gradient by K.",
+        [ACTION_VALUES],
     )
-    rule: Rule = setting("sample", "How the heads choose an action in training.")
-    eval_rule: Rule = setting("vote", "The same in evaluation. A loaded policy votes in place of `sample`.")
-    ucb_weight: float = setting(0.1, "λ of the `ucb` rule.", low=0)
-    mcb_weight: float = setting(0.2, "λ of the `mcb` rule.", low=0)
-    ids_weight: float = setting(0.1, "λ of the `ids` rule.", low=0)
-    ids_noise: float = setting(1.0, "ρ of the `ids` rule, in units of the scaled reward.", above=0)
-    bonus: Literal["none", "ucb", "mcb"] = setting("none", "The measure of disagreement that targets gain.")
-    immediate_weight: float = setting(1e-3, "α₁: the weight of the bonus for the action taken.", low=0)
-    next_weight: float = setting(1e-3, "α₂: the weight of the bonus for the next greedy action.", low=0)
-    normalise_immediate: bool = setting(False, "Divide the immediate bonus by its running deviation.")
-    normalise_next: bool = setting(True, "Divide the next action's bonus by its running deviation.")
+    rule: Rule = setting("sample", "How the heads choose an action in training.", [ACTION_VALUES])
+    eval_rule: Rule = setting(
+        "vote", "The same in evaluation. A loaded policy votes in place of `sample`.", [ACTION_VALUES]
+    )
+    ucb_weight: float = setting(0.1, "λ of the `ucb` rule.", [ACTION_VALUES], low=0)
+    mcb_weight: float = setting(0.2, "λ of the `mcb` rule.", [ACTION_VALUES], low=0)
+    ids_weight: float = setting(0.1, "λ of the `ids` rule.", [ACTION_VALUES], low=0)
+    ids_noise: float = setting(1.0, "ρ of the `ids` rule, in units of the scaled reward.", [ACTION_VALUES], above=0)
+    bonus: Literal["none", "ucb", "mcb"] = setting(
+        "none", "The measure of disagreement that targets gain.", [ACTION_VALUES]
+    )
+    immediate_weight: float = setting(1e-3, "α₁: the weight of the bonus for the action taken.", [ACTION_VALUES], low=0)
+    next_weight: float = setting(
+        1e-3, "α₂: the weight of the bonus for the next greedy action.", [ACTION_VALUES], low=0
+    )
+    normalise_immediate: bool = setting(False, "Divide the immediate bonus by its running deviation.", [ACTION_VALUES])
+    normalise_next: bool = setting(True, "Divide the next action's bonus by its running deviation.", [ACTION_VALUES])
 
 
 @dataclass(frozen=True)
@@ -101,26 +182,40 @@ class DynaConfig:
     )
     capacity: int = setting(1024, "Imagined transitions kept.", low=1, high=100_000_000)
     categories: Literal["classes", "numbers"] = setting(
-        "classes", "Predict a category by its probability, or as a number that is then rounded."
+        "classes", "Predict a category by its probability, or as a number that is then rounded.", [_LEARNED_MODEL]
     )
-    residual: bool = setting(True, "The model starts from the present state, and predicts the change.")
-    sample: bool = setting(True, "Draw imagined categories and endings, rather than taking the likeliest.")
-    layers: int = setting(1, "Transformer layers that advance the objects of `set`.", low=1, high=32)
-    depth: int = setting(2, "Dense layers in each of those; hidden layers of the other models.", low=1, high=16)
-    width: int = setting(64, "Their width.", low=1, high=2**16)
-    projection_depth: int = setting(1, "Dense layers that make `set`'s queries, keys and values.", low=1, high=16)
-    projection_width: int = setting(64, "The width between those.", low=1, high=2**16)
-    bottleneck: int | None = setting(8, "k: `set` advances only this many slots. `none` advances all objects.", low=1)
+    residual: bool = setting(
+        True, "The model starts from the present state, and predicts the change.", [_LEARNED_MODEL]
+    )
+    sample: bool = setting(
+        True, "Draw imagined categories and endings, rather than taking the likeliest.", [_LEARNED_MODEL]
+    )
+    layers: int = setting(1, "Transformer layers that advance the objects of `set`.", [_SET_MODEL], low=1, high=32)
+    depth: int = setting(
+        2, "Dense layers in each of those; hidden layers of the other models.", [_LEARNED_MODEL], low=1, high=16
+    )
+    width: int = setting(64, "Their width.", [_LEARNED_MODEL], low=1, high=2**16)
+    projection_depth: int = setting(
+        1, "Dense layers that make `set`'s queries, keys and values.", [_SET_MODEL], low=1, high=16
+    )
+    projection_width: int = setting(64, "The width between those.", [_SET_MODEL], low=1, high=2**16)
+    bottleneck: int | None = setting(
+        8, "k: `set` advances only this many slots. `none` advances all objects.", [_SET_MODEL], low=1
+    )
     attention: Literal["semihard", "soft"] = setting(
-        "semihard", "A slot of `set` reads its top k objects, or all of them."
+        "semihard", "A slot of `set` reads its top k objects, or all of them.", [_SET_MODEL, _BOTTLENECK]
     )
-    reward_atoms: int = setting(21, "Atoms of the predicted reward.", low=2, high=10_000)
+    reward_atoms: int = setting(21, "Atoms of the predicted reward.", [_LEARNED_MODEL], low=2, high=10_000)
     reward_support: tuple[float, ...] = setting((), "The lowest and highest of those. Empty follows the data.")
-    reward_squash: bool = setting(False, "Space them by a square-root transform.")
+    reward_squash: bool = setting(False, "Space them by a square-root transform.", [_LEARNED_MODEL])
     value_every: int = setting(1, "One update in this many trains the values. 0 never does.", low=0, high=1000)
-    model_every: int = setting(1, "One update in this many trains the model.", low=1, high=1000)
-    rate_scale: float = setting(1.0, "The model's learning rate, as a multiple of the optimiser's.", above=0)
-    max_value: float | None = setting(1.0, "Clip each element of the model's gradient to plus or minus this.", above=0)
+    model_every: int = setting(1, "One update in this many trains the model.", [_LEARNED_MODEL], low=1, high=1000)
+    rate_scale: float = setting(
+        1.0, "The model's learning rate, as a multiple of the optimiser's.", [_LEARNED_MODEL], above=0
+    )
+    max_value: float | None = setting(
+        1.0, "Clip each element of the model's gradient to plus or minus this.", [_LEARNED_MODEL], above=0
+    )
     diagnostics: bool = setting(True, "Log how accurate the model is.")
 
 
@@ -142,15 +237,21 @@ class MuesliConfig:
     width: int = setting(
         64, "Of the hidden layers of heads and projections, and of the `dense` model.", low=1, high=2**16
     )
-    head_layers: int = setting(1, "Hidden layers in each head of `lstm`.", low=0, high=4)
-    last_layer: bool = setting(True, "A dense layer of the latent's size comes before the first LSTM step.")
-    projections: bool = setting(False, "Two dense layers come before each head, separate for the root and for later.")
+    head_layers: int = setting(1, "Hidden layers in each head of `lstm`.", [_LSTM], low=0, high=4)
+    last_layer: bool = setting(True, "A dense layer of the latent's size comes before the first LSTM step.", [_LSTM])
+    projections: bool = setting(
+        False, "Two dense layers come before each head, separate for the root and for later.", [_LSTM]
+    )
     unroll: int = setting(4, "K: steps of the model from each root.", low=1, high=50)
     roots: int = setting(16, "L: consecutive roots in each of the `train.batch_size` sequences.", low=1, high=1000)
     returns: Literal["retrace", "monte-carlo"] = setting("retrace", "How returns are estimated.")
-    retrace_lambda: float = setting(0.95, "λ of Retrace.", low=0, high=1)
+    retrace_lambda: float = setting(0.95, "λ of Retrace.", [when("muesli.returns", "retrace")], low=0, high=1)
     horizon: int = setting(
-        1000, "Monte Carlo returns bootstrap this far from a sequence's start, and at least L + K.", low=1, high=100_000
+        1000,
+        "Monte Carlo returns bootstrap this far from a sequence's start, and at least L + K.",
+        [when("muesli.returns", "monte-carlo")],
+        low=1,
+        high=100_000,
     )
     replay_share: float = setting(
         0.75, "The share of a batch from the whole replay. The rest is recent.", low=0, high=1
@@ -182,7 +283,9 @@ class OptimiserConfig:
         "adam", "`adam`, `rmsprop` (centred, with decay 0.95), or any Optax optimiser, such as `optax:adamw`."
     )
     learning_rate: Schedule = setting(Schedule(((0, 1e-3), (Share(1.0), 5e-5))), "The step size.", low=0)
-    epsilon: float = setting(1e-8, "Added to the denominator.", above=0)
-    epsilon_in_root: bool = setting(False, "RMSProp adds epsilon under the root, as Nature DQN does.")
+    epsilon: float = setting(1e-8, "Added to the denominator.", [when("optimiser.kind", "adam", "rmsprop")], above=0)
+    epsilon_in_root: bool = setting(
+        False, "RMSProp adds epsilon under the root, as Nature DQN does.", [when("optimiser.kind", "rmsprop")]
+    )
     max_norm: float | None = setting(None, "Clip gradients to this global norm, which underrates rare errors.", above=0)
     max_value: float | None = setting(None, "Then clip each of their elements to plus or minus this.", above=0)

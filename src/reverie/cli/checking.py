@@ -28,16 +28,16 @@ def check(env: str, /, *, steps: Number = "10k", config: Path | None = None, set
         A TOML file of settings. Flags win over it.
     """
     from reverie.cli.display import print_reading
-    from reverie.config.layers import stack
+    from reverie.config.layers import read_value
     from reverie.settings.config import RunConfig
     from reverie.settings.plan import open_env
 
-    layers = layers_of(config, settings, steps=steps)
-    with contextlib.closing(open_env(env, layers)) as source:
+    count = read_value(RunConfig, "train.steps", steps, "--steps")
+    with contextlib.closing(open_env(env, layers_of(config, settings))) as source:
         from reverie.envs.inspection import inspect_env  # JAX is slow to import
 
         print_reading(source, in_full=True)
-        inspection = inspect_env(source, stack(RunConfig, layers).train.steps)
+        inspection = inspect_env(source, count)
     print("Random play:", *_play_lines(inspection.sample, is_compiled=source.native is not None), sep="\n  ")
     print("What may hurt:" if inspection.findings else "Nothing that would hurt learning was found.")
     for finding in inspection.findings:

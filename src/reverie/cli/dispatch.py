@@ -9,6 +9,8 @@ from reverie.cli.commands import app
 from reverie.cli.flags import split_settings
 from reverie.errors import InputError
 
+_TAKE_SETTINGS = ("train", "check", "tune", "config")
+
 
 def dispatch(tokens: Sequence[str]) -> None:
     others, settings = split_settings(tokens)
@@ -19,9 +21,9 @@ def dispatch(tokens: Sequence[str]) -> None:
     if "settings" in ignored:
         command(*bound.args, **bound.kwargs, settings=settings)
     elif settings and not {"--help", "-h"} & set(others):
+        *earlier, last = (f"`{name}`" for name in _TAKE_SETTINGS)
         raise InputError(
-            f"--{next(iter(settings))} is a setting, which only `train`, `check`, `tune` and `config` take. "
-            "Leave it out."
+            f"--{next(iter(settings))} is a setting, which only {', '.join(earlier)} and {last} take. Leave it out."
         )
     else:
         command(*bound.args, **bound.kwargs)
@@ -30,12 +32,7 @@ def dispatch(tokens: Sequence[str]) -> None:
 def _explain(error: CycloptsError, has_settings: bool) -> str:
     if isinstance(error, MissingArgumentError) and has_settings:
         return f"{error} PRESET and ENV go before any --section.key flag."
-    if isinstance(error, UnknownOptionError) and error.command_chain in (
-        ("train",),
-        ("check",),
-        ("tune",),
-        ("config",),
-    ):
+    if isinstance(error, UnknownOptionError) and " ".join(error.command_chain or ()) in _TAKE_SETTINGS:
         from reverie.config.layers import settings_of
         from reverie.settings.config import RunConfig
 

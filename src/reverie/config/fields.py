@@ -1,7 +1,9 @@
-"""How a part declares a setting: its default, its meaning and its range."""
+"""How a part declares a setting: its default, its meaning, its range and what it needs."""
 
 import dataclasses
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 
@@ -47,8 +49,23 @@ class Bounds:
         return " and ".join(f"{word} {limit:,}" for word, limit in words.items() if limit is not None)
 
 
-def setting(default: Any, meaning: str, **bounds: float) -> Any:
-    metadata = {"meaning": meaning, "bounds": Bounds(**bounds)}
+@dataclass(frozen=True)
+class Need:
+    """What a setting does nothing without."""
+
+    words: str  # they end the sentence "It will do nothing without ..."
+    is_met: Callable[[Any], bool]  # by a whole config
+
+
+def when(key: str, *choices: str | bool | None) -> Need:
+    """That the setting `key` is one of `choices`, or with no choices that it is on."""
+    words = " or ".join(str(choice).lower() for choice in choices)
+    return Need(f"{key} {words}".strip(), lambda config: attrgetter(key)(config) in (choices or (True,)))
+
+
+def setting(default: Any, meaning: str, needs: Sequence[Need] = (), **bounds: float) -> Any:
+    """Of several `needs`, the widest comes first: the user is told of the first that is not met."""
+    metadata = {"meaning": meaning, "bounds": Bounds(**bounds), "needs": tuple(needs)}
     if isinstance(default, dict):
         return dataclasses.field(default_factory=dict, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)

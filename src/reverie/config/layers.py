@@ -15,6 +15,7 @@ from reverie.config.fields import Schedule, Share
 from reverie.errors import InputError, nearest
 
 Config = TypeVar("Config")
+Values = dict[str, Any]  # valid settings, by dotted key
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,28 @@ def settings_of(schema: Any) -> dict[str, dataclasses.Field[Any]]:
 
 def stack(schema: type[Config], layers: Iterable[Layer]) -> Config:
     """The defaults with each layer applied in turn. Tables merge; other values replace."""
+    return replace(schema(), read_layers(schema, layers))
+
+
+def read_layers(schema: type, layers: Iterable[Layer]) -> Values:
+    """What the layers say, validated. Tables merge; other values replace."""
     known = settings_of(schema)
-    chosen: dict[str, Any] = {}
+    chosen: Values = {}
     for layer in layers:
         for key, value in _read_layer(layer, known).items():
             chosen[key] = chosen.get(key, {}) | value if isinstance(value, dict) else value
-    defaults: Any = schema()
-    return replace(defaults, chosen)  # type: ignore[no-any-return]
+    return chosen
+
+
+def read_value(schema: type, key: str, given: object, source: str) -> Any:
+    """`given` as a value of the setting `key`. Errors name `source`."""
+    return read_layers(schema, [Layer(source, {key: given})])[key]
+
+
+def overridden(config: Config, given: Values) -> Config:
+    """`config` with `given` as one more layer."""
+    tables = {key: value_of(config, key) | value for key, value in given.items() if isinstance(value, dict)}
+    return replace(config, given | tables)
 
 
 def replace(config: Config, changes: Mapping[str, Any]) -> Config:

@@ -54,8 +54,6 @@ class EnvSource:
             if not _is_kept_by(resolved.factory, env):
                 close_env(env)
         self.family, spec = resolved.family, resolved.spec
-        # Settings tuned for an id suit neither a user's namesake nor its pictures.
-        self.tuning_id = spec.id + " pixels" * config.pixels if spec and resolved.is_stock else ""
         frames = frame_limit(env)
         self.max_steps: int | None = config.max_steps or (frames and -(-frames // config.frame_skip))
         is_plain = not (config.kwargs or config.pixels or config.frame_skip > 1)

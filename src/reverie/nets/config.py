@@ -3,7 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from reverie.config.fields import setting
+from reverie.config.fields import Need, setting, when
+from reverie.config.needs import ACTION_VALUES
+
+# A user's torso may read the same settings.
+_SET_TORSO = Need("net.torso set", lambda config: config.net.torso == "set" or ":" in config.net.torso)
 
 
 @dataclass(frozen=True)
@@ -28,23 +32,28 @@ class NetConfig:
     )
     layer_norm: bool = setting(False, "Normalise each dense hidden layer before its ReLU.")
     dueling: bool = setting(False, "Split the head into a value and an advantage stream.")
-    shared_streams: bool = setting(False, "The dueling streams share one hidden layer.")
+    shared_streams: bool = setting(
+        False, "The dueling streams share one hidden layer.", [ACTION_VALUES, when("net.dueling")]
+    )
     noisy: bool = setting(False, "The head's layers carry learned noise.")
-    noise: Literal["factorised", "independent"] = setting("factorised", "How the noise is drawn.")
-    noise_scale: float = setting(0.5, "σ₀ of factorised noise.", low=0)
+    noise: Literal["factorised", "independent"] = setting(
+        "factorised", "How the noise is drawn.", [ACTION_VALUES, when("net.noisy")]
+    )
+    noise_scale: float = setting(0.5, "σ₀ of factorised noise.", [ACTION_VALUES, when("net.noisy")], low=0)
     init: Literal["uniform", "orthogonal", "he", "glorot"] = setting("uniform", "How plain layers start.")
     elapsed_steps: bool = setting(False, "Show the network how many steps the episode has lasted.")
     extractor: Literal["auto", "bow", "linear", "mlp", "raw", "atari", "atari-full", "atari-muzero", "procgen"] = (
         setting(
             "auto",
             "How `set` makes objects. `auto` is `bow` for categories, else `linear`, `procgen` or `atari` by size.",
+            [_SET_TORSO],
         )
     )
-    freeze_extractor: bool = setting(False, "The extractor keeps its first weights.")
-    set_features: int = setting(24, "F: an object's features.", low=1, high=4096)
-    set_positions: int = setting(8, "P: the learned numbers of its position.", low=0, high=8)
-    set_heads: int = setting(8, "Heads of attention. They divide F + P; 0 is one for each number.", low=0)
-    set_layers: int = setting(3, "Transformer layers of `set`.", low=0, high=32)
-    set_depth: int = setting(3, "Dense layers in each of those.", low=1, high=16)
-    set_width: int = setting(64, "Their width, and that of the mean over objects.", low=1, high=2**16)
-    set_norm: bool = setting(True, "Layer normalisation in `set`, and in a model of its objects.")
+    freeze_extractor: bool = setting(False, "The extractor keeps its first weights.", [_SET_TORSO])
+    set_features: int = setting(24, "F: an object's features.", [_SET_TORSO], low=1, high=4096)
+    set_positions: int = setting(8, "P: the learned numbers of its position.", [_SET_TORSO], low=0, high=8)
+    set_heads: int = setting(8, "Heads of attention. They divide F + P; 0 is one for each number.", [_SET_TORSO], low=0)
+    set_layers: int = setting(3, "Transformer layers of `set`.", [_SET_TORSO], low=0, high=32)
+    set_depth: int = setting(3, "Dense layers in each of those.", [_SET_TORSO], low=1, high=16)
+    set_width: int = setting(64, "Their width, and that of the mean over objects.", [_SET_TORSO], low=1, high=2**16)
+    set_norm: bool = setting(True, "Layer normalisation in `set`, and in a model of its objects.", [_SET_TORSO])

@@ -3,24 +3,30 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from reverie.config.fields import Schedule, setting
+from reverie.config.fields import Schedule, setting, when
+from reverie.config.needs import ACTION_VALUES
+
+_PRIORITIES = (ACTION_VALUES, when("replay.prioritized"))
 
 
 @dataclass(frozen=True)
 class ReplayConfig:
     capacity: int = setting(100_000, "Transitions kept, over all environments of one seed.", low=1)
     prioritized: bool = setting(False, "Sample by priority rather than uniformly.")
-    priority_exponent: float = setting(0.5, "ω: sample in proportion to priority^ω.", low=0, high=2)
-    priority_offset: float = setting(1e-6, "Added to every error, so that no priority is zero.", above=0)
-    priority_cap: float | None = setting(None, "The largest priority.", above=0)
+    priority_exponent: float = setting(0.5, "ω: sample in proportion to priority^ω.", _PRIORITIES, low=0, high=2)
+    priority_offset: float = setting(1e-6, "Added to every error, so that no priority is zero.", _PRIORITIES, above=0)
+    priority_cap: float | None = setting(None, "The largest priority.", _PRIORITIES, above=0)
     first_priority: Literal["seen", "stored", "actor"] = setting(
-        "seen", "New transitions get the largest priority ever seen, the largest now stored, or their own TD error."
+        "seen",
+        "New transitions get the largest priority ever seen, the largest now stored, or their own TD error.",
+        _PRIORITIES,
     )
     importance_exponent: Schedule = setting(
-        Schedule.constant(1.0), "β: how far weights undo the bias of priorities.", low=0, high=1
+        Schedule.constant(1.0), "β: how far weights undo the bias of priorities.", _PRIORITIES, low=0, high=1
     )
     importance_scale: Literal["mean", "batch", "buffer"] = setting(
         "mean",
         "What has weight 1: the mean priority, or the lowest in the batch (which is biased) or in the whole replay.",
+        _PRIORITIES,
     )
-    stratified: bool = setting(True, "Draw once in each equal slice of the total priority.")
+    stratified: bool = setting(True, "Draw once in each equal slice of the total priority.", _PRIORITIES)

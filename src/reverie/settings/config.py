@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from reverie.agents.config import AgentConfig, DynaConfig, EnsembleConfig, MuesliConfig, OptimiserConfig, PlannerConfig
-from reverie.config.fields import setting
+from reverie.config.fields import Need, setting
+from reverie.config.needs import ENVIRONMENT
 from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.nets.config import NetConfig
 from reverie.replay.config import ReplayConfig
@@ -19,7 +20,7 @@ SHORT_CYCLE = 20  # long enough to spread the cost of a call, and it divides rou
 class TrainConfig:
     steps: int = setting(100_000, "Steps of one seed, over all its environments.", low=1, high=MAX_STEPS)
     seed: int = setting(0, "The first seed.", low=0, high=2**31 - 1)
-    seeds: int = setting(1, "How many consecutive seeds to train.", low=1, high=4096)
+    seeds: int = setting(1, "How many consecutive seeds to train.", [ENVIRONMENT], low=1, high=4096)
     batch_size: int = setting(64, "Transitions in one update; for Muesli, sequences.", low=1, high=1_000_000)
     every: int = setting(4, "Steps between updates.", low=1, high=1_000_000)
     updates: int = setting(1, "Updates each time. With `every` at 1, several a step.", low=1, high=1000)
@@ -33,6 +34,7 @@ class TrainConfig:
     stop_at_return: float | None = setting(
         None,
         f"Stop once each seed's last {RETURN_WINDOW} episodes have this mean. Checked every `log.every` steps.",
+        [ENVIRONMENT],
     )
     init_from: str = setting("", "A run folder whose last policy gives the first weights.")
     device: Literal["auto", "cpu", "gpu"] = setting("auto", "Where the networks and the replay live.")
@@ -52,7 +54,9 @@ class EvalConfig:
         high=MAX_STEPS,
     )
     variants: dict[str, Any] = setting(
-        {}, "More environments to evaluate on: for each name, what differs from `env.kwargs`. `false` drops one."
+        {},
+        "More environments to evaluate on: for each name, what differs from `env.kwargs`. `false` drops one.",
+        [ENVIRONMENT],
     )
 
 
@@ -65,11 +69,17 @@ class CheckpointConfig:
 class LogConfig:
     label: str = setting("", "The run's name in a report. Empty means the preset's.")
     every: int = setting(2_000, "Steps between logged metrics and calls to callbacks.", low=1)
-    info_keys: tuple[str, ...] = setting((), "Numbers in `info` to log, each with its last value in the episode.")
-    images_every: int | None = setting(
-        None, "Steps between annotated episodes in TensorBoard, the first at step 0.", low=1
+    info_keys: tuple[str, ...] = setting(
+        (), "Numbers in `info` to log, each with its last value in the episode.", [ENVIRONMENT]
     )
-    images_seen: bool = setting(False, "Those episodes also show the image that the agent sees.")
+    images_every: int | None = setting(
+        None, "Steps between annotated episodes in TensorBoard, the first at step 0.", [ENVIRONMENT], low=1
+    )
+    images_seen: bool = setting(
+        False,
+        "Those episodes also show the image that the agent sees.",
+        [Need("log.images_every", lambda config: config.log.images_every is not None)],
+    )
 
 
 @dataclass(frozen=True)

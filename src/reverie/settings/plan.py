@@ -1,23 +1,18 @@
 """Resolves a preset, an environment and the user's layers into everything that a run needs."""
 
-import contextlib
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from reverie import plugins
-from reverie.agents.kinds import KINDS
 from reverie.compiler import runtime
-from reverie.config.layers import Layer, pin_schedules, replace, stack
-from reverie.envs.config import PIXEL_KEYS
+from reverie.config.layers import Layer, Values, overridden, read_layers, replace, stack
 from reverie.envs.hosted import atari
 from reverie.envs.names.resolving import Factory, ResolvedEnv, resolve_env
 from reverie.errors import InputError
-from reverie.presets import load_preset
+from reverie.presets import Preset, load_preset
 from reverie.settings.config import RunConfig
-from reverie.settings.unused import refuse_unused, warn_of_unused
+from reverie.settings.settling import check_length, family_of, read_first_policy, reading_of, settled, suited_to
+from reverie.settings.unused import refuse_for_other_envs
 
 if TYPE_CHECKING:
     from reverie.envs.source import EnvSource
@@ -32,6 +27,7 @@ class Plan:
     preset: str
     config: RunConfig
     source: "EnvSource"
+    first_policy: "SavedPolicy | None" = None  # of `train.init_from`, where the run has yet to begin
 
     def require_spaces(self, trained: "Spaces", run: object) -> None:
         if trained != self.source.spaces:
@@ -39,28 +35,18 @@ class Plan:
 
 
 def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> Plan:
+    """Resolves the name, tries the environment once, and settles the config for what it showed."""
     preset = load_preset(preset_name, layers)
-    # The environment decides which of the preset's layers apply, so its own settings are resolved first.
-    resolved, layers = _resolved(env, layers)
-    family: str = resolved.family
-    family = "pixels" if stack(RunConfig, [*preset.layers(family), *layers]).env.pixels else family
-    early = located(stack(RunConfig, [*preset.layers(family), *layers]), resolved)
-    source = open_source(early, resolved)
+    resolved, given = _resolve(env, layers)
+    first = read_first_policy(given.get("train.init_from", ""))
+    family, tuning_id = _preset_tables(preset, resolved, given)
+    of_preset = stack(RunConfig, preset.layers(family, tuning_id))
+    source = _open(overridden(of_preset, given), resolved, reading_of(first))
     try:
-        family = family or ("image" if source.spaces.images else "vector")
-        of_preset = preset.layers(family, source.tuning_id)
-        if first := _first_policy(early):  # this setting decides what its outputs mean
-            of_preset.append(Layer("--init-from", {"agent.unbiased_mean": first.config.agent.unbiased_mean}))
-        config = stack(RunConfig, [*of_preset, *layers])
-        form = dataclasses.replace(
-            early.env, **{key: getattr(config.env, key) for key in ("kwargs", "frame_skip", *PIXEL_KEYS)}
-        )
-        if form != early.env:  # the preset is tuned for one form of this environment
-            source.close()
-            source = open_source(dataclasses.replace(early, env=form), resolved)
-        plan = Plan(preset.name, _settled(config, source), source)
-        warn_of_unused(*(pin_schedules(own, plan.config.train.steps) for own in (config, stack(RunConfig, of_preset))))
-        return plan
+        if not family:  # the spaces decide, so the vector and image tables never say how an environment is made
+            of_preset = stack(RunConfig, preset.layers(family_of(source.spaces), tuning_id))
+        config = _for_source(overridden(suited_to(first, of_preset), given), source)
+        return Plan(preset.name, settled(config, of_preset), source, first)
     except BaseException:
         source.close()
         raise
@@ -73,74 +59,65 @@ def reopen(preset: str, config: RunConfig, env: str | Factory | None, stored: "S
             "This run could not record how to import its environment. Give it again: in Python with "
             "reverie.resume(folder, env=...), or here with --env path/to/file.py:factory."
         )
+    check_length(config)
     resolved = resolve_env(config.env.id if env is None else env, config.env.search_path)
-    found = located(config, resolved)
+    located = replace(config, _location(resolved))
+    first = read_first_policy(config.train.init_from) if stored is None else None
+    source = _open(located, resolved, stored or reading_of(first))
     # An id is worth recording for next time. A factory may be a lambda, and would only erase the old one.
-    return Plan(preset, found if isinstance(env, str) else config, open_source(found, resolved, stored))
+    return Plan(preset, located if isinstance(env, str) else config, source, first)
 
 
 def open_env(env: str | Factory, layers: Sequence[Layer]) -> "EnvSource":
     """The environment as `layers` alone set it, with no preset. The caller closes it."""
-    resolved, layers = _resolved(env, layers)
-    config = located(stack(RunConfig, layers), resolved)
-    refuse_unused(config, resolved)
-    return open_source(config, resolved)
+    resolved, given = _resolve(env, layers)
+    config = replace(RunConfig(), given)
+    refuse_for_other_envs(config, resolved)
+    return _open(config, resolved, reading_of(read_first_policy(config.train.init_from)))
 
 
-def _resolved(env: str | Factory, layers: Sequence[Layer]) -> tuple[ResolvedEnv, list[Layer]]:
-    resolved = resolve_env(env, stack(RunConfig, layers).env.search_path)
-    return resolved, [Layer(f"the id {resolved.id}", resolved.settings), *layers]
+def _resolve(env: str | Factory, layers: Sequence[Layer]) -> tuple[ResolvedEnv, Values]:
+    """The environment, and the settings that win over a preset: those of its id, and over them the user's."""
+    given = read_layers(RunConfig, layers)
+    resolved = resolve_env(env, given.get("env.search_path", ""))
+    of_id = read_layers(RunConfig, [Layer(f"the id {resolved.id}", resolved.settings)])
+    return resolved, of_id | given | _location(resolved)
 
 
-def located(config: RunConfig, resolved: ResolvedEnv) -> RunConfig:
-    return replace(config, {"env.id": resolved.id, "env.search_path": resolved.search_path})
+def _location(resolved: ResolvedEnv) -> Values:
+    return {"env.id": resolved.id, "env.search_path": resolved.search_path}
 
 
-def open_source(config: RunConfig, resolved: ResolvedEnv, stored: "Spaces | None" = None) -> "EnvSource":
+def _preset_tables(preset: Preset, resolved: ResolvedEnv, given: Values) -> tuple[str, str]:
+    """Which of the preset's `family` and `tuned` tables apply. The family is empty where the spaces decide it."""
+    pixels = (read_layers(RunConfig, preset.layers(resolved.family)) | given).get("env.pixels", False)
+    # Settings tuned for an id suit neither a user's namesake nor its pictures.
+    tuning_id = resolved.spec.id + " pixels" * pixels if resolved.spec and resolved.is_stock else ""
+    return "pixels" if pixels else resolved.family, tuning_id
+
+
+def _open(config: RunConfig, resolved: ResolvedEnv, reading: "Spaces | None") -> "EnvSource":
     runtime.configure()
     # Imported late, so that a mistyped setting is reported before JAX loads.
     from reverie.envs.source import EnvSource
 
-    if stored is None and (first := _first_policy(config)):
-        # First weights fit only the reading of the run that they come from. Its mask is no part of them.
-        unmasked = dataclasses.replace(first.spaces.actions, masked=False, mask_search="all")
-        stored = dataclasses.replace(first.spaces, actions=unmasked)
-    return EnvSource(config.env, resolved, config.log.info_keys, config.atari, stored)
+    return EnvSource(config.env, resolved, config.log.info_keys, config.atari, reading)
 
 
-def _first_policy(config: RunConfig) -> "SavedPolicy | None":
-    from reverie.settings.policy_file import read_policy
-
-    with contextlib.suppress(InputError):  # reported when the weights are read
-        return read_policy(config.train.init_from) if config.train.init_from else None
-    return None
-
-
-def _settled(config: RunConfig, source: "EnvSource") -> RunConfig:
-    """Replaces all that depends on the directory or the machine, so that the config repeats the run."""
-    train, steps = config.train, config.whole_cycles(config.train.steps)
-    if config.agent.kind not in KINDS and ":" not in config.agent.kind:
-        raise InputError(
-            f"agent.kind = '{config.agent.kind}' is unknown. Use {', '.join(KINDS)}, or file.py:Class for your own."
-        )
-    settled: dict[str, Any] = {
-        "env.id": source.config.id,
-        "env.search_path": source.config.search_path,
+def _for_source(config: RunConfig, source: "EnvSource") -> RunConfig:
+    """With what the environment and this machine decide."""
+    resolved, train = source.resolved, config.train
+    refuse_for_other_envs(config, resolved)
+    _check_variants(config)
+    decided: Values = {
         "env.native": config.env.native and source.native is not None and not config.env.subprocess,
         "env.streams": None,
-        "agent.kind": plugins.anchored(config.agent.kind),
-        "net.torso": plugins.anchored(config.net.torso),
-        "train.steps": steps,
-        "train.init_from": train.init_from and str(Path(train.init_from).expanduser().resolve()),
+        "train.steps": config.whole_cycles(train.steps),
         "train.threads": min(train.threads or runtime.usable_cores(), train.seeds),
     }
-    if source.resolved.family == "atari" and (spec := source.resolved.spec):
-        settled["atari.sticky"], settled["atari.noops"] = atari.settled(config.atari, spec)
-    refuse_unused(config, source.resolved)
-    _check_variants(config)
-    if not config.net.hidden:
-        raise InputError("net.hidden is empty, but the head needs a hidden layer. Give at least one width.")
-    return pin_schedules(replace(config, settled), steps)
+    if resolved.family == "atari" and resolved.spec:
+        decided["atari.sticky"], decided["atari.noops"] = atari.settled(config.atari, resolved.spec)
+    return replace(config, decided)
 
 
 def _check_variants(config: RunConfig) -> None:

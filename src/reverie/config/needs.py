@@ -1,0 +1,8 @@
+"""The needs that settings of several sections share."""
+
+from reverie.config.fields import Need
+
+ACTION_VALUES = Need(
+    "an agent that learns action values, which Muesli is not", lambda config: config.agent.kind != "muesli"
+)
+ENVIRONMENT = Need("an environment, which a Learner has not", lambda config: config.env.streams is None)

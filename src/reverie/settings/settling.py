@@ -1,0 +1,71 @@
+"""The steps to a new run's config that are the same with an environment and without one."""
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from reverie import plugins
+from reverie.agents.kinds import KINDS
+from reverie.config.layers import pin_schedules, replace, value_of
+from reverie.errors import InputError
+from reverie.settings.config import MAX_STEPS, RunConfig
+from reverie.settings.unused import refuse_for_other_agents, warn_of_unused
+
+if TYPE_CHECKING:
+    from reverie.settings.policy_file import SavedPolicy
+    from reverie.spaces.observations import Spaces
+
+_CODE_KEYS = ("agent.kind", "agent.loss_term", "net.torso", "optimiser.kind")
+
+
+def read_first_policy(init_from: str) -> "SavedPolicy | None":
+    """The policy that `train.init_from` names, if it names one."""
+    if not init_from:
+        return None
+    from reverie.settings.policy_file import read_policy  # JAX is slow to import
+
+    return read_policy(init_from)
+
+
+def reading_of(first: "SavedPolicy | None") -> "Spaces | None":
+    """First weights fit only the reading of the run that they come from. Its mask is no part of them."""
+    if first is None:
+        return None
+    unmasked = dataclasses.replace(first.spaces.actions, masked=False, mask_search="all")
+    return dataclasses.replace(first.spaces, actions=unmasked)
+
+
+def suited_to(first: "SavedPolicy | None", config: RunConfig) -> RunConfig:
+    """With the setting that decides what the first weights' outputs mean."""
+    return replace(config, {"agent.unbiased_mean": first.config.agent.unbiased_mean}) if first else config
+
+
+def family_of(spaces: "Spaces") -> str:
+    return "image" if spaces.images else "vector"
+
+
+def settled(config: RunConfig, of_preset: RunConfig) -> RunConfig:
+    """Checked, and with nothing left that depends on the directory or the run's length, so that it repeats the run."""
+    if config.agent.kind not in KINDS and ":" not in config.agent.kind:
+        raise InputError(
+            f"agent.kind = '{config.agent.kind}' is unknown. Use {', '.join(KINDS)}, or file.py:Class for your own."
+        )
+    if not config.net.hidden:
+        raise InputError("net.hidden is empty, but the head needs a hidden layer. Give at least one width.")
+    refuse_for_other_agents(config)
+    check_length(config)
+    steps, init_from = config.train.steps, config.train.init_from
+    paths = {key: plugins.anchored(value_of(config, key)) for key in _CODE_KEYS}
+    paths["train.init_from"] = init_from and str(Path(init_from).expanduser().resolve())
+    config = pin_schedules(replace(config, paths), steps)
+    warn_of_unused(config, pin_schedules(of_preset, steps))
+    return config
+
+
+def check_length(config: RunConfig) -> None:
+    steps, updates = config.train.steps, config.train.updates
+    if steps * updates > MAX_STEPS:
+        raise InputError(
+            f"train.steps = {steps:,} times train.updates = {updates:,} is more than {MAX_STEPS:,}, "
+            "which is as far as a run can count. Lower one of them."
+        )
