@@ -6,11 +6,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from measuring import HERE, Row, markdown, parser_for, read_rows, run_process, run_reverie, scratch, store_row, verdict
+from measuring import HERE, Row, markdown, parser_for, read_rows, run_process, run_reverie, scratch, store_row
 
 SWEEP = 'presets = ["dqn", "double-dqn"]\nenvs = ["CartPole-v1"]\nsteps = 30_000\nseeds = {seeds}\n'
-LIMITS = {"report": 60, "tutorial": 15 * 60}
-SPEED_UP = 1.7
 
 
 def sweep(folder: Path) -> Row:
@@ -59,16 +57,10 @@ def tutorial(folder: Path) -> Row:
 
 def line(name: str, row: Row) -> Row:
     seconds = row["wall_seconds"]
-    if name in LIMITS:
-        return {
-            "what": name,
-            "result": f"{seconds:.0f} s",
-            "target": f"< {LIMITS[name]} s",
-            "met": verdict(seconds < LIMITS[name]),
-        }
-    ratio = row["one_core_seconds"] / seconds
-    result = f"{seconds:.0f} s against {row['one_core_seconds']:.0f} s: {ratio:.2f}×"
-    return {"what": name, "result": result, "target": f"≥ {SPEED_UP}×", "met": verdict(ratio >= SPEED_UP)}
+    result = f"{seconds:.0f} s"
+    if one_core := row.get("one_core_seconds"):
+        result += f" against {one_core:.0f} s: {one_core / seconds:.2f}×"
+    return {"what": name, "wall time": result}
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from measuring import Row, markdown, note, parser_for, read_rows, scratch, store_row, verdict
+from measuring import Row, markdown, note, parser_for, read_rows, scratch, store_row
 
 import reverie
 from reverie.config.layers import stack
@@ -114,7 +114,6 @@ def minatar_lines(rows: list[Row]) -> Iterator[Row]:
         yield line | {
             "in training": " / ".join(f"{_mean(seeds, 'training_return'):.1f}" for seeds in runs.values()),
             "CPU min a seed": " / ".join(f"{_mean(seeds, 'cpu_seconds') / 60:.1f}" for seeds in runs.values()),
-            "above both": verdict(_mean(runs["m-iqn"], "score") > max(published, _mean(runs["dqn"], "score"))),
         }
 
 

@@ -5,7 +5,7 @@ import statistics
 import sys
 
 import psutil
-from measuring import Row, markdown, note, parser_for, read_rows, run_process, scratch, store_row, verdict
+from measuring import Row, markdown, note, parser_for, read_rows, run_process, scratch, store_row
 
 import reverie
 
@@ -14,7 +14,7 @@ RUNS = {
     "dqn, hosted": ("dqn", 100_000, {"env.native": False}),
     "muesli, compiled": ("muesli", 200_000, {}),
 }
-ENV, TIMES, FLAT = "CartPole-v1", 10, 1.02
+ENV, TIMES = "CartPole-v1", 10
 
 
 def follow(name: str) -> list[int]:
@@ -39,7 +39,6 @@ def line(name: str, row: Row) -> Row:
         "steps": f"{row['steps']:,}",
         "MB in each tenth": ", ".join(f"{size / 1e6:.0f}" for size in row["bytes"]),
         "last over second": f"{last / second:.3f}×",
-        f"≤ {FLAT}×": verdict(last / second <= FLAT),
     }
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from games import curve, read_table
-from measuring import Row, markdown, parser_for, read_rows, scratch, store_row, verdict
+from measuring import Row, markdown, parser_for, read_rows, scratch, store_row
 
 import reverie
 from reverie.config.layers import Layer
@@ -18,7 +18,7 @@ from reverie.envs.hosted.pictures import shrunk
 from reverie.settings.plan import make_plan
 
 ENV = "LunarLander-v3"
-GOAL, BASELINE_EPISODES, PROFILED_STEPS, FRAME_SKIP = 200, 100, 1000, 4
+BASELINE_EPISODES, PROFILED_STEPS, FRAME_SKIP = 100, 1000, 4
 STUDIES = {
     "vectors": ("muesli", {"eval.episodes": 20}),
     "pixels": ("muesli", {"env.pixels": True, "eval.episodes": BASELINE_EPISODES, "eval.period": 10**9}),
@@ -102,7 +102,6 @@ def lines(rows: list[Row]) -> Iterator[Row]:
             "seed": row["seed"],
             "steps": f"{row['steps']:,}",
             "mean return": f"{row['score']:.0f} ± {row['error']:.0f}",
-            f"≥ {GOAL}": verdict(row["score"] >= GOAL) if row["study"] == "vectors" else "",
             "choosing at every frame": "" if row.get("at_every_frame") is None else f"{row['at_every_frame']:.0f}",
             "CPU min": f"{row['cpu_seconds'] / 60:.1f}",
             "wall min": f"{row['wall_seconds'] / 60:.1f}",

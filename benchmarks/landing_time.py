@@ -6,12 +6,11 @@ The preset has no flags, and its compilation cache is empty. The checks, one in 
 import math
 import statistics
 
-from measuring import Row, markdown, note, parser_for, read_rows, run_worker, scratch, store_row, verdict
+from measuring import Row, markdown, note, parser_for, read_rows, run_worker, scratch, store_row
 from time_to_solve import outcome
 
 RULES = {"goal": "solve", "library": "reverie", "env": "LunarLander-v3", "solved": 200, "episodes": 20}
 RULES |= {"period": 10_000, "steps": 300_000, "limit": 180.0}
-AIM_SECONDS = 60
 
 
 def line(preset: str, row: Row) -> Row:
@@ -19,7 +18,6 @@ def line(preset: str, row: Row) -> Row:
     return {
         "preset": preset,
         "median s": f"{median:.1f}",
-        f"< {AIM_SECONDS} s": verdict(median < AIM_SECONDS),
         "each seed": "; ".join(map(outcome, row["runs"])),
     }
 

@@ -99,10 +99,6 @@ def markdown(lines: Iterable[Mapping[str, object]]) -> str:
     return "".join(f"| {' | '.join(map(str, line))} |\n" for line in cells)
 
 
-def verdict(met: bool) -> str:
-    return "yes" if met else "**no**"
-
-
 def _machine() -> Row:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None

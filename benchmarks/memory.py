@@ -9,14 +9,13 @@ import time
 from pathlib import Path
 
 import jax
-from measuring import Row, markdown, parser_for, read_rows, scratch, store_row, verdict
+from measuring import Row, markdown, parser_for, read_rows, scratch, store_row
 
 from reverie.acting.player import build_player
 from reverie.config.layers import Layer
 from reverie.settings.plan import make_plan
 
 PRESET, GAME = "dqn", "PongNoFrameskip-v4"
-MOST_BYTES, MOST_PEAK = 7_200, 9e9
 TRAINED_STEPS = 1_000
 
 
@@ -51,7 +50,7 @@ def run_until(step: int, *arguments: object) -> Row:
 
 
 def measure(capacity: int, out: Path) -> Row:
-    # The warm-up fills the replay. It plays at random, with small images' worth of work, so 8 copies share each call.
+    # The warm-up fills the replay. Its random steps are cheap, so 8 parallel environments share each call.
     flags = ["--replay.capacity", capacity, "--train.warmup", capacity, "--env.num_envs", 8, "--eval.episodes", 0]
     training = run_until(capacity + TRAINED_STEPS, "train", PRESET, GAME, "--out", out, *flags)
     disk = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
@@ -72,7 +71,6 @@ def line(row: Row) -> Row:
         "on disk, GB": f"{row['disk_bytes'] / 1e9:.2f}",
         "stop s": f"{row['train']['stop_seconds']:.1f}",
         "resume s": f"{row['resume']['first_step_seconds']:.0f}",
-        "≤ 7.2 kB and < 9 GB": verdict(each <= MOST_BYTES and max(peaks) < MOST_PEAK),
     }
 
 

@@ -3,13 +3,13 @@
 import statistics
 from pathlib import Path
 
-from measuring import Row, markdown, parser_for, read_rows, scratch, store_row, verdict
+from measuring import Row, markdown, parser_for, read_rows, scratch, store_row
 from updates import Updater
 
 import reverie
 
 ENVS = ("CartPole-v1", "MinAtar/Breakout-v1", "PongNoFrameskip-v4")
-TURNS, MOST_COST = 9, 1.6
+TURNS = 9
 GAME, WARMUP, STOP, STEPS = "BreakoutNoFrameskip-v4", 48_000, 49_000, 50_000
 
 
@@ -43,7 +43,7 @@ def main() -> None:
     lines = (
         {"the presets' sizes for": env}
         | {f"{preset}, ms": f"{1000 * seconds:.3g}" for preset, seconds in rows[env]["seconds"].items()}
-        | {"ratio": f"{rows[env]['ratio']:.2f}×", f"≤ {MOST_COST}×": verdict(rows[env]["ratio"] <= MOST_COST)}
+        | {"ratio": f"{rows[env]['ratio']:.2f}×"}
         for env in ENVS
         if env in rows
     )

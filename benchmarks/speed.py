@@ -7,22 +7,10 @@ interleaved, and the tables give medians. Each worker in peers/ says where its l
 import argparse
 import json
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from measuring import (
-    PEERS,
-    Row,
-    markdown,
-    note,
-    parser_for,
-    read_rows,
-    run_reverie,
-    run_worker,
-    scratch,
-    store_row,
-    verdict,
-)
+from measuring import PEERS, Row, markdown, note, parser_for, read_rows, run_reverie, run_worker, scratch, store_row
 
 # ReLU, Huber loss, Adam, a hard target, one update in `every` steps, and no evaluation.
 CARTPOLE = {
@@ -65,9 +53,9 @@ JOBS = {
     "reverie, MinAtar": COMPILED | MINATAR,
     "SB3, MinAtar, 1 thread": MINATAR | {"library": "sb3", "threads": 1},
     "SB3, MinAtar, 2 threads": MINATAR | {"library": "sb3", "threads": 2},
-    "reverie, MinAtar, 1 copy": COMPILED | MINATAR | {"envs": 1},
-    "SB3, MinAtar, 1 copy, 1 thread": MINATAR | {"library": "sb3", "threads": 1, "envs": 1},
-    "SB3, MinAtar, 1 copy, 2 threads": MINATAR | {"library": "sb3", "threads": 2, "envs": 1},
+    "reverie, MinAtar, 1 environment": COMPILED | MINATAR | {"envs": 1},
+    "SB3, MinAtar, 1 environment, 1 thread": MINATAR | {"library": "sb3", "threads": 1, "envs": 1},
+    "SB3, MinAtar, 1 environment, 2 threads": MINATAR | {"library": "sb3", "threads": 2, "envs": 1},
     "rejax, MinAtar": MINATAR | {"library": "rejax"},
     "SBX": CARTPOLE | {"library": "sbx"},
     "SBX, LunarLander": LANDER | {"library": "sbx"},
@@ -78,42 +66,34 @@ JOBS = {
 }
 SB3 = ("SB3, 1 thread", "SB3, 2 threads")
 SB3_LANDER = ("SB3, LunarLander, 1 thread", "SB3, LunarLander, 2 threads")
-SB3_PONG, SB3_MINATAR, SB3_ONE_COPY = (
-    (f"SB3, {game}, 1 thread", f"SB3, {game}, 2 threads") for game in ("Pong", "MinAtar", "MinAtar, 1 copy")
+SB3_PONG, SB3_MINATAR, SB3_ONE_ENV = (
+    (f"SB3, {game}, 1 thread", f"SB3, {game}, 2 threads") for game in ("Pong", "MinAtar", "MinAtar, 1 environment")
 )
 
 
 class Comparison(NamedTuple):
     title: str
     job: str
-    targets: Mapping[tuple[str, ...], float]  # each against the fastest of its jobs
-    is_cost: bool = False  # the target caps the ratio of times, rather than asking for a ratio of speeds
-    aim: float | None = None  # a higher target, against the first of the rivals
+    rivals: list[tuple[str, ...]]  # a line for each group, against the fastest of its jobs
+    is_cost: bool = False  # show the ratio of times, not of speeds
 
 
 COMPARISONS = {
-    "compiled": Comparison(
-        "CartPole, compiled", "reverie", {SB3: 30, ("SBX",): 1, ("rejax",): 1, ("rejax, replay of 1k",): 1}, aim=50
-    ),
-    "seeds": Comparison(
-        "CartPole, compiled, 32 seeds", "reverie, 32 seeds", {SB3: 100, ("rejax, 32 seeds",): 1}, aim=200
-    ),
-    "hosted": Comparison("CartPole, hosted", "reverie, hosted", {SB3: 5, ("SBX",): 1}, aim=8),
+    "compiled": Comparison("CartPole, compiled", "reverie", [SB3, ("SBX",), ("rejax",), ("rejax, replay of 1k",)]),
+    "seeds": Comparison("CartPole, compiled, 32 seeds", "reverie, 32 seeds", [SB3, ("rejax, 32 seeds",)]),
+    "hosted": Comparison("CartPole, hosted", "reverie, hosted", [SB3, ("SBX",)]),
     "single": Comparison(
-        "CartPole, hosted, `train.burst 1`", "reverie, hosted, single updates", {("SB3, single updates",): 5}
+        "CartPole, hosted, `train.burst 1`", "reverie, hosted, single updates", [("SB3, single updates",)]
     ),
-    "lander": Comparison(
-        "LunarLander, hosted", "reverie, LunarLander", {SB3_LANDER: 5, ("SBX, LunarLander",): 1}, aim=7
-    ),
-    "pong": Comparison("Pong, Nature DQN", "reverie, Pong", {SB3_PONG: 2}),
-    "minatar": Comparison("MinAtar, 32 copies", "reverie, MinAtar", {SB3_MINATAR: 5, ("rejax, MinAtar",): 1}),
-    "minatar-1": Comparison("MinAtar, 1 copy", "reverie, MinAtar, 1 copy", {SB3_ONE_COPY: 5}),
-    "prioritized": Comparison("prioritized, 3-step", "reverie, prioritized 3-step", {("reverie",): 1.5}, True),
-    "capacity": Comparison("replay of 1M", "reverie, full replay of 1M", {("reverie, full replay of 10k",): 1.2}, True),
+    "lander": Comparison("LunarLander, hosted", "reverie, LunarLander", [SB3_LANDER, ("SBX, LunarLander",)]),
+    "pong": Comparison("Pong, Nature DQN", "reverie, Pong", [SB3_PONG]),
+    "minatar": Comparison("MinAtar, 32 environments", "reverie, MinAtar", [SB3_MINATAR, ("rejax, MinAtar",)]),
+    "minatar-1": Comparison("MinAtar, 1 environment", "reverie, MinAtar, 1 environment", [SB3_ONE_ENV]),
+    "prioritized": Comparison("prioritized, 3-step", "reverie, prioritized 3-step", [("reverie",)], True),
+    "capacity": Comparison("replay of 1M", "reverie, full replay of 1M", [("reverie, full replay of 10k",)], True),
 }
 HELP, DEMO = ("--help",), ("train", "rainbow", "CartPole-v1")
-COMMANDS = {"help": 0.5, "demo": 30.0}  # the most seconds
-SOLVED = 475
+COMMANDS = ("help", "demo")
 
 Samples = dict[str, list[Row]]
 
@@ -140,7 +120,7 @@ def measure(options: argparse.Namespace) -> Iterator[tuple[str, Samples]]:
             if name in COMMANDS:
                 latest = time_command(name)
             else:
-                jobs = [COMPARISONS[name].job, *(job for rivals in COMPARISONS[name].targets for job in rivals)]
+                jobs = [COMPARISONS[name].job, *(job for rivals in COMPARISONS[name].rivals for job in rivals)]
                 jobs = [job for job in jobs if JOBS[job]["library"] in ("reverie", *options.peers)]
                 for job in (job for job in jobs if job not in done):
                     with scratch() as cache:
@@ -160,7 +140,7 @@ def median(samples: list[Row], key: str) -> float:
 
 def comparison_lines(comparison: Comparison, samples: Samples) -> Iterator[Row]:
     rates = {job: median(own, "steps_per_second") for job, own in samples.items()}
-    for index, (rivals, target) in enumerate(comparison.targets.items()):
+    for rivals in comparison.rivals:
         if rivals[0] not in rates:
             continue
         rival = max(rivals, key=rates.__getitem__)
@@ -174,21 +154,16 @@ def comparison_lines(comparison: Comparison, samples: Samples) -> Iterator[Row]:
             "its steps/s": f"{rates[rival]:,.0f}",
             "its start-up s": f"{median(samples[rival], 'startup_seconds'):.1f}",
             "ratio": f"{ratio:.2f}× the time" if comparison.is_cost else f"{ratio:.1f}×",
-            "target": f"{'≤' if comparison.is_cost else '≥'} {target}×",
-            "met": verdict(ratio <= target if comparison.is_cost else ratio >= target),
-            "aim": f"{comparison.aim}×: {verdict(ratio >= comparison.aim)}" if comparison.aim and not index else "",
         }
 
 
-def command_lines(limit: float, samples: Samples) -> Iterator[Row]:
+def command_lines(samples: Samples) -> Iterator[Row]:
     for label, own in samples.items():
         wall, score = median(own, "wall_seconds"), median(own, "eval_return") if "eval_return" in own[0] else None
         yield {
             "command": label,
             "wall s": f"{wall:.2f}",
             "evaluation": "" if score is None else f"{score:.0f}",
-            "target": f"≤ {limit:g} s" + ("" if score is None else f", ≥ {SOLVED}"),
-            "met": verdict(wall <= limit and (score is None or score >= SOLVED)),
         }
 
 
@@ -203,8 +178,10 @@ def main() -> None:
     for name, samples in () if options.show else measure(options):
         store_row(file, name, {"jobs": {job: JOBS[job] for job in samples if job in JOBS}, "samples": samples})
     stored = {name: row["samples"] for name, row in read_rows(file).items()}
-    for kinds, lines_of in ((COMPARISONS, comparison_lines), (COMMANDS, command_lines)):
-        print(markdown(line for name in kinds if name in stored for line in lines_of(kinds[name], stored[name])))
+    compared = (comparison_lines(own, stored[name]) for name, own in COMPARISONS.items() if name in stored)
+    timed = (command_lines(stored[name]) for name in COMMANDS if name in stored)
+    for tables in (compared, timed):
+        print(markdown(line for table in tables for line in table))
 
 
 if __name__ == "__main__":

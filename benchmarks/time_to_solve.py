@@ -1,7 +1,7 @@
 """Times each library's tuned DQN from the start of its process to a solved CartPole-v1.
 
 Solved is a greedy mean of at least 475 over 20 episodes, checked every 5,000 steps; the checks count as time.
-reverie and rejax train and check in compiled forms of CartPole, the others in Gymnasium's.
+reverie and rejax train and check in JAX versions of CartPole, the others in Gymnasium's.
 """
 
 import math

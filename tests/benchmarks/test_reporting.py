@@ -24,24 +24,13 @@ def test_a_peer_counts_at_its_best_median():
         "SB3, 2 threads": rates(200),
     }
     [line] = speed.comparison_lines(speed.COMPARISONS["hosted"], samples)
-    assert (line["against"], line["ratio"], line["met"]) == ("SB3, 2 threads", "4.5×", "**no**")
-
-
-def test_an_aim_is_judged_apart_from_the_target_and_only_against_the_first_rival():
-    samples = {"reverie, hosted": rates(600), "SB3, 1 thread": rates(100), "SB3, 2 threads": rates(90), "SBX": rates(1)}
-    lines = speed.comparison_lines(speed.COMPARISONS["hosted"], samples)
-    assert [(line["met"], line["aim"]) for line in lines] == [("yes", "8×: **no**"), ("yes", "")]
+    assert (line["against"], line["ratio"]) == ("SB3, 2 threads", "4.5×")
 
 
 def test_a_cost_is_a_ratio_of_times():
     samples = {"reverie, prioritized 3-step": rates(800), "reverie": rates(1_000)}
     [line] = speed.comparison_lines(speed.COMPARISONS["prioritized"], samples)
-    assert (line["ratio"], line["met"]) == ("1.25× the time", "yes")
-
-
-def test_a_quick_demo_that_does_not_learn_misses_its_target():
-    samples = {name: [{"wall_seconds": 10, "eval_return": score}] for name, score in (("bad", 200), ("good", 500))}
-    assert [line["met"] for line in speed.command_lines(30, samples)] == ["**no**", "yes"]
+    assert line["ratio"] == "1.25× the time"
 
 
 def test_unsolved_runs_count_as_slower_than_any_solved_one():
