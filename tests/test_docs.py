@@ -16,7 +16,7 @@ from reverie.settings.config import RunConfig
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
-FEW_STEPS = 200
+FEW_STEPS = 1200  # beyond the warm-up of 1,000
 COMMAND = re.compile(r"reverie (train|resume|eval|watch|report|export) ")
 
 
@@ -50,11 +50,13 @@ def test_each_training_command_is_accepted_without_a_warning(words, in_a_clone, 
     assert not re.search(r"^Warning", capsys.readouterr().err, re.MULTILINE)
 
 
-def test_the_readme_s_commands_run_in_turn_with_fewer_steps(in_a_clone):
+def test_the_readme_s_commands_run_in_turn_with_fewer_steps(in_a_clone, capsys):
     for words in (words for words in commands("README.md") if "PongNoFrameskip-v4" not in words):
-        steps = {"train": FEW_STEPS, "resume": 2 * FEW_STEPS}.get(words[0])
+        steps = {"train": FEW_STEPS, "resume": FEW_STEPS + 200}.get(words[0])
         words = [*without("--seeds", without("--steps", words)), "--steps", str(steps)] if steps else words
         assert run_command(words) == 0, words
+        if steps:
+            assert re.search(rf"^step {steps:,}/.* loss ", capsys.readouterr().out, re.MULTILINE), "no update was made"
     assert all(Path(name).stat().st_size for name in ("cartpole.gif", "report.html", "policy.onnx"))
     names = {}
     exec("\n".join(blocks("export.md", "python")), names)
@@ -75,15 +77,17 @@ def test_the_sweep_file_is_accepted_as_written(in_a_clone):
 
 
 @pytest.mark.parametrize("name", ["README.md", "python.md", "stable-baselines3.md"])
-@pytest.mark.filterwarnings("ignore:The run's")
 def test_the_python_examples_run_with_fewer_steps(name, in_a_clone, monkeypatch):
-    def briefly(train, *arguments, **keywords):
-        return train(*arguments, **keywords | {"steps": FEW_STEPS})
+    def briefly(train, *arguments, callbacks=(), **keywords):
+        seen = []
+        runs.append(train(*arguments, callbacks=[*callbacks, seen.append], **keywords | {"steps": FEW_STEPS}))
+        assert seen[-1].metrics.get("gradient_norm", 0) > 0, "no update was made"
+        return runs[-1]
 
-    names = {}
+    names, runs = {}, []
     monkeypatch.setattr(reverie, "train", functools.partial(briefly, reverie.train))
     exec("\n".join(blocks(name, "python")), names)
-    assert names["action"] in (0, 1)
+    assert runs and names["action"] in (0, 1)
 
 
 @pytest.mark.parametrize("name", PAGES)

@@ -4,6 +4,7 @@ import ast
 import importlib
 import json
 import os
+import re
 import runpy
 import shlex
 import shutil
@@ -45,7 +46,7 @@ def command_of(example):
 
 
 @pytest.fixture
-def run_example(tmp_path, monkeypatch):
+def run_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
     monkeypatch.setattr(sys, "path", list(sys.path))
 
@@ -57,6 +58,7 @@ def run_example(tmp_path, monkeypatch):
         file.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items()))
         assert program == "reverie"
         assert run_command([*tokens, "--config", str(file), "--out", str(tmp_path / "run")]) == 0
+        assert re.search(rf"^step {steps:,}/.* loss ", capsys.readouterr().out, re.MULTILINE), "no update was made"
         return tmp_path / "run"
 
     return run
@@ -98,16 +100,23 @@ def test_native_env(run_example):
 
 
 def test_torso(run_example):
+    def entry_weights(run):
+        (weights,) = (array for name, array in read_policy(run).arrays.items() if name.endswith("entry/weight"))
+        return np.array(weights)
+
     folder = run_example("torso.py", 200)
-    (entry,) = (array for name, array in read_policy(folder).arrays.items() if name.endswith("entry/weight"))
-    assert entry.shape == (64, 4)
+    first = entry_weights(folder)
+    assert first.shape == (64, 4)
+    assert (entry_weights(reverie.resume(folder, steps=220).folder) != first).mean() > 0.9, "the torso is not trained"
     policy = reverie.load(folder)
     assert policy.values(np.zeros(4)).tolist() != policy.values(np.ones(4)).tolist()
 
 
 def test_agent(run_example):
-    folder = run_example("agent.py", 200)
-    assert [array.shape for array in read_policy(folder).arrays.values()] == [(16, 4)]
+    [table] = read_policy(run_example("agent.py", 3000)).arrays.values()
+    assert table.shape == (16, 4)
+    # Cell 14 is the only one beside the goal. No step starts in a hole or at the goal.
+    assert table.max(axis=1).argmax() == 14 and not table[[5, 7, 11, 12, 15]].any()
 
 
 @pytest.mark.parametrize("native", [True, False], ids=["compiled", "hosted"])
@@ -139,6 +148,7 @@ def test_one_package_and_one_preset_make_the_agent_a_built_in_one(tmp_path):
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "Q-learning in a table" in done.stdout
+    assert re.search(r"^step 1,200/.* loss ", done.stdout, re.MULTILINE), "no update was made"
     assert json.loads((tmp_path / "run" / "summary.json").read_text())["steps"] == 1400
     assert (tmp_path / "policy.onnx").stat().st_size
 

@@ -1,3 +1,5 @@
+import itertools
+
 import gymnasium
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,10 @@ import reverie
 
 
 class Strict(gymnasium.Env):
-    """Draws a mask for each dimension at every step, and raises on a forbidden action."""
+    """Draws a mask for each dimension at every step, and raises on a forbidden action.
+
+    Two actions are allowed at a time. The higher pays 0, and the lower loses the gap: 1 or 2, and 4/3 on average.
+    """
 
     observation_space = Discrete(1)
     action_space = MultiDiscrete([2, 3], start=[1, 1])
@@ -21,7 +26,8 @@ class Strict(gymnasium.Env):
     def step(self, action):
         if not all(mask[choice - 1] for mask, choice in zip(self.masks, action, strict=True)):
             raise ValueError(f"{action} is forbidden")
-        return 0, float(action.sum()), False, False, self.next_info()
+        highest = 1 + np.flatnonzero(self.masks[1])[-1]
+        return 0, float(action[1] - highest), False, False, self.next_info()
 
     def next_info(self):
         self.masks = (self.np_random.permutation([1, 0]), self.np_random.permutation([1, 1, 0]))
@@ -53,12 +59,17 @@ class Forced(reverie.NativeEnv):
 @pytest.fixture(scope="module")
 def strict_run(tmp_path_factory):
     settings = {"env.max_steps": 10, "env.num_envs": 2, "agent.epsilon": 0.5, "agent.eval_epsilon": 0.5}
-    return train_briefly(Strict, tmp_path_factory.mktemp("strict"), settings | {"eval.episodes": 10}, steps=600)
+    settings |= {"agent.gamma": 0, "eval.episodes": 40}
+    return train_briefly(Strict, tmp_path_factory.mktemp("strict"), settings, steps=800)
 
 
 def test_warm_up_exploration_and_evaluation_obey_the_mask(strict_run):
-    assert len(episodes(strict_run)) == 60
-    assert 20 <= strict_run.eval_returns[0] <= 50
+    returns = [row["return"] for row in episodes(strict_run)]
+    assert len(returns) == 80
+    # At ε = 0.5 a learned policy takes the lower action in a quarter of the steps, and random play in half of them.
+    learned = pytest.approx(-10 / 4 * 4 / 3, abs=1)  # three standard errors; random play scores -6.7
+    assert np.mean(returns[-40:]) == learned
+    assert strict_run.eval_returns[0] == learned
 
 
 def test_the_loaded_policy_takes_the_best_allowed_action(strict_run):
@@ -66,7 +77,8 @@ def test_the_loaded_policy_takes_the_best_allowed_action(strict_run):
     assert policy([0] * 6, action_mask=np.eye(6)).tolist() == pairs
     values = policy.values(0)
     assert policy(0, action_mask=values < values.max()).tolist() == pairs[np.argsort(values)[-2]]
-    assert policy(0, action_mask=([1, 0], [0, 1, 0])).tolist() == [1, 2]
+    for first, (second, highest) in itertools.product((1, 2), [([1, 1, 0], 2), ([1, 0, 1], 3), ([0, 1, 1], 3)]):
+        assert policy(0, action_mask=([first == 1, first == 2], second)).tolist() == [first, highest]
 
 
 def test_the_loaded_policy_misses_its_mask(strict_run):
