@@ -16,6 +16,7 @@ from reverie.envs.hosted.checked import CheckedEnv, EnvFault
 from reverie.envs.hosted.pixels import PixelEnv
 from reverie.spaces.observations import Spaces
 from reverie.spaces.summary import reading_lines
+from reverie.storage.formats import upgraded_header
 
 NOON = 1_750_000_000
 
@@ -222,7 +223,9 @@ def test_a_stored_reading_stands_while_the_declared_spaces_do():
 
 def test_format_1_keeps_its_actions_and_its_lack_of_a_mask():
     part = {"path": [], "shape": [2], "role": "vector"}
-    old = Spaces.from_json({"parts": [part], "actions": {"sizes": [2], "starts": [0]}})
+    old = Spaces.from_json(
+        upgraded_header({"spaces": {"parts": [part], "actions": {"sizes": [2], "starts": [0]}}}, 1)["spaces"]
+    )
     assert read(Growing([9] * 9), old) is old
     masked = Counter()
     masked.action_masks = lambda: [1, 0]

@@ -11,7 +11,7 @@ from reverie.spaces.observations import Spaces
 
 NESTED = Dict(
     arm=Tuple([Box(-1, 1, (2,), np.float64), Discrete(3, start=-1)]),
-    recorder=Box(0, 255, (2, 5, 6), np.uint8),
+    camera=Box(0, 255, (2, 5, 6), np.uint8),
     panel=Dict(dials=MultiDiscrete([4, 5], start=[10, 0]), lamps=MultiBinary(2)),
 )
 CAMERA = np.arange(60, dtype=np.uint8).reshape(2, 5, 6)

@@ -66,8 +66,3 @@ def test_a_mask_that_a_run_never_read_is_named_on_resuming_and_used_by_a_run_tha
     plan = make_plan("rainbow", masked, [Layer("test", {"train.init_from": str(folder)})])
     plan.source.close()
     assert plan.source.spaces.actions.masked and plan.source.spaces.clipped
-
-
-def test_weights_that_were_saved_plain_load_into_layers_that_keep_them_transposed(monkeypatch, tmp_path):
-    monkeypatch.setattr("reverie.nets.dense.LARGE_WEIGHTS", 1)
-    test_a_policy_gives_the_values_and_actions_that_it_gave_when_new("rainbow", tmp_path)

@@ -218,21 +218,14 @@ class Spaces:
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> "Spaces":
-        """The inverse of `dataclasses.asdict` after a trip through JSON. Format 1 lacks the later fields."""
-        actions = _actions({"mask_search": "info"} | data["actions"])
-        parts, dropped = tuple(map(_part, data["parts"])), _tuples(data.get("dropped", ()))
-        return Spaces(parts, actions, dropped, data.get("clipped", True))
-
-
-def _part(data: dict[str, Any]) -> Part:
-    fields = _fields(data)
-    fields.setdefault("cropped", len(data["shape"]) > 1 and data["role"] != "vector")
-    return Part(**fields)
+        """The inverse of `dataclasses.asdict` after a trip through JSON."""
+        parts = tuple(Part(**_fields(part)) for part in data["parts"])
+        return Spaces(parts, _actions(data["actions"]), _tuples(data["dropped"]), data["clipped"])
 
 
 def _actions(data: dict[str, Any]) -> Actions:
     fields = _fields(data)
-    fields["entries"] = tuple((key, _actions(entry)) for key, entry in data.get("entries", ()))
+    fields["entries"] = tuple((key, _actions(entry)) for key, entry in data["entries"])
     return Actions(**fields)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from reverie.storage.arrays import Arrays
-from reverie.storage.formats import FORMAT, check_format, upgraded_arrays
+from reverie.storage.formats import FORMAT, Header, check_format, upgraded_archive, upgraded_header
 
 TRIM_BYTES = 4096  # larger arrays are stored without their trailing zeros, which is most of a young replay
 UNREADABLE = (SafetensorError, OSError, ValueError, TypeError, KeyError)
@@ -40,7 +41,8 @@ def write_archive(path: Path, archive: Archive, trim: bool = False) -> None:
         raise OSError(str(error)) from error
 
 
-def read_archive(path: Path) -> Archive:
+def read_archive(path: Path, policies: Iterable[Header] = ()) -> Archive:
+    """In the present format. For an old checkpoint, that takes the headers of its run's `policies`."""
     try:
         with safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
@@ -55,14 +57,15 @@ def read_archive(path: Path) -> Archive:
             whole = np.zeros(shape, arrays[name].dtype)
             whole[: len(arrays[name])] = arrays[name]
             arrays[name] = whole
-    return Archive(*upgraded_arrays(arrays, header, version))
+    return Archive(*upgraded_archive(arrays, header, version, policies))
 
 
 def read_header(path: Path) -> Any:
     """Quick, because it skips the arrays and so the checksum."""
     try:
         with safe_open(path, "numpy") as file:
-            return json.loads(file.metadata()["header"])
+            metadata = file.metadata()
+        return upgraded_header(json.loads(metadata["header"]), int(metadata["format"]))
     except UNREADABLE as error:
         raise Damaged(str(error)) from error
 

@@ -25,8 +25,6 @@ def filled(template: Any, arrays: Arrays) -> Any:
     def fetch(path: Any, expected: Any) -> np.ndarray:
         name = _name(path)
         array = arrays.get(name)
-        if array is None and plain_name(name) in arrays:
-            array = np.asarray(arrays[plain_name(name)]).swapaxes(-1, -2)
         if array is None or array.shape != expected.shape:
             found = "is missing" if array is None else f"has the shape {array.shape}"
             raise Misfit(
@@ -36,11 +34,6 @@ def filled(template: Any, arrays: Arrays) -> Any:
         return array if array.dtype == expected.dtype else np.asarray(array, expected.dtype)
 
     return jax.tree.map_with_path(fetch, template)
-
-
-def plain_name(name: str) -> str:
-    """A file may hold a weight that is now kept transposed as it is, under this name."""
-    return name.removesuffix("/transposed")
 
 
 def loaded(arrays: Arrays) -> dict[str, np.ndarray]:

@@ -6,6 +6,7 @@ single damaged file would spoil both.
 
 import contextlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -81,11 +82,15 @@ def stored_spaces(folder: RunFolder) -> Spaces | None:
 
 def _step_reached(folder: RunFolder) -> int:
     """The summary and the policies are written just after a checkpoint, so they are never ahead of it."""
-    steps = [folder.read_summary().get("steps")]
+    steps = [header.get("step") for header in (folder.read_summary(), *_last_policies(folder))]
+    return max((step for step in steps if isinstance(step, int)), default=0)
+
+
+def _last_policies(folder: RunFolder) -> Iterator[dict[str, Any]]:
+    """The headers of those that are sound."""
     for path in folder.policies.glob("*-last.safetensors"):
         with contextlib.suppress(Damaged):
-            steps.append(read_header(path).get("step"))
-    return max((step for step in steps if isinstance(step, int)), default=0)
+            yield read_header(path)
 
 
 def _has_results(folder: RunFolder) -> bool:
@@ -107,7 +112,7 @@ def _listing(archive: Archive, large: dict[str, Chunked], turn: int) -> Archive:
 
 
 def _read(folder: RunFolder, path: Path) -> Archive:
-    stored, header = read_archive(path)
+    stored, header = read_archive(path, _last_policies(folder))
     arrays: dict[str, Any] = dict(stored)
     if chunks := header.pop("chunks", None):
         store = _store(folder, chunks["store"])

@@ -1,15 +1,13 @@
 """What the user has changed since a checkpoint: settings in `config.toml`, and their own code."""
 
 import contextlib
-import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from reverie.config.fields import Schedule
-from reverie.config.layers import dotted, flat, value_of
+from reverie.config.layers import flat, value_of
 from reverie.errors import InputError
 from reverie.settings.config import RunConfig
-from reverie.storage.archive import Damaged, read_header
 from reverie.storage.arrays import Misfit
 from reverie.storage.folder import RunFolder
 
@@ -39,7 +37,7 @@ def shaping_settings(config: RunConfig) -> dict[str, Any]:
 
 
 def refuse_fixed_edits(folder: RunFolder, config: RunConfig, header: Header) -> None:
-    if edits := {key: pair for key, pair in _edits(folder, config, header).items() if key in FIXED}:
+    if edits := {key: pair for key, pair in _edits(config, header).items() if key in FIXED}:
         raise _refusal(folder, edits)
     if header["step"] % config.cycle:
         raise InputError(
@@ -54,23 +52,14 @@ def naming_edits(folder: RunFolder, config: RunConfig, header: Header) -> Iterat
     try:
         yield
     except Misfit:
-        if edits := _edits(folder, config, header):
+        if edits := _edits(config, header):
             raise _refusal(folder, edits) from None
         raise
 
 
-def _edits(folder: RunFolder, config: RunConfig, header: Header) -> dict[str, tuple[Any, Any]]:
-    before = header.get("settings") or _settings_of_policy(folder, header["step"])
+def _edits(config: RunConfig, header: Header) -> dict[str, tuple[Any, Any]]:
+    before = header["settings"]
     return {key: (before[key], now) for key, now in shaping_settings(config).items() if before.get(key, now) != now}
-
-
-def _settings_of_policy(folder: RunFolder, step: int) -> dict[str, Any]:
-    """A checkpoint of format 1 holds no settings, but the policies that were saved with it do."""
-    for path in folder.policies.glob("*-last.safetensors"):
-        with contextlib.suppress(Damaged, KeyError, ValueError):
-            if (saved := read_header(path))["step"] == step:
-                return dotted(tomllib.loads(saved["config"]))
-    return {}
 
 
 def _refusal(folder: RunFolder, edits: Mapping[str, tuple[Any, Any]]) -> InputError:

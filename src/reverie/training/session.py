@@ -26,7 +26,7 @@ from reverie.settings.policy_file import read_policy
 from reverie.settings.provenance import code_digests
 from reverie.settings.stored import write_config
 from reverie.storage.archive import Archive
-from reverie.storage.arrays import filled, named, plain_name
+from reverie.storage.arrays import filled, named
 from reverie.storage.checkpoints import load_checkpoint
 from reverie.storage.folder import RunFolder
 from reverie.training.edits import edited_code, naming_edits, refuse_fixed_edits
@@ -219,7 +219,7 @@ def _first_actors(plan: Plan, player: Player) -> list[Any] | None:
         saved = read_policy(source, seed) if seed in first.config.seeds else first
         try:
             actors.append(filled(shapes, saved.arrays))
-            if unused := set(map(plain_name, saved.arrays)) - set(map(plain_name, named(actors[-1]))):
+            if unused := set(saved.arrays) - set(named(actors[-1])):
                 raise InputError(
                     f"These settings have no place for its array {min(unused)}. Use the settings of that run."
                 )
