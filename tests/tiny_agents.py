@@ -133,6 +133,10 @@ def two_hot_stacks(states):
     return stacks._replace(vector=jnp.repeat(stacks.vector[..., : STATES // 2], 2, axis=-1))
 
 
+def training_inputs(agent, state, window, key, is_end=None):
+    return agent.training_inputs(state.actor, window, key, key, np.int32(0), is_end)
+
+
 def starting_from(agent, estimator):
     """The agent's first state, with `estimator` as both networks."""
     state = agent.init(jax.random.key(0))

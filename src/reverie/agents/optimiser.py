@@ -29,9 +29,10 @@ class Optimiser(eqx.Module):
         """The new weights and state, and the gradients' norm before clipping."""
         norm = global_norm(gradients)
         if self.config.max_norm is not None:
+            # Not `optax.clip_by_global_norm`, which would take the norm again, and in the slow way.
             gradients = optax.tree.scale(jnp.minimum(1, self.config.max_norm / norm), gradients)
-        if (limit := self.config.max_value) is not None:
-            gradients = jax.tree.map(lambda gradient: jnp.clip(gradient, -limit, limit), gradients)
+        if self.config.max_value is not None:
+            gradients = optax.tree.clip(gradients, -self.config.max_value, self.config.max_value)
         directions, state = self._rule().update(gradients, state)
         rate = self.learning_rate.at(step)
         return (

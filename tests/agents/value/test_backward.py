@@ -8,7 +8,16 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies
 from naive_replay import PROPERTY
-from tiny_agents import STATES, block_of, one_hot_frames, run_once, starting_from, tabular_heads, tiny_agent
+from tiny_agents import (
+    STATES,
+    block_of,
+    one_hot_frames,
+    run_once,
+    starting_from,
+    tabular_heads,
+    tiny_agent,
+    training_inputs,
+)
 
 from reverie.spaces.data import Transition
 
@@ -21,10 +30,8 @@ NOW = [np.full((2, 2), [[-bonus], [bonus]]) for bonus in (0.1, 0.2, 0.3)]
 def streamed(agent, online, target, replay, state, key):
     """One update's steps and targets, with the networks frozen."""
     (batch, is_end, is_ready), replay = agent.sampler.take(replay, key, agent.blueprint.batch_size)
-    lesson = agent.lesson(state.actor, batch.window, is_end)
-    targets, memory = agent.targets(
-        online, target, state.memory, lesson, agent.taken(online, lesson, None)[..., 0], key
-    )
+    inputs = training_inputs(agent, state, batch.window, key, is_end)
+    targets, memory = agent.targets(agent.distribution, online, target, state.memory, inputs, key)
     return (replay, state._replace(memory=memory)), (batch.slot, targets.mean, is_ready)
 
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from tiny_agents import block_of, one_hot_stacks, run_once, starting_from, tabular_heads, tiny_agent
+from tiny_agents import block_of, one_hot_stacks, run_once, starting_from, tabular_heads, tiny_agent, training_inputs
 
 from reverie.agents.protocol import Mode
 from reverie.agents.value.bonuses import Bonus
@@ -36,8 +36,8 @@ def batch_of(rewards, terminated=False, masks=None):
 def targets_of(agent, online, target, terminated=False):
     def run(online, target):
         state = starting_from(agent, online)
-        lesson = agent.lesson(state.actor, batch_of([1] * np.size(terminated), terminated).window)
-        return agent.targets(online, target, state.memory, lesson, agent.taken(online, lesson, None)[..., 0], KEY)
+        inputs = training_inputs(agent, state, batch_of([1] * np.size(terminated), terminated).window, KEY)
+        return agent.targets(agent.distribution, online, target, state.memory, inputs, KEY)
 
     return run_once(run, tabular_heads(agent, *online), tabular_heads(agent, *target))
 
@@ -115,16 +115,17 @@ def test_each_bonus_has_its_own_moments_without_terminal_rows_and_equal_heads_di
 )
 def test_the_loss_scales_and_masks(gradient, masks, expected):
     agent = agent_of(heads=2, gradient=gradient)
-    targets, _ = targets_of(agent, [np.zeros((2, 3))], [np.zeros((2, 3))], terminated=[True, True])
-    errors = np.float32([[0.5, -2], [1, 0]])
-    loss, _ = agent.loss((1 + errors)[..., None], targets, None, batch_of([1, 1], True, masks))
-    assert loss == pytest.approx(expected)
+    batch, errors = batch_of([1, 1], True, masks), np.float32([[0.5, -2], [1, 0]])
+    batch = batch._replace(window=batch.window._replace(observation=one_hot_stacks([0, 1])))
+    online = tabular_heads(agent, *np.repeat(1 + errors[..., None], 3, axis=-1))
+    metrics = run_once(lambda own: agent.update(starting_from(agent, own), batch, KEY, np.int32(1))[2], online)
+    assert metrics["loss"] == pytest.approx(expected)
 
 
 def test_torso_scaling_keeps_the_torsos_gradient_and_doubles_those_of_two_heads():
     def first_moments(gradient):
         agent = agent_of(heads=2, gradient=gradient, agent={"net": {"hidden": (8, 8)}})
-        return agent.update(agent.init(KEY), batch_of([1, 2]), None, KEY, np.int32(1))[0].optimiser.mu
+        return agent.update(agent.init(KEY), batch_of([1, 2]), KEY, np.int32(1))[0].optimiser.mu
 
     mean, torso = run_once(lambda: (first_moments("mean"), first_moments("torso")))
     assert mean.torso.layers[0].weight.any()
@@ -153,10 +154,10 @@ def test_a_prior_is_in_every_value_and_is_never_trained(shared_torso):
         trained, prior = (
             net.outputs(net.features(stacks), None)[..., 0] for net in (state.target.network, state.actor.prior)
         )
-        lesson = agent.lesson(state.actor, batch_of([1]).window)
-        taken = agent.taken(state.target, lesson, None)[..., 0]
-        targets, _ = agent.targets(state.target, state.target, state.memory, lesson, taken, KEY)
-        after = agent.update(state, batch_of([1]), None, KEY, np.int32(1))[0]
+        inputs = training_inputs(agent, state, batch_of([1]).window, KEY)
+        taken = state.target.predict(agent.distribution, inputs).taken_values
+        targets, _ = agent.targets(agent.distribution, state.target, state.target, state.memory, inputs, KEY)
+        after = agent.update(state, batch_of([1]), KEY, np.int32(1))[0]
         read = [reader(agent.actor(state), None, stacks) for reader in (agent.values, agent.uncertainty)]
         return trained, prior, taken, targets.mean, read, state.actor, after.actor
 

@@ -4,9 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from tiny_agents import one_hot_stacks, run_once, starting_from, tabular, tiny_agent, two_hot_stacks
+from tiny_agents import one_hot_stacks, run_once, starting_from, tabular, tiny_agent, training_inputs, two_hot_stacks
 
-from reverie.replay.sampler import Batch
 from reverie.replay.views import Window
 
 BELL = np.array([0.1, 0.2, 0.4, 0.2, 0.1])
@@ -48,12 +47,10 @@ def evaluate(agent, online, target, rewards, action=0, length=1, terminated=Fals
         window = jax.tree.map(jnp.asarray, window)
         target_key, loss_key = jax.random.split(key)
         state = starting_from(agent, online)
-        lesson = agent.lesson(state.actor, window)
-        fractions = agent.distribution.fractions(loss_key, count, agent.blueprint.agent.quantiles)
-        taken = agent.taken(online, lesson, fractions)
-        targets, _ = agent.targets(online, target, state.memory, lesson, taken[..., 0], target_key)
-        loss, losses = agent.loss(taken, targets, fractions, Batch(window, each(weight, np.float32), np.arange(count)))
-        return jax.tree.map(lambda leaf: leaf[:, 0], targets), loss, losses[:, 0]
+        inputs = training_inputs(agent, state, window, loss_key)
+        targets, _ = agent.targets(agent.distribution, online, target, state.memory, inputs, target_key)
+        loss, fit = agent.loss(agent.distribution, online, inputs, targets, each(weight, np.float32))
+        return jax.tree.map(lambda leaf: leaf[:, 0], targets), loss, fit.losses[:, 0]
 
     return run_once(run, *estimators, jax.random.key(0))
 

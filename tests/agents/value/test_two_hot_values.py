@@ -33,7 +33,7 @@ def test_the_worked_target_loss_and_errors():
         zero, one = jnp.zeros(1, int), jnp.ones(1, int)
         window = Window(one_hot_stacks([0]), zero, jnp.zeros((1, 1)), one, one < 0, one_hot_stacks([1]), one > 0, {})
         state = starting_from(agent, online)._replace(target=target)
-        _, priorities, metrics = agent.update(state, Batch(window, jnp.ones(1), zero), None, jax.random.key(0), one[0])
+        _, priorities, metrics = agent.update(state, Batch(window, jnp.ones(1), zero), jax.random.key(0), one[0])
         return metrics["loss"], metrics["mean_q"], priorities[0], agent.first_errors(state.actor, window)[0]
 
     assert run_once(run, online, target) == pytest.approx((0.720090, 0.666667, 0.171667, 0.026333), abs=1e-5)

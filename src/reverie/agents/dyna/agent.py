@@ -36,16 +36,21 @@ class Replays(NamedTuple):
 
 class DynaAgent(ModelBased):
     codec: FrameCodec = eqx.field(static=True)
-    model_name: str = eqx.field(static=True)
     walks: Sampler
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         self.codec = FrameCodec(blueprint.spaces, blueprint.dyna)
-        self.model_name = model_name(blueprint, self.codec)
         least = (blueprint.block_rows + 1 + blueprint.stacking.depth) * blueprint.envs
         config = dataclasses.replace(blueprint.replay, capacity=max(blueprint.dyna.capacity, least))
         self.walks = Sampler(config, blueprint.stacking, 1, blueprint.envs, blueprint.block_rows)
+
+    @property
+    def model_name(self) -> str:
+        return model_name(self.blueprint, self.codec)
+
+    def __check_init__(self) -> None:
+        model_name(self.blueprint, self.codec)  # refuses a model that cannot read these observations
 
     @property
     def collectors(self) -> int:
@@ -118,7 +123,7 @@ class DynaAgent(ModelBased):
         (frame_key, ending_key), outcome, draws = jax.random.split(key), forecast.outcome, self.blueprint.dyna.sample
         frame = self.codec.frame(prediction, newest(window.observation), frame_key if draws else None)
         terminated = jax.random.categorical(ending_key, outcome.ending) > 0 if draws else outcome.terminates
-        return Imagined(frame._replace(mask=outcome.allowed), self.rewards(actor).predicted(outcome), terminated)
+        return Imagined(frame._replace(mask=outcome.allowed), self.rewards(actor).decode(outcome.reward), terminated)
 
     def as_imagined(self, actor: ActorState, walked: Batch, imagined: Imagined | None) -> Batch:
         """Shaped like a real batch. An imagined reward is never shaped again: its sign would always be 1."""

@@ -15,6 +15,10 @@ def check_options(blueprint: Blueprint) -> None:
         raise InputError(f"dyna.reward_support = {list(support)} is not a range. Give the lowest, then the highest.")
     if blueprint.agent.backward:
         raise InputError("A model learns from single steps, not from whole episodes. Use --agent.backward false.")
+    if blueprint.agent.loss_term and blueprint.dyna.value_every == 0:
+        raise InputError(
+            "agent.loss_term adds to the values' loss, and dyna.value_every = 0 never trains them. Raise it."
+        )
     if blueprint.dyna.model == "exact" and blueprint.dyna.value_every == 0:
         raise InputError("With dyna.model = exact and dyna.value_every = 0 nothing is learned. Change one of them.")
 

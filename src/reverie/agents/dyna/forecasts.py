@@ -59,18 +59,8 @@ class OutcomeHeads(eqx.Module):
         return Outcome(self.reward(x), self.ending(x), None if self.mask is None else self.mask(x))
 
 
-class Rewards(NamedTuple):
-    """The codec of rewards, with its present range in scaled units."""
-
-    codec: Codec
-    ends: Float[Array, "2"]
-
-    def predicted(self, outcome: Outcome) -> Float[Array, " batch"]:
-        return self.codec.decode(outcome.reward, self.ends)
-
-
-def outcome_losses(outcome: Outcome, step: Window, rewards: Rewards) -> dict[str, Float[Array, " batch"]]:
-    masses = rewards.codec.encode(step.rewards[:, 0], rewards.ends)
+def outcome_losses(outcome: Outcome, step: Window, rewards: Codec) -> dict[str, Float[Array, " batch"]]:
+    masses = rewards.encode(step.rewards[:, 0])
     losses = {
         "reward_loss": jax.vmap(categorical.cross_entropy)(masses, outcome.reward)
         - jax.vmap(categorical.entropy)(masses),
@@ -82,10 +72,10 @@ def outcome_losses(outcome: Outcome, step: Window, rewards: Rewards) -> dict[str
     return losses
 
 
-def outcome_diagnostics(outcome: Outcome, step: Window, rewards: Rewards, unit: Float[Array, ""]) -> dict[str, Array]:
+def outcome_diagnostics(outcome: Outcome, step: Window, rewards: Codec, unit: Float[Array, ""]) -> dict[str, Array]:
     is_right = outcome.terminates == step.terminated
     return {
-        "reward_error": jnp.abs(rewards.predicted(outcome) - step.rewards[:, 0]).mean() * unit,
+        "reward_error": jnp.abs(rewards.decode(outcome.reward) - step.rewards[:, 0]).mean() * unit,
         "termination_accuracy": is_right.mean(),
         **mean_where("terminal_accuracy", is_right, step.terminated),
         **mean_where("non_terminal_accuracy", is_right, ~step.terminated),

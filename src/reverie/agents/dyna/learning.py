@@ -10,11 +10,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from reverie.agents.assembled import AssembledAgent
 from reverie.agents.dyna.checks import check_options
-from reverie.agents.dyna.forecasts import Forecast, Rewards, outcome_diagnostics, outcome_losses
+from reverie.agents.dyna.forecasts import Forecast, outcome_diagnostics, outcome_losses
 from reverie.agents.metrics import COUNT
 from reverie.agents.optimiser import Optimiser
-from reverie.agents.protocol import Agent, Blueprint
+from reverie.agents.protocol import Blueprint
 from reverie.agents.value import agent as value_agent
 from reverie.compiler.columns import Columns
 from reverie.config.fields import Schedule
@@ -43,18 +44,21 @@ class State(NamedTuple):
     searches: Float[Array, " figures"] | None = None  # a planner's, over the last cycle
 
 
-class ModelBased(Agent):
-    blueprint: Blueprint = eqx.field(static=True)
+class ModelBased(AssembledAgent):
     value: value_agent.ValueAgent
-    sampler: Sampler
-    optimiser: Optimiser
+    model_optimiser: Optimiser
 
     def __init__(self, blueprint: Blueprint) -> None:
         check_options(blueprint)
         config, own = blueprint.dyna, blueprint.optimiser
         rate = Schedule(tuple((step, config.rate_scale * level) for step, level in own.learning_rate.knots))
-        self.blueprint, self.value, self.sampler = blueprint, value_agent.ValueAgent(blueprint), blueprint.sampler()
-        self.optimiser = Optimiser(dataclasses.replace(own, learning_rate=rate, max_value=config.max_value))
+        self.blueprint, self.value = blueprint, value_agent.ValueAgent(blueprint)
+        self.model_optimiser = Optimiser(dataclasses.replace(own, learning_rate=rate, max_value=config.max_value))
+
+    @property
+    def sampler(self) -> Sampler:
+        assert isinstance(self.value.sampler, Sampler)
+        return self.value.sampler
 
     @abc.abstractmethod
     def new_model(self, objects: ObjectEncoder | None, key: PRNGKeyArray) -> Any: ...
@@ -67,7 +71,7 @@ class ModelBased(Agent):
         value_key, model_key = jax.random.split(key)
         value = self.value.init(value_key)
         model = self.new_model(objects_of(value.actor), model_key)
-        optimiser = None if model is None else self.optimiser.init((model, objects_of(value.actor)))
+        optimiser = None if model is None else self.model_optimiser.init((model, objects_of(value.actor)))
         return State(value, model, jnp.zeros(2, jnp.float32), optimiser, jnp.int32(0))
 
     def actor(self, state: State) -> ActorState:
@@ -89,13 +93,15 @@ class ModelBased(Agent):
         seen = jnp.stack([jnp.minimum(low, block.reward.min()), jnp.maximum(high, block.reward.max())])
         return state._replace(value=value, reward_range=seen), replay
 
-    def rewards(self, actor: ActorState) -> Rewards:
-        config, unit = self.blueprint.dyna, self.unit(actor)
-        codec = Codec(config.reward_atoms, config.reward_squash)
+    def rewards(self, actor: ActorState) -> Codec:
+        """The codec of predicted rewards, on their present range in scaled units."""
+        config = self.blueprint.dyna
         if config.reward_support:
-            return Rewards(codec, jnp.array(config.reward_support, jnp.float32) / unit)
-        low, high = self.value.reward_scaler(actor.value.rewards, actor.reward_range)
-        return Rewards(codec, jnp.stack([low, jnp.where(high > low, high, 1)]))
+            ends = jnp.array(config.reward_support, jnp.float32) / self.unit(actor)
+        else:
+            low, high = self.value.reward_scaler(actor.value.rewards, actor.reward_range)
+            ends = jnp.stack([low, jnp.where(high > low, high, 1)])
+        return Codec(config.reward_atoms, ends, config.reward_squash)
 
     def unit(self, actor: ActorState) -> Float[Array, ""]:
         return self.value.reward_scaler.unit(actor.value.rewards)
@@ -119,22 +125,17 @@ class ModelBased(Agent):
         self, state: State, batch: Batch, steps: Batch, key: PRNGKeyArray, step: Int[Array, ""]
     ) -> tuple[State, Float[Array, " batch"], Numbers]:
         """Values learn from `batch`, and the model from `steps`. Both gradients come from the same weights."""
-        config, (value_key, model_key), objects = (
-            self.blueprint.dyna,
-            jax.random.split(key),
-            objects_of(state.value.actor),
-        )
-
-        updates = state.updates + 1
+        config, objects, updates = self.blueprint.dyna, objects_of(state.value.actor), state.updates + 1
+        value_key, model_key = jax.random.split(key)
 
         def learn_values() -> tuple[Any, Numbers]:
-            value, errors, metrics = self.value.update(state.value, batch, None, value_key, step)
+            value, errors, metrics = self.value.update(state.value, batch, value_key, step)
             return (value, errors), metrics
 
         def learn_model() -> tuple[Any, Numbers]:
             weights = (state.model, objects)
             gradients, metrics = jax.grad(self.model_loss, has_aux=True)(weights, self.actor(state), steps, model_key)
-            weights, optimiser, norm = self.optimiser.step(weights, gradients, state.optimiser, step)
+            weights, optimiser, norm = self.model_optimiser.step(weights, gradients, state.optimiser, step)
             return (weights, optimiser), metrics | {"model_gradient_norm": norm}
 
         (value, errors), metrics = self._now_and_then(

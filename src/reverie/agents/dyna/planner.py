@@ -85,7 +85,7 @@ class PlanningAgent(ModelBased):
     ) -> Child:
         following, outcome, *_ = actor.model(features, _objects(actor).places, action, key)
         values = self.values_of(actor, following, outcome.allowed)
-        return Child(following, values, self.rewards(actor).predicted(outcome), outcome.terminates)
+        return Child(following, values, self.rewards(actor).decode(outcome.reward), outcome.terminates)
 
     def features(self, actor: ActorState, observation: Observation) -> Columns:
         return _objects(actor)(self.value.scaler(actor.value.observations, observation))

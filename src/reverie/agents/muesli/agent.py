@@ -4,23 +4,23 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from reverie.agents.assembled import AssembledAgent
 from reverie.agents.metrics import clipping_concern
 from reverie.agents.muesli.checks import check_options
 from reverie.agents.muesli.model import DenseModel, Model, RecurrentModel
 from reverie.agents.muesli.targets import AdvantageScale, Estimates, Targets, Unrolled, look_ahead
 from reverie.agents.optimiser import Optimiser
-from reverie.agents.protocol import Agent, Blueprint, Decision, Metrics, Mode, traced
+from reverie.agents.protocol import Blueprint, Decision, Metrics, Mode, traced
 from reverie.agents.rewards import RewardScaler, RewardStatistics
-from reverie.maths import two_hot
 from reverie.maths.improvement import kl_divergence, log_policy, policy_gradient_loss
 from reverie.maths.policies import each_epsilon_greedy, greedy
+from reverie.maths.two_hot import IntegerCodec
 from reverie.nets.scaler import ObservationMoments, Scaler
 from reverie.replay.episodes import EpisodeReplay, EpisodeStream
 from reverie.replay.sequences import SequenceSampler
@@ -40,8 +40,7 @@ class State(NamedTuple):
     scale: AdvantageScale
 
 
-class MuesliAgent(Agent):
-    blueprint: Blueprint = eqx.field(static=True)
+class MuesliAgent(AssembledAgent):
     scaler: Scaler
     reward_scaler: RewardScaler
     sampler: SequenceSampler
@@ -61,6 +60,10 @@ class MuesliAgent(Agent):
         self.optimiser, self.targets = Optimiser(blueprint.optimiser), Targets(config, agent.gamma)
         self.target_rate = traced(agent.target_rate)
         self.weights = traced((config.policy_weight, config.value_weight, config.reward_weight, config.cmpo_weight))
+
+    @property
+    def codec(self) -> IntegerCodec:
+        return IntegerCodec(self.blueprint.agent.atoms, self.blueprint.agent.unbiased_mean)
 
     def init(self, key: PRNGKeyArray) -> State:
         model = (RecurrentModel if self.blueprint.muesli.model == "lstm" else DenseModel)(self.blueprint, key)
@@ -140,11 +143,11 @@ class MuesliAgent(Agent):
         online, optimiser, norm = self.optimiser.step(state.online, gradients, state.optimiser, step)
         actor = actor._replace(model=optax.incremental_update(online, actor.model, self.target_rate))
 
-        is_root, last_atom = targets.has_value[0], self.blueprint.agent.atoms // 2
+        is_root = targets.has_value[0]
         metrics |= _summary("advantage", targets.advantage, is_root) | {
             "advantage_scale": scale.deviation(config.variance_epsilon)[0] * unit,
             "mean_value": estimates.value[:, 0].mean() * unit,
-            "clipped_targets": (is_root & (jnp.abs(two_hot.squash(targets.value[0])) > last_atom)).mean(),
+            "clipped_targets": (is_root & self.codec.clips(targets.value[0])).mean(),
             "gradient_norm": norm,
             "learning_rate": self.optimiser.learning_rate.at(step),
         }
@@ -170,15 +173,14 @@ class MuesliAgent(Agent):
         gradient = policy_gradient_loss(log_taken, targets.behaviour, targets.advantage, config.clip == "ratio")
         kl = per_root(kl_divergence(targets.policy, log_policies), targets.has_policy)
         divisors = (depth + 1, depth + 1) if config.kl_weighting == "mean" else (1, depth)
-        unbiased = self.blueprint.agent.unbiased_mean
         parts = {
             "policy_gradient_loss": per_root(gradient, is_root),
             "policy_model_loss": cmpo_weight * kl[0] / divisors[0] + kl[1:].sum() / divisors[1],
             "value_loss": per_root(
-                two_hot.cross_entropy(targets.value, at_each_depth("value"), unbiased), targets.has_value
+                self.codec.cross_entropy(targets.value, at_each_depth("value")), targets.has_value
             ).mean(),
             "reward_loss": per_root(
-                two_hot.cross_entropy(targets.reward, model.logits(later, "reward"), unbiased), targets.has_value[1:]
+                self.codec.cross_entropy(targets.reward, model.logits(later, "reward")), targets.has_value[1:]
             ).mean(),
         }
         loss = policy_weight * (parts["policy_gradient_loss"] + parts["policy_model_loss"])
@@ -193,7 +195,7 @@ class MuesliAgent(Agent):
 
     def _estimates(self, actor: ActorState, observation: Observation) -> Estimates:
         inputs = self.scaler(actor.observations, observation)
-        return look_ahead(actor.model, inputs, self.targets.gamma, self.blueprint.agent.unbiased_mean)
+        return look_ahead(actor.model, inputs, self.targets.gamma, self.codec)
 
 
 def _flat(tree: Any) -> Any:

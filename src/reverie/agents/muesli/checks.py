@@ -21,6 +21,11 @@ def check_options(blueprint: Blueprint) -> None:
     for key, is_set in of_the_value_agent.items():
         if is_set:
             raise InputError(f"{key} is an option of the value agent, and Muesli has no use for it. Leave it out.")
+    if agent.loss_term:
+        raise InputError(
+            "agent.loss_term is a function of the action values being trained, and Muesli trains a policy and a model "
+            "instead. Use a value preset, Dyna or a planner."
+        )
     if agent.atoms % 2 == 0:
         raise InputError(f"Muesli's atoms are the integers −S..S, so agent.atoms must be odd. Use {agent.atoms + 1}.")
     if agent.target_rate is None:

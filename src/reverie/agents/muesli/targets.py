@@ -10,9 +10,9 @@ from jaxtyping import Array, Bool, Float
 from reverie.agents.config import MuesliConfig
 from reverie.agents.muesli.model import Model
 from reverie.agents.protocol import traced
-from reverie.maths import two_hot
 from reverie.maths.improvement import cmpo, log_policy
 from reverie.maths.returns import monte_carlo, retrace
+from reverie.maths.two_hot import IntegerCodec
 from reverie.replay.sequences import Sequences
 from reverie.spaces.data import Observation
 
@@ -55,14 +55,14 @@ class Unrolled(NamedTuple):
     behaviour: Float[Array, "batch roots"]  # the probability with which the root's action was taken
 
 
-def look_ahead(model: Model, inputs: Observation, gamma: Float[Array, ""], unbiased: bool) -> Estimates:
+def look_ahead(model: Model, inputs: Observation, gamma: Float[Array, ""], codec: IntegerCodec) -> Estimates:
     """q(s, a) = r + γv, after one step of the model for each action."""
     latent = model.represent(inputs)
     policy = jnp.exp(log_policy(model.logits(latent, "policy", is_root=True), inputs.mask))
     each_action = jnp.eye(policy.shape[-1], dtype=jnp.float32)
     after = model.advance(jax.tree.map(lambda leaf: leaf[:, None], latent), each_action)
-    reward, value = (two_hot.decode(model.logits(after, head), unbiased) for head in ("reward", "value"))
-    own_value = two_hot.decode(model.logits(latent, "value", is_root=True), unbiased)
+    reward, value = (codec.decode(model.logits(after, head)) for head in ("reward", "value"))
+    own_value = codec.decode(model.logits(latent, "value", is_root=True))
     return Estimates(policy, own_value, reward + gamma * value)
 
 

@@ -11,24 +11,19 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from reverie.agents.assembled import AssembledAgent
 from reverie.agents.metrics import clipping_concern
 from reverie.agents.optimiser import Optimiser
-from reverie.agents.protocol import Agent, Blueprint, Decision, Metrics, Mode, traced
-from reverie.agents.rewards import RewardScaler, RewardStatistics, return_range
+from reverie.agents.protocol import Blueprint, Decision, Metrics, Mode, traced
+from reverie.agents.rewards import RewardScaler, RewardStatistics
 from reverie.agents.value.checks import check_options
-from reverie.agents.value.distributions import (
-    Distribution,
-    Fractions,
-    Histogram,
-    Implicit,
-    Support,
-    Target,
-    distribution_for,
-)
-from reverie.agents.value.estimators import Estimator, Inputs, Values
+from reverie.agents.value.distributions import Distribution, Histogram, Implicit, Target, distribution_for
+from reverie.agents.value.estimators import Estimator, Inputs, TrainingInputs, Values
+from reverie.agents.value.losses import Fit, Loss
 from reverie.agents.value.network import ValueNetwork
 from reverie.agents.value.rules import Heads, Rules
-from reverie.agents.value.targets import TargetMemory, Targets, TrainingInputs, each_head
+from reverie.agents.value.supports import Supports
+from reverie.agents.value.targets import TargetMemory, Targets, each_head
 from reverie.maths.ensembles import deviation
 from reverie.maths.piecewise import Piecewise
 from reverie.maths.policies import each_epsilon_greedy, greedy
@@ -40,9 +35,7 @@ from reverie.replay.stacks import select
 from reverie.replay.views import Window
 from reverie.spaces.data import Observation, Transition
 
-SATURATED = 0.25  # a target that loses this much of its mass widens a support that follows the data
-
-Taken = Float[Array, "batch heads atoms"]  # the outputs for the actions taken
+EpisodeEnds = Bool[Array, " batch"] | None  # in a backward stream
 
 
 class ActorState(NamedTuple):
@@ -60,37 +53,44 @@ class State(NamedTuple):
     updates: Int[Array, ""]
 
 
-class ValueAgent(Agent):
-    blueprint: Blueprint = eqx.field(static=True)
+class ValueAgent(AssembledAgent):
     distribution: Distribution = eqx.field(static=True)
     scaler: Scaler
-    reward_scaler: RewardScaler
     sampler: Sampler | EpisodeStream
-    optimiser: Optimiser
     targets: Targets
+    loss: Loss
+    optimiser: Optimiser
     rules: Rules
     epsilon: Piecewise
     target_period: Int[Array, ""]
     target_rate: Float[Array, ""] | None
 
     def __init__(self, blueprint: Blueprint) -> None:
-        check_options(blueprint)
         config, net, sampler = blueprint.agent, blueprint.net, blueprint.sampler()
         self.blueprint, self.distribution = blueprint, distribution_for(config)
         self.scaler = Scaler(blueprint.spaces, config.normalise_observations, net.elapsed_steps, net.centre_pixels)
-        self.reward_scaler = RewardScaler(
-            config.rewards, isinstance(self.distribution, Histogram) and not config.support
-        )
         self.sampler = EpisodeStream(sampler, config.backward_rest == "discard") if config.backward else sampler
-        self.optimiser, self.epsilon = Optimiser(blueprint.optimiser), Piecewise.of(config.epsilon)
-        self.targets, self.rules = Targets(blueprint, self.distribution), Rules(blueprint.ensemble)
+        self.targets, self.loss, self.optimiser = Targets(blueprint), Loss(blueprint), Optimiser(blueprint.optimiser)
+        self.rules, self.epsilon = Rules(blueprint.ensemble), Piecewise.of(config.epsilon)
         self.target_period = traced(config.target_period, np.int32)
         self.target_rate = None if config.target_rate is None else traced(config.target_rate)
+
+    def __check_init__(self) -> None:
+        check_options(self.blueprint, self.distribution)
+
+    @property
+    def reward_scaler(self) -> RewardScaler:
+        follows_data = isinstance(self.distribution, Histogram) and not self.distribution.config.support
+        return RewardScaler(self.blueprint.agent.rewards, tracks_range=follows_data)
+
+    @property
+    def supports(self) -> Supports:
+        return Supports(self.distribution, self.reward_scaler, self.targets)
 
     def init(self, key: PRNGKeyArray) -> State:
         network = ValueNetwork(self.blueprint, self.distribution.atoms, isinstance(self.distribution, Implicit), key)
         rewards = self.reward_scaler.start(self.blueprint.streams or self.blueprint.envs)
-        online = Estimator(network, self._support(rewards))
+        online = Estimator(network, self.supports.online(rewards))
         actor = ActorState(online, self.scaler.start(), rewards, self._prior(key))
         return State(actor, online, self.optimiser.init(network), self.targets.start(), jnp.int32(0))
 
@@ -150,9 +150,11 @@ class ValueAgent(Agent):
     def observe(self, state: State, replay: Any, block: Transition, key: PRNGKeyArray) -> tuple[State, Any]:
         actor = state.actor
         rewards = self.reward_scaler.update(actor.rewards, block, self.targets.gamma)
-        online = actor.online._replace(support=self._support(rewards))
+        online = actor.online._replace(support=self.supports.online(rewards))
         actor = ActorState(online, self.scaler.update(actor.observations, block.observation), rewards, actor.prior)
-        target = state.target._replace(support=self._target_support(state, online.support))
+        target = state.target._replace(
+            support=self.supports.target(state.target.support, online.support, state.updates)
+        )
         replay = self.sampler.add(replay, self.with_masks(block, key))
         if self.has_first_errors and isinstance(self.sampler, Sampler):
             batch = self.scaled(actor, self.sampler.newest(replay))
@@ -185,22 +187,40 @@ class ValueAgent(Agent):
         return jnp.abs(target - jnp.take_along_axis(now, window.action[:, None], axis=1)[:, 0])
 
     def learn(self, state: State, replay: Any, key: PRNGKeyArray, step: Int[Array, ""]) -> tuple[State, Any, Metrics]:
-        sample_key, learning_key = jax.random.split(key)
-        size = self.blueprint.batch_size
+        sample_key, update_key = jax.random.split(key)
         if isinstance(self.sampler, Sampler):
-            batch = self.sampler.sample(replay, sample_key, size, step)
-            state, priorities, metrics = self.update(state, self.scaled(state.actor, batch), None, learning_key, step)
+            batch = self.sampler.sample(replay, sample_key, self.blueprint.batch_size, step)
+            state, priorities, metrics = self.update(state, self.scaled(state.actor, batch), update_key, step)
             replay = self.sampler.reprioritise(replay, batch, priorities)
-        else:
-            (batch, is_end, is_ready), replay = self.sampler.take(replay, sample_key, size)
-            updated, _, metrics = self.update(state, self.scaled(state.actor, batch), is_end, learning_key, step)
+        else:  # the backward update, which waits for an episode to end
+            (batch, is_end, is_ready), replay = self.sampler.take(replay, sample_key, self.blueprint.batch_size)
+            updated, _, metrics = self.update(state, self.scaled(state.actor, batch), update_key, step, is_end)
             state = jax.tree.map(lambda new, old: old if new is old else select(is_ready, new, old), updated, state)
             metrics["skipped_updates"] = 1.0 - is_ready
-        return (
-            state._replace(target=self.follow(state.target, state.actor.online, step, state.updates)),
-            replay,
-            metrics,
-        )
+        target = self.follow(state.target, state.actor.online, step, state.updates)
+        return state._replace(target=target), replay, metrics
+
+    def update(
+        self, state: State, batch: Batch, key: PRNGKeyArray, step: Int[Array, ""], is_end: EpisodeEnds = None
+    ) -> tuple[State, Float[Array, " batch"], dict[str, Array]]:
+        """One gradient step on a `scaled` batch. Also returns each example's new priority, and what to log."""
+        target_key, noise_key, fraction_key = jax.random.split(key, 3)
+        actor, online = state.actor, state.actor.online
+        inputs = self.training_inputs(actor, batch.window, noise_key, fraction_key, step, is_end)
+
+        targets, memory = self.targets(self.distribution, online, state.target, state.memory, inputs, target_key)
+
+        def loss(network: ValueNetwork) -> tuple[Float[Array, ""], Fit]:
+            return self.loss(self.distribution, online._replace(network=network), inputs, targets, batch.weight)
+
+        gradients, fit = jax.grad(loss, has_aux=True)(online.network)
+        network, optimiser, norm = self.optimiser.step(online.network, gradients, state.optimiser, step)
+        priorities = each_head(self.distribution.priority, 0, 0, 0)(fit.losses, targets.mean - fit.values, targets)
+
+        rewards = self.supports.widened(actor.rewards, targets)
+        actor = actor._replace(online=online._replace(network=network), rewards=rewards)
+        metrics = self._metrics(inputs, targets, fit) | {"gradient_norm": norm}
+        return State(actor, state.target, optimiser, memory, state.updates + 1), priorities.mean(axis=1), metrics
 
     def concerns(self, metrics: Mapping[str, float]) -> dict[str, str]:
         if metrics.get("skipped_updates") == 1:
@@ -209,39 +229,7 @@ class ValueAgent(Agent):
                 "is learned yet. If episodes are endless, set env.max_steps."
             }
         widen = "Widen agent.support, or set it to none to follow the data"
-        return clipping_concern(metrics, widen if self.blueprint.agent.support else "Set agent.support")
-
-    def update(
-        self, state: State, batch: Batch, is_end: Bool[Array, " batch"] | None, key: PRNGKeyArray, step: Int[Array, ""]
-    ) -> tuple[State, Float[Array, " batch"], dict[str, Array]]:
-        """One gradient step on a `scaled` batch. Also returns each example's new priority, and what to log."""
-        target_key, noise_key, fraction_key = jax.random.split(key, 3)
-        actor, online, lesson = state.actor, state.actor.online, self.lesson(state.actor, batch.window, is_end)
-        fractions = self.distribution.fractions(fraction_key, len(batch.weight), self.blueprint.agent.quantiles)
-        # The pass comes before the targets, because the immediate bonus needs its values.
-        taken, pull_back = jax.vjp(
-            lambda network: self.taken(online._replace(network=network).with_noise(noise_key), lesson, fractions),
-            online.network,
-        )
-        values = self.distribution.mean(taken, online.support)
-        targets, memory = self.targets(online, state.target, state.memory, lesson, values, target_key)
-        (loss, losses), slopes = jax.value_and_grad(self.loss, has_aux=True)(taken, targets, fractions, batch)
-        [gradients] = pull_back(slopes)
-        if self.blueprint.ensemble.gradient == "torso" and self.blueprint.ensemble.heads > 1:
-            gradients = gradients.with_torso_divided()
-        network, optimiser, norm = self.optimiser.step(online.network, gradients, state.optimiser, step)
-
-        rewards, errors = actor.rewards, targets.mean - values
-        if targets.clipped is not None:
-            rewards = self.reward_scaler.include(rewards, jnp.where(targets.clipped > SATURATED, targets.mean, 0))
-        priorities = each_head(self.distribution.priority, 0, 0, 0)(losses, errors, targets).mean(axis=1)
-        metrics = self._metrics(actor, values, targets) | {
-            "loss": loss,
-            "gradient_norm": norm,
-            "epsilon": self.epsilon_at(step),
-        }
-        actor = actor._replace(online=online._replace(network=network), rewards=rewards)
-        return State(actor, state.target, optimiser, memory, state.updates + 1), priorities, metrics
+        return clipping_concern(metrics, widen if self.distribution.config.support else "Set agent.support")
 
     def inputs(self, actor: ActorState, observation: Observation) -> Inputs:
         scaled, prior = self.scaler(actor.observations, observation), actor.prior
@@ -254,25 +242,19 @@ class ValueAgent(Agent):
         rewards = self.reward_scaler(actor.rewards, batch.window.rewards)
         return batch._replace(window=batch.window._replace(rewards=rewards))
 
-    def lesson(self, actor: ActorState, window: Window, is_end: Bool[Array, " batch"] | None = None) -> TrainingInputs:
-        return TrainingInputs(
-            window, self.inputs(actor, window.observation), self.inputs(actor, window.next_observation), is_end
-        )
-
-    def taken(self, online: Estimator, lesson: TrainingInputs, fractions: Fractions) -> Taken:
-        outputs = online.outputs(lesson.now, fractions)
-        # A masked sum, because the gradient of indexing is a scatter, which is slow.
-        is_taken = lesson.window.action[:, None] == jnp.arange(outputs.shape[2])
-        return jnp.where(is_taken[:, None, :, None], outputs, 0).sum(axis=2)
-
-    def loss(
-        self, taken: Taken, targets: Target, fractions: Fractions, batch: Batch
-    ) -> tuple[Float[Array, ""], Float[Array, "batch heads"]]:
-        """The weighted loss of the batch, and each head's own for each example."""
-        ensemble, masks = self.blueprint.ensemble, batch.window.extras.get("head_mask")
-        losses = each_head(self.distribution.loss, 0, 0, None)(taken, targets, fractions)
-        scale = {"mean": 1, "mean-over-k": 1 / ensemble.heads, "torso": ensemble.heads}[ensemble.gradient]
-        return scale * (batch.weight[:, None] * (losses if masks is None else masks * losses)).mean(), losses
+    def training_inputs(
+        self,
+        actor: ActorState,
+        window: Window,
+        noise_key: PRNGKeyArray,
+        fraction_key: PRNGKeyArray,
+        step: Int[Array, ""],
+        is_end: EpisodeEnds = None,
+    ) -> TrainingInputs:
+        now, following = self.inputs(actor, window.observation), self.inputs(actor, window.next_observation)
+        fractions = self.distribution.fractions(fraction_key, len(window.action), self.distribution.config.quantiles)
+        unit = self.reward_scaler.unit(actor.rewards)
+        return TrainingInputs(window, now, following, is_end, fractions, noise_key, unit, step)
 
     def follow(self, target: Estimator, online: Estimator, step: Int[Array, ""], updates: Int[Array, ""]) -> Estimator:
         """The target network after that many updates, the last of them at `step`."""
@@ -282,9 +264,13 @@ class ValueAgent(Agent):
         # A loop of zero or one turns: unlike `cond` or `where`, it touches no weight when nothing is due.
         return jax.lax.fori_loop(0, due.astype(jnp.int32), lambda _, __: online, target)  # type: ignore[no-any-return]
 
-    def _metrics(self, actor: ActorState, values: Float[Array, "batch heads"], targets: Target) -> dict[str, Array]:
-        unit = self.reward_scaler.unit(actor.rewards)
-        metrics = {"mean_q": values.mean() * unit, "td_error": jnp.abs(targets.mean - values).mean() * unit}
+    def _metrics(self, inputs: TrainingInputs, targets: Target, fit: Fit) -> dict[str, Array]:
+        values, unit = fit.values, inputs.unit
+        metrics = fit.metrics | {
+            "mean_q": values.mean() * unit,
+            "td_error": jnp.abs(targets.mean - values).mean() * unit,
+            "epsilon": self.epsilon_at(inputs.step),
+        }
         if self.blueprint.ensemble.heads > 1:
             metrics["disagreement"] = deviation(values.T).mean() * unit
         if targets.clipped is not None:
@@ -303,20 +289,3 @@ class ValueAgent(Agent):
         atoms = self.distribution.atoms if isinstance(self.distribution, Histogram) else 1
         # The network's own keys are the first three of this split.
         return ValueNetwork(plain, atoms, False, jax.random.split(key, 4)[3])
-
-    def _target_support(self, state: State, support: Support) -> Support:
-        """A target keeps the support that it was copied with, unless that is fixed in the environment's units."""
-        if support is None or self.blueprint.agent.support:
-            return support
-        return jnp.where(state.updates > 0, state.target.support, support)  # type: ignore[arg-type]
-
-    def _support(self, rewards: RewardStatistics) -> Support:
-        if not isinstance(self.distribution, Histogram):
-            return None
-        unit = self.reward_scaler.unit(rewards)
-        if rewards.extremes is None:
-            return jnp.array(self.blueprint.agent.support, jnp.float32) / unit
-        support = return_range(rewards.extremes, self.targets.gamma) / unit
-        # Munchausen's bonus takes the values of poor actions below any real return.
-        munchausen = self.targets.munchausen
-        return support if munchausen is None else support.at[0].add(munchausen.scale * munchausen.floor)

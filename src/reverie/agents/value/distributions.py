@@ -54,6 +54,11 @@ class Distribution(abc.ABC):
         """The same, where only the mean is needed."""
         return None
 
+    @property
+    def redraws_for_mean(self) -> bool:
+        """Whether the next action is chosen at other fractions than those of its target."""
+        return False
+
     def mean(self, outputs: Float[Array, "*batch atoms"], support: Support) -> Float[Array, "*batch"]:
         return outputs.mean(axis=-1)
 
@@ -89,7 +94,7 @@ class Quantiles(Distribution):
         return self.config.quantiles + self.config.unbiased_mean
 
     def mean(self, outputs: Float[Array, "*batch atoms"], support: Support) -> Float[Array, "*batch"]:
-        return outputs[..., -1] if self.config.unbiased_mean else outputs.mean(axis=-1)
+        return outputs[..., -1] if self.config.unbiased_mean else super().mean(outputs, support)
 
     def loss(self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None) -> Float[Array, ""]:
         fractions = midpoints(self.config.quantiles) if fractions is None else fractions
@@ -115,6 +120,10 @@ class Implicit(Quantiles):
         if self.config.unbiased_mean:
             return jnp.full((1, 1), MEAN, jnp.float32)
         return self.fractions(key, batch, self.config.eval_quantiles if key is None else self.config.policy_quantiles)
+
+    @property
+    def redraws_for_mean(self) -> bool:
+        return not self.config.unbiased_mean
 
 
 class Histogram(Distribution):
@@ -153,13 +162,12 @@ class Histogram(Distribution):
 class TwoHot(Histogram):
     """The expected return alone, learned as a classification (arXiv 2106.02097)."""
 
-    @property
-    def codec(self) -> Codec:
-        return Codec(self.atoms, self.config.squash)
+    def codec(self, support: Support) -> Codec:
+        assert support is not None
+        return Codec(self.atoms, support, self.config.squash)
 
     def mean(self, outputs: Float[Array, "*batch atoms"], support: Support) -> Float[Array, "*batch"]:
-        assert support is not None
-        return self.codec.decode(outputs, support)
+        return self.codec(support).decode(outputs)
 
     def target(self, backup: Backup, outputs: Float[Array, "actions atoms"], source: Support, onto: Support) -> Target:
         assert onto is not None
@@ -167,7 +175,7 @@ class TwoHot(Histogram):
         clipped = jnp.clip(value, onto[0], onto[1])
         is_outside = jnp.abs(value - clipped) > 1e-3 * (onto[1] - onto[0])
         # A support that follows the data widens to the unclipped value.
-        return Target(self.codec.encode(value, onto), clipped if self.config.support else value, 1.0 * is_outside)
+        return Target(self.codec(onto).encode(value), clipped if self.config.support else value, 1.0 * is_outside)
 
     def loss(self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None) -> Float[Array, ""]:
         return categorical.cross_entropy(target.atoms, outputs) - categorical.entropy(target.atoms)

@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
-from jaxtyping import Array, Float, PRNGKeyArray
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from reverie.agents.value.distributions import Distribution, Fractions, Support
 from reverie.agents.value.network import Features, ValueNetwork
+from reverie.replay.views import Window
 from reverie.spaces.data import Observation
 
 Outputs = Float[Array, "batch heads actions atoms"]
@@ -17,6 +19,28 @@ class Inputs(NamedTuple):
 
     observation: Observation
     prior: Float[Array, "batch heads actions #atoms"] | None = None
+
+
+class TrainingInputs(NamedTuple):
+    """A batch as the networks see it, and what is drawn or fixed for one update."""
+
+    window: Window  # with scaled rewards
+    now: Inputs
+    following: Inputs
+    is_end: Bool[Array, " batch"] | None  # of an episode, in a backward stream
+    fractions: Fractions  # at which the online network is trained
+    noise_key: PRNGKeyArray  # of its noisy layers
+    unit: Float[Array, ""]  # the raw reward that counts as 1
+    step: Int[Array, ""]
+
+
+class Prediction(NamedTuple):
+    """For all actions, and for those taken. The compiler drops what no loss reads."""
+
+    outputs: Outputs
+    values: Values
+    taken_outputs: Float[Array, "batch heads atoms"]
+    taken_values: Float[Array, "batch heads"]
 
 
 class Estimator(NamedTuple):
@@ -40,3 +64,12 @@ class Estimator(NamedTuple):
         """Expected returns. `key` draws IQN's fractions; without one they are fixed."""
         fractions = distribution.mean_fractions(key, len(inputs.observation.age))
         return distribution.mean(self.outputs(inputs, fractions, features), self.support)
+
+    def predict(self, distribution: Distribution, inputs: TrainingInputs) -> Prediction:
+        outputs = self.with_noise(inputs.noise_key).outputs(inputs.now, inputs.fractions)
+        # A masked sum, because the gradient of indexing is a scatter, which is slow.
+        is_taken = inputs.window.action[:, None] == jnp.arange(outputs.shape[2])
+        taken = jnp.where(is_taken[:, None, :, None], outputs, 0).sum(axis=2)
+        return Prediction(
+            outputs, distribution.mean(outputs, self.support), taken, distribution.mean(taken, self.support)
+        )

@@ -6,6 +6,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.agents.protocol import Blueprint
@@ -123,9 +124,11 @@ class ValueNetwork(eqx.Module):
         axis = None if self.torsos == 1 else 0
         return jax.vmap(of_one, (axis, 0, axis), 1)(self.embedding, self.head, features)
 
-    def with_torso_divided(self) -> "ValueNetwork":
-        """For gradients: what the heads share, divided by their number."""
-        shared = jax.tree.map(lambda leaf: leaf * (self.torsos / self.heads), (self.torso, self.embedding))
+    def with_torso_gradient_divided(self) -> "ValueNetwork":
+        """The same network, but the gradient of what its heads share is divided by their number."""
+        if self.torsos == self.heads:
+            return self
+        shared = optax.scale_gradient((self.torso, self.embedding), self.torsos / self.heads)
         return eqx.tree_at(lambda net: (net.torso, net.embedding), self, shared, is_leaf=lambda node: node is None)  # type: ignore[no-any-return]
 
 

@@ -6,26 +6,16 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from reverie.agents.protocol import Blueprint, traced
 from reverie.agents.value.backups import Munchausen, greedy_backup
 from reverie.agents.value.bonuses import Bonus
 from reverie.agents.value.distributions import Backup, Distribution, Target
-from reverie.agents.value.estimators import Estimator, Inputs, Outputs, Values
+from reverie.agents.value.estimators import Estimator, Inputs, Outputs, TrainingInputs, Values
 from reverie.maths.backward import NO_ACTION, Steps, backward_targets
 from reverie.maths.moments import Moments
 from reverie.maths.returns import n_step_return
-from reverie.replay.views import Window
-
-
-class TrainingInputs(NamedTuple):
-    """A batch as the networks see it."""
-
-    window: Window  # with scaled rewards
-    now: Inputs
-    following: Inputs
-    is_end: Bool[Array, " batch"] | None = None  # of an episode, in a backward stream
 
 
 class TargetMemory(NamedTuple):
@@ -38,7 +28,7 @@ class TargetMemory(NamedTuple):
 
 
 class Targets(eqx.Module):
-    distribution: Distribution = eqx.field(static=True)
+    double: bool = eqx.field(static=True)
     heads: int = eqx.field(static=True)
     gamma: Float[Array, ""]
     munchausen: Munchausen | None
@@ -46,9 +36,9 @@ class Targets(eqx.Module):
     immediate_bonus: Bonus | None
     next_bonus: Bonus | None
 
-    def __init__(self, blueprint: Blueprint, distribution: Distribution) -> None:
+    def __init__(self, blueprint: Blueprint) -> None:
         config = blueprint.agent
-        self.distribution, self.heads = distribution, blueprint.ensemble.heads
+        self.double, self.heads = config.double, blueprint.ensemble.heads
         terms = (config.munchausen_temperature, config.munchausen_scale, config.munchausen_floor)
         self.gamma, diffusion, *munchausen = map(traced, (config.gamma, config.diffusion, *terms))
         self.munchausen = Munchausen(*munchausen) if config.munchausen else None
@@ -62,29 +52,30 @@ class Targets(eqx.Module):
 
     def __call__(
         self,
+        distribution: Distribution,
         online: Estimator,
         target: Estimator,
         memory: TargetMemory,
-        lesson: TrainingInputs,
-        taken: Float[Array, "batch heads"],
+        inputs: TrainingInputs,
         key: PRNGKeyArray,
     ) -> tuple[Target, TargetMemory]:
-        """Targets `[batch, heads]`. `taken` holds the online values of the actions taken."""
-        window, keys = lesson.window, jax.random.split(key, 6)
+        """Targets `[batch, heads]`."""
+        window, keys = inputs.window, jax.random.split(key, 6)
         reward, discount = jax.vmap(n_step_return, (0, 0, 0, None))(
             window.rewards, window.length, window.terminated, self.gamma
         )
-        reward, mask = jnp.broadcast_to(reward[:, None], taken.shape), window.next_observation.mask
+        reward, mask = jnp.broadcast_to(reward[:, None], (len(reward), self.heads)), window.next_observation.mask
         target = target.with_noise(keys[0])
-        outputs, next_values, next_scores = self._next(online, target, lesson.following, keys[1:5])
+        outputs, next_values, next_scores = self._next(distribution, online, target, inputs.following, keys[1:5])
         if self.immediate_bonus is not None:
+            taken = online.predict(distribution, inputs).taken_values  # compiled into one pass with the loss's
             raw = self.immediate_bonus.uncertainty(taken)[:, None]
             bonus, moments = self.immediate_bonus.weighted(memory.immediate_bonus, raw, jnp.ones_like(window.intact))
             reward, memory = reward + bonus, memory._replace(immediate_bonus=moments)
         if self.munchausen is None:
             backup = each_head(greedy_backup, 0, None, 0, None)(reward, discount, next_scores, mask)
         else:
-            values = target.values(self.distribution, lesson.now, keys[5])
+            values = target.values(distribution, inputs.now, keys[5])
             reward += each_head(self.munchausen.reward_bonus, 0, None, None)(
                 values, window.observation.mask, window.action
             )
@@ -95,41 +86,39 @@ class Targets(eqx.Module):
             bonus, moments = self.next_bonus.weighted(memory.next_bonus, raw, window.intact & ~window.terminated)
             memory = memory._replace(next_bonus=moments)
         if self.diffusion is not None:
-            return self._backward(memory, lesson, backup, next_values, next_scores, bonus)
+            return self._backward(memory, inputs, backup, next_values, next_scores, bonus)
         backup = backup._replace(reward=backup.reward + backup.discount * bonus)
-        backed_up = each_head(
-            lambda own, atoms: self.distribution.target(own, atoms, target.support, online.support), 0, 0
-        )
+        backed_up = each_head(lambda own, atoms: distribution.target(own, atoms, target.support, online.support), 0, 0)
         return backed_up(backup, outputs), memory
 
     def _next(
-        self, online: Estimator, target: Estimator, inputs: Inputs, keys: PRNGKeyArray
+        self, distribution: Distribution, online: Estimator, target: Estimator, inputs: Inputs, keys: PRNGKeyArray
     ) -> tuple[Outputs, Values, Values]:
         """The target's outputs and values at the next state, and the values that choose the action there."""
-        distribution, features = self.distribution, target.network.features(inputs.observation)
+        features = target.network.features(inputs.observation)
         fractions = distribution.fractions(keys[0], len(inputs.observation.age), distribution.config.target_quantiles)
         outputs = target.outputs(inputs, fractions, features)
         values = distribution.mean(outputs, target.support)
-        if distribution.config.double:
+        if self.double:
             return outputs, values, online.with_noise(keys[1]).values(distribution, inputs, keys[2])
-        if fractions is None or distribution.config.unbiased_mean:
+        if not distribution.redraws_for_mean:
             return outputs, values, values
         return outputs, values, target.values(distribution, inputs, keys[3], features)
 
     def _backward(
         self,
         memory: TargetMemory,
-        lesson: TrainingInputs,
+        inputs: TrainingInputs,
         backup: Backup,
         next_values: Values,
         next_scores: Values,
         next_bonus: Float[Array, "batch heads"],
     ) -> tuple[Target, TargetMemory]:
-        assert lesson.is_end is not None and memory.later_action is not None
-        window = lesson.window
+        assert inputs.is_end is not None and memory.later_action is not None
+        window = inputs.window
         # A step whose final frame is lost has a wrong target, which must not diffuse.
         actions = jnp.append(memory.later_action, jnp.where(window.intact, window.action, NO_ACTION))
-        next_action, mask = jnp.where(lesson.is_end, NO_ACTION, actions[:-1]), window.next_observation.mask
+        next_action, mask = jnp.where(inputs.is_end, NO_ACTION, actions[:-1]), window.next_observation.mask
         steps = Steps(backup.reward, backup.discount, next_values, next_scores, mask, next_bonus, next_action)
         axes = Steps(1, 1, 1, 1, None, 1, None)  # type: ignore[arg-type]
         targets = jax.vmap(backward_targets, (axes, 0, None), 1)(steps, memory.later_targets, self.diffusion)  # type: ignore[arg-type]
