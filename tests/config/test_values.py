@@ -45,6 +45,7 @@ def test_a_value_means_what_was_typed(key, text, meant):
     ("key", "text", "cause"),
     [
         ("train.steps", "many", "not a number"),
+        ("checkpoint.seconds", "5m", "not a number"),
         ("train.steps", "100,000", "has a comma"),
         ("train.steps", "100.000", "may mean thousands"),
         ("train.steps", "1e999999999", "not"),

@@ -1,66 +1,64 @@
 """Reads a TOML file of settings."""
 
-import json
+import io
 import re
 import tomllib
-from decimal import Decimal
+import unicodedata
 from pathlib import Path
 from typing import Any
+
+import webencodings
 
 from reverie.config import values
 from reverie.errors import InputError
 
-_TEXT = (r'"""(?:\\.|[^\\])*?"""', r"'''.*?'''", r'"(?:\\.|[^"\\\n])*"', r"'[^'\n]*'", r"#[^\n]*")
-_AS_IN_FLAGS = r"(?P<switch>(?i:true|false))|(?P<number>-?(?:\d++(?:_\d++)*+\.?\d*|\.\d+))(?P<suffix>[kKM]?)"
-# Strings and comments come first, so that nothing inside one is taken for a value.
-_VALUE = re.compile("|".join((*_TEXT, rf"=[ \t]*(?:{_AS_IN_FLAGS})(?=[ \t]*[\n#,}}])")), re.DOTALL)
-_CAUSES = {
-    r"[\u00a0\u202f]": "It holds a no-break space, as text copied from a page does. Type the spaces again.",
-    r"=\s*-?[\d.]+,\d": "It has a comma. Write decimals as 0.99, thousands as 100_000, and lists in brackets.",
-    r"\b(True|False|TRUE|FALSE)\b": "Write true and false in lower case.",
-    r"[=\[,]\s*-?(\.\d|\d+\.(?!\d))": "Write a digit on each side of the point, as in 0.5.",
-    r"=": 'Text goes in straight quotes ("adam"), and lists in brackets.',
-    r"": "Write each line as key = value, or as a [heading].",
-}
+_STRING_OR_COMMENT = r""" "{3}(?:\\.|[^\\])*?"{3,5} | '{3}.*?'{3,5} | "(?:\\.|[^"\\\n])*" | '[^'\n]*' | \#[^\n]* """
+_SHORT_FORM = r"True | False | -?\.\d+[kKM]? | -?\d+(?:_\d+)*(?:\.\d+)?[kKM]"
+# Strings and comments are matched too, so that nothing inside one is taken for a value.
+_VALUE = re.compile(rf"{_STRING_OR_COMMENT} | =[ \t]*({_SHORT_FORM})(?=[ \t]*[\n\#,}}])", re.DOTALL | re.VERBOSE)
+_ADVICE = 'Set each key once, as in gamma = 0.99, steps = 100_000, kind = "adam", double = true or hidden = [64, 64].'
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """TOML, in which a value may also be spelt as in a flag: 100k, .5, True."""
+    """TOML, in which a value directly after `=` may also be written 100k, .5 or True."""
     try:
-        data = path.read_bytes()
-        lines = re.split(r"\r\n?|\n", data.decode(json.detect_encoding(data)))
+        text, _ = webencodings.decode(path.read_bytes(), "utf-8", errors="strict")  # or as a byte-order mark says
     except OSError as error:
         raise InputError(f"Cannot read the config file {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding.") from None
+    written = io.StringIO(text, newline=None).read() + "\n"
     try:
-        document = tomllib.loads(_VALUE.sub(_as_toml, "\n".join(lines) + "\n"), parse_float=values.read_float)
+        toml = _VALUE.sub(_as_toml, written)
+        document = tomllib.loads(toml, parse_float=values.read_float)
     except RecursionError:
         raise InputError(f"{path} {values.TOO_DEEP}.") from None
-    except ValueError as error:
-        raise InputError(_explained(path, lines, str(error))) from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(_with_its_line(path, written, toml, error)) from None
+    except ValueError:
+        raise InputError(f"{path} holds a number with too many digits. Shorten it.") from None
     if values.is_too_deep(document):
         raise InputError(f"{path} {values.TOO_DEEP}.")
     return document
 
 
 def _as_toml(found: re.Match[str]) -> str:
-    if found["switch"]:
-        return found[0].lower()
-    if found["suffix"]:
-        number = Decimal(found["number"]) * values.MULTIPLIERS[found["suffix"]]
-        return f"= {int(number) if number == int(number) else number}"
-    if found["number"] and not re.search(r"\d\.\d|^[^.]*$", found["number"]):
-        return f"= {float(found['number'])}"
-    return found[0]
+    if not (word := found[1]):
+        return found[0]
+    if word in ("True", "False"):
+        return f"= {word.lower()}"
+    number = values.read_number(word)
+    return f"= {int(number) if word[-1].isalpha() and number == int(number) else float(number)}"
 
 
-def _explained(path: Path, lines: list[str], error: str) -> str:
-    if not (place := re.search(r" \(at line (\d+), column \d+\)", error)):
-        return f"{path} is not valid TOML: {error}. Look for a bracket or a quote that is never closed."
-    line = lines[min(int(place[1]), len(lines)) - 1].strip(" \t")
-    if re.search("overwrite|twice", error):
-        cause = "It is set twice. Keep one."
-    else:
-        cause = next(cause for pattern, cause in _CAUSES.items() if re.search(pattern, line))
-    return f"{path}, line {place[1]}: `{line[:100]}` is not valid TOML ({error[: place.start()]}). {cause}"
+def _with_its_line(path: Path, written: str, toml: str, error: tomllib.TOMLDecodeError) -> str:
+    # Before Python 3.14, the place is only in the message.
+    if not (found := re.fullmatch(r"(.*) \(at line (\d+), column (\d+)\)", str(error))):
+        last = written.rstrip().count("\n") + 1
+        return f"{path}, up to line {last}, is not valid TOML: {error}. Close every bracket and quote."
+    cause, row, column = found[1], int(found[2]) - 1, int(found[3]) - 1
+    line, parsed = written.split("\n")[row].strip(" \t"), toml.split("\n")[row]
+    character = parsed[column : column + 1] or " "
+    if not (character.isalnum() or character == " "):  # by name, because a no-break space looks like any other
+        cause += f", at the {unicodedata.name(character, 'control character').lower()}"
+    return f"{path}, line {row + 1}: `{line[:100]}` is not valid TOML ({cause}). {_ADVICE}"

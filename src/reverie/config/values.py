@@ -20,10 +20,10 @@ import tomli_w
 from reverie.config.fields import Bounds, Schedule, Share
 from reverie.errors import nearest
 
-MULTIPLIERS = {"k": 1_000, "K": 1_000, "M": 1_000_000, "m": 1_000_000}
 MAX_DEPTH = 32
 TOO_DEEP = f"has lists or tables nested more than {MAX_DEPTH} deep. Flatten them"
 
+_MULTIPLIERS = {"k": 1_000, "K": 1_000, "M": 1_000_000}  # not m, which may mean minutes or milli
 _DOTTED_THOUSANDS = r"[1-9]\d{0,2}\.000"
 _SCALARS = (type(None), bool, int, float, str, datetime.date, datetime.time, datetime.datetime)
 _UNSTORABLE = "cannot be stored in config.toml. Use numbers, text, lists and tables, or pass it in a factory"
@@ -53,14 +53,14 @@ def read_float(text: str) -> float:
     return _ThreeZeros(text) if re.fullmatch(_DOTTED_THOUSANDS, text) else float(text)
 
 
-def is_too_deep(value: Any, room: int = MAX_DEPTH) -> bool:
+def is_too_deep(value: object, room: int = MAX_DEPTH) -> bool:
     if not isinstance(value, Mapping | list | tuple):
         return False
     items = value.values() if isinstance(value, Mapping) else value
     return room == 0 or any(is_too_deep(item, room - 1) for item in items)
 
 
-def read(value: Any, kind: Any, bounds: Bounds) -> Any:
+def read(value: object, kind: Any, bounds: Bounds) -> Any:
     """`value` as the annotated type `kind`, within `bounds`."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if hasattr(value, "tolist"):
@@ -89,13 +89,13 @@ def read(value: Any, kind: Any, bounds: Bounds) -> Any:
         if not isinstance(value, str | os.PathLike):
             raise BadValue("is not text. Put it in quotes")
         return os.fspath(value)
-    number = _integer(value) if kind is int else float(_number(value))
+    number = _integer(value) if kind is int else float(read_number(value))
     if not bounds.admit(number):
         raise BadValue(f"is out of range. It must be {bounds}")
     return number
 
 
-def write(value: Any) -> Any:
+def write(value: object) -> Any:
     """The TOML form that `read` turns back into `value`."""
     if isinstance(value, Schedule):
         if len(value.knots) == 1:
@@ -108,28 +108,28 @@ def write(value: Any) -> Any:
     return "none" if value is None else value
 
 
-def _is_none(value: Any) -> bool:
+def _is_none(value: object) -> bool:
     return value is None or (isinstance(value, str) and value.strip().lower() == "none")
 
 
-def _number(value: Any) -> Decimal:
+def read_number(value: object) -> Decimal:
     if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
         raise BadValue("is not a number")
     text = str(value).strip().replace("\N{MINUS SIGN}", "-")
     if "," in text:
         raise BadValue(_COMMA_ADVICE)
-    multiplier = MULTIPLIERS.get(text[-1:], 1)
+    multiplier = _MULTIPLIERS.get(text[-1:], 1)
     try:
         number = Decimal(text[:-1] if multiplier > 1 else text) * multiplier
     except (InvalidOperation, ArithmeticError):
-        raise BadValue("is not a number. Write it like 0.5, 1e-3, 100_000 or 100k") from None
+        raise BadValue("is not a number. Write it like 0.5, 1e-3, 100_000, 100k or 1M") from None
     if not math.isfinite(number):
         raise BadValue("is not finite. Give an ordinary number")
     return number
 
 
-def _integer(value: Any) -> int:
-    number = _number(value)
+def _integer(value: object) -> int:
+    number = read_number(value)
     if re.fullmatch(_DOTTED_THOUSANDS, str(value).strip()):
         raise BadValue("may mean thousands or decimals. Write thousands as 100_000 or 100k, and leave out decimals")
     if number != number.to_integral_value():
@@ -137,21 +137,21 @@ def _integer(value: Any) -> int:
     return int(number)
 
 
-def _truth(value: Any) -> bool:
+def _truth(value: object) -> bool:
     word = str(value).strip().lower()
     if word not in _TRUTHS:
         raise BadValue("is neither true nor false")
     return _TRUTHS[word]
 
 
-def _choice(value: Any, choices: tuple[str, ...]) -> str:
+def _choice(value: object, choices: tuple[str, ...]) -> str:
     word = str(value).strip().lower().replace("_", "-")
     if word not in choices:
         raise BadValue(f"is not one of {', '.join(choices)}.{nearest(word, choices)}")
     return word
 
 
-def _items(value: Any, kind: Any) -> list[Any]:
+def _items(value: object, kind: type) -> list[object]:
     if _is_none(value) or value == Words(["none"]):
         return []
     if isinstance(value, Words) and kind is str:
@@ -165,7 +165,7 @@ def _items(value: Any, kind: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _schedule(value: Any, bounds: Bounds) -> Schedule:
+def _schedule(value: object, bounds: Bounds) -> Schedule:
     if isinstance(value, Words | str):
         text = value if isinstance(value, str) else " ".join(value)
         if ":" not in text:
@@ -178,13 +178,13 @@ def _schedule(value: Any, bounds: Bounds) -> Schedule:
     return Schedule(tuple((_step(step), read(level, float, bounds)) for step, level in value))
 
 
-def _step(value: Any) -> int | Share:
+def _step(value: object) -> int | Share:
     if isinstance(value, str) and value.endswith("%"):
         return Share(read(value[:-1], float, Bounds(low=0)) / 100)
     return int(read(value, int, Bounds(low=0)))
 
 
-def _table(value: Any) -> dict[str, Any]:
+def _table(value: object) -> dict[str, Any]:
     if isinstance(value, Words):
         if not all("=" in word for word in value):
             raise BadValue("is not a table. Write name=value pairs, such as size=20")
@@ -201,7 +201,7 @@ def _table(value: Any) -> dict[str, Any]:
     return table
 
 
-def _literal(text: str) -> Any:
+def _literal(text: str) -> object:
     """A keyword argument's type is unknown, so its spelling decides. What only resembles a value is refused."""
     if re.fullmatch(r"-?\d+,\d+", text):
         raise BadValue(f"{_COMMA_ADVICE}; a list goes in brackets")
@@ -221,12 +221,12 @@ def _literal(text: str) -> Any:
     return text
 
 
-def _toml_value(text: str) -> Any:
+def _toml_value(text: str) -> object:
     return tomllib.loads(f"value = {text}")["value"]
 
 
 # TOML has neither None nor tuples, and an environment must get on resume what it got at first.
-def _write_argument(value: Any) -> Any:
+def _write_argument(value: object) -> object:
     if value is None or isinstance(value, tuple):
         return {"python": repr(value)}
     if isinstance(value, list):
@@ -234,7 +234,7 @@ def _write_argument(value: Any) -> Any:
     return write(value) if isinstance(value, dict) else value
 
 
-def _read_argument(value: Any) -> Any:
+def _read_argument(value: Any) -> object:
     if hasattr(value, "item") and getattr(value, "ndim", None) == 0:
         return value.item()
     if isinstance(value, os.PathLike):
@@ -254,7 +254,7 @@ def _read_argument(value: Any) -> Any:
     return value
 
 
-def _python(text: str) -> Any:
+def _python(text: str) -> object:
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

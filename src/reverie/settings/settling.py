@@ -55,9 +55,11 @@ def settled(config: RunConfig, of_preset: RunConfig) -> RunConfig:
     refuse_for_other_agents(config)
     check_length(config)
     steps, init_from = config.train.steps, config.train.init_from
-    paths = {key: plugins.anchored(value_of(config, key)) for key in _CODE_KEYS}
-    paths["train.init_from"] = init_from and str(Path(init_from).expanduser().resolve())
-    config = pin_schedules(replace(config, paths), steps)
+    plain = {key: plugins.anchored(value_of(config, key)) for key in _CODE_KEYS}
+    plain["train.init_from"] = init_from and str(Path(init_from).expanduser().resolve())
+    if ":" not in config.optimiser.kind:  # like any other choice, it may be written RMSProp
+        plain["optimiser.kind"] = config.optimiser.kind.lower()
+    config = pin_schedules(replace(config, plain), steps)
     warn_of_unused(config, pin_schedules(of_preset, steps))
     return config
 
