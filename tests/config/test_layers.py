@@ -42,3 +42,13 @@ def test_printed_settings_are_complete_and_read_back_the_same():
     assert printed == settings_of(RunConfig).keys()
     again = stack(RunConfig, [document_layer("printed", document)])
     assert again == config and again.env.kwargs == arguments
+
+
+@pytest.mark.parametrize("key", RunConfig.DROPPED)
+@pytest.mark.parametrize("value", [False, True])
+def test_a_dropped_setting_is_refused_except_in_stored_work(key, value):
+    section, name = key.split(".")
+    tables = {"train": {"steps": 7}, section: {name: value}}
+    with pytest.raises(InputError, match=f"{key} is no longer a setting"):
+        stack(RunConfig, [document_layer("own.toml", tables)])
+    assert stack(RunConfig, [document_layer("stored", tables | {"format": 1})]) == stacked({"train.steps": 7})

@@ -15,6 +15,7 @@ from reverie.cli.main import run as run_command
 from reverie.config.layers import flat
 from reverie.experiments.jobs import checked_config
 from reverie.experiments.sweep_file import read_sweep
+from reverie.settings.config import RunConfig
 from reverie.settings.documents import file_layer
 from reverie.settings.stored import read_config
 from reverie.storage.folder import RunFolder
@@ -36,6 +37,10 @@ def change_presets(monkeypatch):
     assert (config.agent.target_period, config.optimiser.epsilon, config.agent.eval_epsilon) == (77, 0.123, 0.321)
 
 
+def still_known(settings):
+    return {key: value for key, value in settings.items() if key not in RunConfig.DROPPED}
+
+
 def settings_in(folder):
     return json.loads(json.dumps(flat(read_config(RunFolder(folder))[1])))
 
@@ -45,7 +50,8 @@ def test_a_half_done_sweep_ends_with_the_settings_that_it_began_with(kept, monke
     done = contents(next(iter(KNOWN["sweep"])))
     assert run_command(["sweep", "sweep.toml", "--out", "sweep", "--workers", "1"]) == 0
     for folder, settings in KNOWN["sweep"].items():
-        assert summary(folder)["status"] == "finished" and settings.items() <= settings_in(folder).items()
+        assert summary(folder)["status"] == "finished"
+        assert still_known(settings).items() <= settings_in(folder).items()
     assert contents(next(iter(KNOWN["sweep"]))) == done
     assert all(job.check_folder() is None and job.ending() for job in read_sweep(Path("sweep.toml"), Path("sweep")))
 
@@ -61,13 +67,14 @@ def test_a_study_goes_on_with_the_settings_that_it_began_with(kept, capsys, monk
 def test_best_toml_gives_the_settings_that_it_gave_when_new(kept, capsys):
     assert run_command(["config", "rainbow", "FrozenLake-v1", "--config", "study/best.toml"]) == 0
     tables = tomllib.loads(capsys.readouterr().out)
-    assert {key: tables[key.partition(".")[0]][key.partition(".")[2]] for key in KNOWN["best"]} == KNOWN["best"]
+    known = still_known(KNOWN["best"])
+    assert {key: tables[key.partition(".")[0]][key.partition(".")[2]] for key in known} == known
 
 
 def test_best_toml_of_format_1_outlasts_a_change_of_presets(kept, monkeypatch):
     change_presets(monkeypatch)
     config = checked_config("rainbow", "FrozenLake-v1", [file_layer(Path("study/best.toml"))])[1]
-    assert KNOWN["best"].items() <= json.loads(json.dumps(flat(config))).items()
+    assert still_known(KNOWN["best"]).items() <= json.loads(json.dumps(flat(config))).items()
 
 
 def test_a_new_sweep_outlasts_a_change_of_presets_but_not_an_edit_of_its_own(tmp_path, monkeypatch, capsys):

@@ -23,7 +23,6 @@ def planned(preset, settings):
         ("dqn", "net.noise_scale", 0.2, {"net.noisy": True}),
         ("muesli", "muesli.horizon", 9, {"muesli.returns": "monte-carlo"}),
         ("dqn", "optimiser.epsilon_in_root", True, {"optimiser.kind": "RMSProp"}),
-        ("dqn", "log.images_seen", True, {"log.images_every": 100}),
         ("dyna-star", "dyna.rate_scale", 2, {"dyna.model": "dense"}),
     ],
 )

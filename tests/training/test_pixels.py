@@ -120,7 +120,7 @@ def logged_pictures(folder):
     ("env", "settings"),
     [
         pytest.param("CartPole-v1", {"train.seeds": 2, "train.threads": 1}, marks=pytest.mark.shipped_compiler),
-        (LAMP, PIXELS | {"log.images_seen": True, "log.images_every": 200}),
+        (LAMP, PIXELS | {"log.images_every": 200}),
     ],
 )
 def test_muesli_resumes_exactly_and_logs_episodes_as_pictures(env, settings, tmp_path):

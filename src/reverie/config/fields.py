@@ -63,7 +63,7 @@ def when(key: str, *choices: str | bool | None) -> Need:
     return Need(f"{key} {words}".strip(), lambda config: attrgetter(key)(config) in (choices or (True,)))
 
 
-def setting(default: Any, meaning: str, needs: Sequence[Need] = (), **bounds: float) -> Any:
+def setting(default: object, meaning: str, needs: Sequence[Need] = (), **bounds: float) -> Any:
     """Of several `needs`, the widest comes first: the user is told of the first that is not met."""
     metadata = {"meaning": meaning, "bounds": Bounds(**bounds), "needs": tuple(needs)}
     if isinstance(default, dict):

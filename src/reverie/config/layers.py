@@ -1,6 +1,7 @@
 """Stacks layers of settings into one validated config, and prints it.
 
-A config is a frozen dataclass whose fields are sections, each a frozen dataclass of settings.
+A config is a frozen dataclass whose fields are sections, each a frozen dataclass of settings. Its
+`DROPPED` says what became of each setting that it no longer has.
 """
 
 import dataclasses
@@ -15,6 +16,7 @@ from reverie.config.fields import Schedule, Share
 from reverie.errors import InputError, nearest
 
 Config = TypeVar("Config")
+Fields = dict[str, dataclasses.Field[Any]]  # declarations, by dotted key
 Values = dict[str, Any]  # valid settings, by dotted key
 
 
@@ -28,7 +30,7 @@ class Layer:
     presets: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
 
 
-def settings_of(schema: Any) -> dict[str, dataclasses.Field[Any]]:
+def settings_of(schema: type) -> Fields:
     """Every setting of a config class, by dotted key."""
     return {
         f"{section.name}.{field.name}": field
@@ -42,12 +44,12 @@ def stack(schema: type[Config], layers: Iterable[Layer]) -> Config:
     return replace(schema(), read_layers(schema, layers))
 
 
-def read_layers(schema: type, layers: Iterable[Layer]) -> Values:
+def read_layers(schema: type[Any], layers: Iterable[Layer]) -> Values:
     """What the layers say, validated. Tables merge; other values replace."""
     known = settings_of(schema)
     chosen: Values = {}
     for layer in layers:
-        for key, value in _read_layer(layer, known).items():
+        for key, value in _read_layer(layer, known, schema.DROPPED).items():
             chosen[key] = chosen.get(key, {}) | value if isinstance(value, dict) else value
     return chosen
 
@@ -65,12 +67,11 @@ def overridden(config: Config, given: Values) -> Config:
 
 def replace(config: Config, changes: Mapping[str, Any]) -> Config:
     """`config` with values that are already valid put under their dotted keys."""
-    result: Any = config
     for key, value in changes.items():
         section, name = key.split(".")
-        changed = dataclasses.replace(getattr(result, section), **{name: value})
-        result = dataclasses.replace(result, **{section: changed})
-    return result  # type: ignore[no-any-return]
+        changed = dataclasses.replace(getattr(config, section), **{name: value})
+        config = dataclasses.replace(config, **{section: changed})  # type: ignore[type-var]
+    return config
 
 
 def pin_schedules(config: Config, steps: int) -> Config:
@@ -94,7 +95,7 @@ def unpin_schedules(config: Config) -> Config:
     return replace(config, {key: value.unpinned or value for key, value in schedules.items()})
 
 
-def as_tables(config: Any) -> dict[str, dict[str, Any]]:
+def as_tables(config: object) -> dict[str, dict[str, Any]]:
     """Every setting in its TOML form, by section."""
     tables: dict[str, dict[str, Any]] = {}
     for key, value in _entries(config):
@@ -103,26 +104,26 @@ def as_tables(config: Any) -> dict[str, dict[str, Any]]:
     return tables
 
 
-def flat(config: Any) -> dict[str, Any]:
+def flat(config: object) -> dict[str, Any]:
     """Every setting in its TOML form, by dotted key."""
     return {key: values.write(value) for key, value in _entries(config)}
 
 
-def differences(before: Any, after: Any) -> dict[str, tuple[Any, Any]]:
+def differences(before: Config, after: Config) -> dict[str, tuple[Any, Any]]:
     old, new = flat(before), flat(after)
     return {key: (old[key], new[key]) for key in old if old[key] != new[key]}
 
 
-def value_of(config: Any, key: str) -> Any:
+def value_of(config: object, key: str) -> Any:
     section, name = key.split(".")
     return getattr(getattr(config, section), name)
 
 
-def dotted(table: Mapping[str, Any], is_value: Callable[[Any], bool] = lambda _: False) -> dict[str, Any]:
+def dotted(table: Mapping[str, Any], is_value: Callable[[object], bool] = lambda _: False) -> dict[str, Any]:
     """`table` by dotted keys, down to the single entries of a setting that is itself a table. Values are not read."""
     entries: dict[str, Any] = {}
 
-    def visit(key: str, value: Any) -> None:
+    def visit(key: str, value: object) -> None:
         if isinstance(value, Mapping) and key.count(".") < 2 and not (key and is_value(value)):
             for name, inner in value.items():
                 visit(f"{key}.{name}".lstrip("."), inner)
@@ -134,13 +135,15 @@ def dotted(table: Mapping[str, Any], is_value: Callable[[Any], bool] = lambda _:
     return entries
 
 
-def _entries(config: Any) -> Iterator[tuple[str, Any]]:
-    return ((key, value_of(config, key)) for key in settings_of(config))
+def _entries(config: object) -> Iterator[tuple[str, Any]]:
+    return ((key, value_of(config, key)) for key in settings_of(type(config)))
 
 
-def _read_layer(layer: Layer, known: Mapping[str, dataclasses.Field[Any]]) -> dict[str, Any]:
-    chosen: dict[str, Any] = {}
+def _read_layer(layer: Layer, known: Fields, dropped: Mapping[str, str]) -> Values:
+    chosen: Values = {}
     for key, given in _flatten(layer.entries, known):
+        if key in dropped:
+            raise InputError(f"{layer.source}: {key} is no longer a setting: {dropped[key]}. Leave it out.")
         if key not in known:
             raise InputError(f"{layer.source}: there is no setting '{key}'.{_advice(key, known)}")
         try:
@@ -156,7 +159,7 @@ def _read_layer(layer: Layer, known: Mapping[str, dataclasses.Field[Any]]) -> di
     return chosen
 
 
-def _flatten(entries: Mapping[str, Any], known: Mapping[str, Any], at: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten(entries: Mapping[str, Any], known: Fields, at: str = "") -> Iterator[tuple[str, object]]:
     for name, value in entries.items():
         section, _, rest = f"{at}{str(name).strip()}".partition(".")
         setting, _, argument = rest.partition(".")

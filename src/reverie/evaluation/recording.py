@@ -69,10 +69,10 @@ class VideoRecorder:
         finally:
             restore_generators()
 
-    def pictures(self, actor: Any, seed: int, with_seen: bool) -> Iterator[dict[str, UInt8[np.ndarray, "h w 3"]]]:
+    def pictures(self, actor: Any, seed: int) -> Iterator[dict[str, UInt8[np.ndarray, "h w 3"]]]:
         """For each moment, its pictures by name."""
         from reverie.video.overlay import annotated
 
         for moment, frame in self.play(actor, seed):
-            seen = {"seen": self.rendered.seen(frame)} if with_seen and frame.images else {}
+            seen = {"seen": self.rendered.seen(frame)} if frame.images else {}
             yield {"episode": np.asarray(annotated(moment, self.rendered.action_names))} | seen

@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from reverie.agents.config import AgentConfig, DynaConfig, EnsembleConfig, MuesliConfig, OptimiserConfig, PlannerConfig
-from reverie.config.fields import Need, setting
+from reverie.config.fields import setting
 from reverie.config.needs import ENVIRONMENT
 from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.nets.config import NetConfig
@@ -75,11 +75,6 @@ class LogConfig:
     images_every: int | None = setting(
         None, "Steps between annotated episodes in TensorBoard, the first at step 0.", [ENVIRONMENT], low=1
     )
-    images_seen: bool = setting(
-        False,
-        "Those episodes also show the image that the agent sees.",
-        [Need("log.images_every", lambda config: config.log.images_every is not None)],
-    )
 
 
 @dataclass(frozen=True)
@@ -98,6 +93,11 @@ class RunConfig:
     eval: EvalConfig = field(default_factory=EvalConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     log: LogConfig = field(default_factory=LogConfig)
+
+    # What to tell a user who gives one of these.
+    DROPPED: ClassVar[dict[str, str]] = {
+        "log.images_seen": "log.images_every now always logs the image that the agent sees",
+    }
 
     @property
     def seeds(self) -> range:

@@ -18,6 +18,8 @@ FORMAT = 2  # of the run folder and everything in it
 
 # Settings that format 1 lacked, with the values that do what it did.
 _IMPLIED_BY_FORMAT_1: dict[str, dict[str, Any]] = {"agent": {"unbiased_mean": False}}
+# Its settings that are gone. They only chose what is logged, and all of that now is.
+_ONLY_IN_FORMAT_1 = {"log": "images_seen"}
 
 
 def check_format(source: str, version: Any) -> int:
@@ -31,6 +33,9 @@ def upgraded_settings(tables: Mapping[str, Any], version: int) -> dict[str, Any]
     for section, implied in _IMPLIED_BY_FORMAT_1.items() if version == 1 else ():
         if isinstance(given := tables.get(section), Mapping):
             upgraded[section] = implied | dict(given)
+    for section, gone in _ONLY_IN_FORMAT_1.items() if version == 1 else ():
+        if isinstance(given := upgraded.get(section), Mapping):
+            upgraded[section] = {name: value for name, value in given.items() if name != gone}
     return upgraded
 
 

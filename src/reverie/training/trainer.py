@@ -199,7 +199,7 @@ class Trainer:
         if self._recorder is None or period is None or not (self._records.step == 0 or self._is_at(period)):
             return
         for seed, actor in zip(self._config.seeds, self._loop.actors(), strict=True):
-            moments = self._recorder.pictures(actor, seed, self._config.log.images_seen)
+            moments = self._recorder.pictures(actor, seed)
             self._records.add_pictures(seed, itertools.takewhile(lambda _: not self._signals.received, moments))
 
     def _call_back(self) -> bool:
