@@ -9,6 +9,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from reverie import maths
     from reverie.acting.policy import Policy, load
     from reverie.agents.protocol import Agent, Blueprint, Decision, Mode
     from reverie.envs.native.env import NativeEnv
@@ -34,6 +35,7 @@ __all__ = [
     "Spaces",
     "Transition",
     "load",
+    "maths",
     "resume",
     "train",
 ]
@@ -59,6 +61,8 @@ if not any(os.path.basename(word).removesuffix(".exe") == __name__ for word in _
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version(__name__)
+    if name == "maths":
+        return importlib.import_module(f"{__name__}.maths")
     for module, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"{__name__}.{module}"), name)

@@ -1,9 +1,13 @@
-"""Finds users' code from a reference such as `path/to/file.py:name` or `module:name`."""
+"""Finds users' code from a reference such as `path/to/file.py:name` or `module:name`.
+
+An object that cannot be imported has the reference `<object 3fa1c2d4>:name`, and is found only where it is held.
+"""
 
 import hashlib
 import importlib
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -12,6 +16,30 @@ from reverie.errors import InputError, describe, nearest
 
 # Names a folder whose tree stands in for the root, for code that was sent to another machine.
 MIRROR = "REVERIE_CODE_MIRROR"
+
+_OBJECT = "<object "
+
+_held: dict[str, Any] = {}  # the objects that this process was given, by reference
+
+
+def object_reference(name: str, digest: str) -> str:
+    return f"{_OBJECT}{digest}>:{name}"
+
+
+def names_object(reference: str) -> bool:
+    return reference.startswith(_OBJECT) and not names_file(reference)
+
+
+def hold(reference: str, value: Any) -> None:
+    _held[reference] = value
+
+
+def is_held(reference: str) -> bool:
+    return reference in _held
+
+
+def release(reference: str) -> None:
+    _held.pop(reference, None)
 
 
 def names_file(reference: str) -> bool:
@@ -27,13 +55,25 @@ def anchored(reference: str) -> str:
 
 
 def load(reference: str) -> Any:
+    """A function or a class."""
+    return find(reference, callable, "function or class")
+
+
+def find(reference: str, fits: Callable[[Any], bool] = lambda _: True, what: str = "object") -> Any:
+    if reference in _held:
+        return _held[reference]
+    if names_object(reference):
+        raise InputError(
+            f"{reference} was a Python object in the process that trained with it. Put it in a file, and name it as "
+            "file.py:name in the run's config.toml."
+        )
     source, _, name = reference.rpartition(":")
     if not source or not name:
         raise InputError(f"'{reference}' names no Python object. Write path/to/file.py:name or module:name.")
     module = import_source(source)
-    if not callable(getattr(module, name, None)):
-        public = (known for known, value in vars(module).items() if callable(value))
-        raise InputError(f"{source} has no function or class named '{name}'.{nearest(name, public)}")
+    if not (hasattr(module, name) and fits(getattr(module, name))):
+        public = (known for known, value in vars(module).items() if fits(value))
+        raise InputError(f"{source} has no {what} named '{name}'.{nearest(name, public)}")
     return getattr(module, name)
 
 

@@ -11,11 +11,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from reverie import plugins
 from reverie.acting.precision import in_32_bits
+from reverie.agents.hooks import check_hooks
 from reverie.agents.kinds import KINDS
 from reverie.agents.protocol import Agent, Blueprint, Decision, Mode
 from reverie.errors import InputError, ReverieError, describe
 from reverie.replay.stacks import Stacking, select
 from reverie.settings.config import RunConfig
+from reverie.settings.policy_code import for_acting
 from reverie.spaces.data import Observation, Transition
 from reverie.spaces.observations import Spaces
 
@@ -121,4 +123,10 @@ def build_player(config: RunConfig, spaces: Spaces) -> Player:
         raise InputError(
             f"Could not build the agent ({describe(error)}). Check agent.kind, agent.kwargs and net.torso."
         ) from error
+    check_hooks(player.agent, blueprint)
     return player
+
+
+def build_acting_player(config: RunConfig, spaces: Spaces) -> Player:
+    """One that will not learn, and so needs no loss term or optimiser of the user's."""
+    return build_player(for_acting(config), spaces)

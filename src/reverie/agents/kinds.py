@@ -1,4 +1,4 @@
-"""The agents that `agent.kind` names. Reading this list loads none of them."""
+"""The agents that `agent.kind` names, and the built-in optimisers. Reading this list loads none of them."""
 
 from typing import NamedTuple
 
@@ -14,3 +14,5 @@ KINDS = {
     "planner": Kind("reverie.agents.dyna.planner:PlanningAgent", ("dyna", "planner")),
     "muesli": Kind("reverie.agents.muesli.agent:MuesliAgent", ("muesli",)),
 }
+
+OPTIMISERS = ("adam", "rmsprop")

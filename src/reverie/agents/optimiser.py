@@ -1,4 +1,4 @@
-"""Gradient steps: clipping, then Adam or RMSProp, at a scheduled rate."""
+"""Gradient steps: clipping, then Adam, RMSProp or any Optax optimiser, at a scheduled rate."""
 
 from typing import Any, NamedTuple
 
@@ -9,7 +9,10 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from reverie.agents.config import OptimiserConfig
+from reverie.agents.kinds import OPTIMISERS
+from reverie.agents.optax_rule import OptaxRule
 from reverie.compiler.barriers import global_norm
+from reverie.config.fields import Schedule
 from reverie.maths.piecewise import Piecewise
 
 RMSPROP_DECAY = 0.95
@@ -17,12 +20,21 @@ RMSPROP_DECAY = 0.95
 
 class Optimiser(eqx.Module):
     config: OptimiserConfig = eqx.field(static=True)
-    learning_rate: Piecewise
+    optax_rule: OptaxRule | None = eqx.field(static=True)
+    learning_rate: Piecewise  # for an optimiser with a rate of its own, the multiple of that rate
 
-    def __init__(self, config: OptimiserConfig) -> None:
-        self.config, self.learning_rate = config, Piecewise.of(config.learning_rate)
+    def __init__(self, config: OptimiserConfig, rate_scale: float = 1.0) -> None:
+        self.config, self.optax_rule = config, None if config.kind in OPTIMISERS else OptaxRule(config.kind)
+        knots = (Schedule.constant(1.0) if self.has_own_rate else config.learning_rate).knots
+        self.learning_rate = Piecewise.of(Schedule(tuple((step, rate_scale * level) for step, level in knots)))
+
+    @property
+    def has_own_rate(self) -> bool:
+        return self.optax_rule is not None and not self.optax_rule.takes_rate
 
     def init(self, weights: Any) -> Any:
+        if self.optax_rule is not None:
+            return self.optax_rule.init(weights, self.learning_rate.at(0))
         return self._rule().init(weights)
 
     def step(self, weights: Any, gradients: Any, state: Any, step: Int[Array, ""]) -> tuple[Any, Any, Float[Array, ""]]:
@@ -33,8 +45,12 @@ class Optimiser(eqx.Module):
             gradients = optax.tree.scale(jnp.minimum(1, self.config.max_norm / norm), gradients)
         if self.config.max_value is not None:
             gradients = optax.tree.clip(gradients, -self.config.max_value, self.config.max_value)
-        directions, state = self._rule().update(gradients, state)
         rate = self.learning_rate.at(step)
+        if self.optax_rule is not None:
+            updates, state = self.optax_rule.update(gradients, state, weights, rate)
+            updates = optax.tree.scale(rate, updates) if self.has_own_rate else updates
+            return optax.apply_updates(weights, updates), state, norm
+        directions, state = self._rule().update(gradients, state)
         return (
             jax.tree.map(lambda weight, direction: weight - rate * direction, weights, directions),
             state,

@@ -3,7 +3,7 @@
 import contextlib
 import os
 
-from reverie.acting.player import build_player
+from reverie.acting.player import build_acting_player
 from reverie.config.layers import Layer, replace, stack
 from reverie.errors import InputError
 from reverie.evaluation.evaluators import HostedEvaluator, Returns
@@ -36,7 +36,7 @@ def score_run(
     with contextlib.closing(plan.source):
         for policy in policies.values():
             plan.require_spaces(policy.spaces, run)
-        player = build_player(plan.config, plan.source.spaces)
+        player = build_acting_player(plan.config, plan.source.spaces)
         source = plan.source if variant is None else open_variant(plan.config, plan.source, variant)
         evaluate, shapes = HostedEvaluator(plan.config, player, source), player.actor_shapes()
         return {own: evaluate(filled(shapes, policy.arrays), own) for own, policy in policies.items()}

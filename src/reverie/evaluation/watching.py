@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from reverie.acting.player import build_player
+from reverie.acting.player import build_acting_player
 from reverie.config.layers import Layer, stack
 from reverie.destinations import check_destination
 from reverie.evaluation.recording import VideoRecorder, require_video
@@ -46,7 +46,7 @@ def watch(
     check_destination(out, (".mp4", ".gif"), replace)
     plan = reopen(preset, config, env, policy.spaces)
     plan.require_spaces(policy.spaces, run)
-    player = build_player(plan.config, policy.spaces)
+    player = build_acting_player(plan.config, policy.spaces)
     actor = filled(player.actor_shapes(), policy.arrays)
 
     def pictures() -> Iterator[Any]:

@@ -17,6 +17,7 @@ from reverie.experiments.jobs import Job, checked_config, for_seed
 from reverie.experiments.sweep_record import SweepRecord
 from reverie.settings.config import RunConfig
 from reverie.settings.documents import file_layer
+from reverie.settings.provenance import CODE_KEYS
 
 KEYS = ("presets", "envs", "seeds", "steps", "config", "settings", "grid", "cases")
 OF_THE_SWEEP = ("train.seed", "train.seeds", "train.threads", "env.id")
@@ -104,7 +105,7 @@ def _layer(file: Path, place: str, table: Mapping[str, Any]) -> Layer:
         entries["train.init_from"] = str(file.parent / Path(source).expanduser())
     for key in entries.keys() & set(OF_THE_SWEEP):
         raise InputError(f"{file}: {place} sets {key}, which the sweep chooses. Use `seeds` or `envs` at the top.")
-    for key in entries.keys() & {"agent.kind", "net.torso"}:
+    for key in entries.keys() & set(CODE_KEYS):
         entries[key] = _beside(file, entries[key])
     return Layer(f"{file}, {place}", entries)
 

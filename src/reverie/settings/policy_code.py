@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 
 from reverie import plugins
-from reverie.agents.kinds import KINDS
+from reverie.agents.kinds import KINDS, OPTIMISERS
 from reverie.config.layers import replace
 from reverie.errors import InputError
 from reverie.settings.config import RunConfig
+from reverie.settings.objects import find_again
 
 _PACKAGED_AGENT = re.compile(r"reverie\.agents\.[\w.]+(?<!\.py):\w+")
 
@@ -21,6 +22,12 @@ def agent_code(config: RunConfig) -> dict[str, str]:
     kind, torso = config.agent.kind, config.net.torso
     names = {} if kind in KINDS or _PACKAGED_AGENT.fullmatch(kind) else {"agent.kind": kind}
     return names | ({"net.torso": torso} if ":" in torso else {})
+
+
+def for_acting(config: RunConfig) -> RunConfig:
+    """Without the code that only training runs, so that a policy neither needs nor imports it."""
+    kind = config.optimiser.kind
+    return replace(config, {"agent.loss_term": "", "optimiser.kind": kind if kind in OPTIMISERS else OPTIMISERS[0]})
 
 
 def env_code(config: RunConfig) -> dict[str, str]:
@@ -64,10 +71,15 @@ def with_trusted_code(
             f"{run} needs {_listed(missing)}, but there is no such file. "
             "Give the folder that holds it as code_dir, or --code-dir on the command line."
         )
+    if absent := {key: name for key, name in names.items() if not find_again(name)}:
+        raise InputError(
+            f"{run} needs {_listed(absent)}, a Python object of the process that trained it. Define the same again "
+            "in this script or notebook, or put it in a file, and name it as file.py:name in the run's config.toml."
+        )
     for name in names.values():
-        if folder and not plugins.names_file(name):
+        if folder and not (plugins.names_file(name) or plugins.names_object(name)):
             plugins.import_module(name.rpartition(":")[0], str(folder))
-    return replace(config, names)
+    return replace(for_acting(config), names)
 
 
 def _located(name: str, run: Path, folder: Path | None) -> str:

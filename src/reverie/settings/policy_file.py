@@ -14,7 +14,7 @@ from reverie.config.layers import replace, settings_of, stack, value_of
 from reverie.errors import InputError
 from reverie.settings.config import RunConfig
 from reverie.settings.documents import document_layer, to_toml
-from reverie.settings.policy_code import agent_code, note_trained, with_trusted_code, without_folder
+from reverie.settings.policy_code import agent_code, for_acting, note_trained, with_trusted_code, without_folder
 from reverie.settings.stored import read_config
 from reverie.spaces.observations import Spaces
 from reverie.storage.archive import Archive, Damaged, read_archive, write_archive
@@ -27,6 +27,7 @@ _PRIVATE = [
     for key, field in settings_of(RunConfig).items()
     if key.startswith(("env.", "train.", "eval.", "log.")) and field.type in (str, tuple[str, ...], dict[str, Any])
 ]
+_TRAINING_CODE = ("agent.loss_term", "optimiser.kind")
 
 
 class SavedPolicy(NamedTuple):
@@ -40,7 +41,8 @@ class SavedPolicy(NamedTuple):
 def save_policy(folder: RunFolder, seed: int, which: str, preset: str, policy: SavedPolicy) -> None:
     note_trained(policy.config)
     public = _public(policy.config)
-    withheld = [key for key in (*_PRIVATE, "agent.kwargs") if value_of(public, key) != value_of(policy.config, key)]
+    keys = (*_PRIVATE, *_TRAINING_CODE, "agent.kwargs")
+    withheld = [key for key in keys if value_of(public, key) != value_of(policy.config, key)]
     header = {
         "config": to_toml(preset, public),
         "withheld": withheld,
@@ -102,7 +104,7 @@ def _public(config: RunConfig) -> RunConfig:
     if ":" not in config.env.id:  # a registered id, which export needs for the size of a rendered frame
         del public["env.id"]
     public["agent.kwargs"] = {name: value for name, value in config.agent.kwargs.items() if not _holds_path(value)}
-    return replace(config, public | {key: without_folder(name) for key, name in agent_code(config).items()})
+    return replace(for_acting(config), public | {key: without_folder(name) for key, name in agent_code(config).items()})
 
 
 def _holds_path(value: Any) -> bool:
@@ -113,7 +115,7 @@ def _holds_path(value: Any) -> bool:
 
 def _completed(saved: SavedPolicy, run: RunConfig) -> SavedPolicy:
     """With what the file leaves out taken from its run's settings."""
-    known = {key: value_of(run, key) for key in _PRIVATE}
+    known = {key: value_of(run, key) for key in (*_PRIVATE, *(set(_TRAINING_CODE) & set(saved.withheld)))}
     if "agent.kwargs" in saved.withheld:
         known["agent.kwargs"] = run.agent.kwargs | saved.config.agent.kwargs
     for key, name in agent_code(saved.config).items():

@@ -14,7 +14,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reverie import plugins
+from reverie.config.layers import value_of
 from reverie.settings.config import RunConfig
+
+CODE_KEYS = ("agent.kind", "agent.loss_term", "net.torso", "optimiser.kind")  # beside env.id, these may name code
 
 
 class CodeFile(NamedTuple):
@@ -38,8 +41,8 @@ def code_files(config: RunConfig) -> dict[str, list[CodeFile]]:
 
 def code_references(config: RunConfig) -> dict[str, str]:
     """The settings that name code, as `file.py:name` or `module:name`."""
-    references = {"env.id": config.env.id, "agent.kind": config.agent.kind, "net.torso": config.net.torso}
-    return {key: own for key, own in references.items() if ":" in own}
+    references = {key: value_of(config, key) for key in ("env.id", *CODE_KEYS)}
+    return {key: own for key, own in references.items() if ":" in own and not plugins.names_object(own)}
 
 
 def code_key(config: RunConfig) -> tuple[str, ...]:

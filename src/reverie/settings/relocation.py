@@ -9,7 +9,7 @@ from reverie import plugins
 from reverie.config.layers import replace, value_of
 from reverie.errors import warn
 from reverie.settings.config import RunConfig
-from reverie.settings.provenance import code_digests
+from reverie.settings.provenance import CODE_KEYS, code_digests
 
 
 class _Reference(NamedTuple):
@@ -47,7 +47,7 @@ def relocated(config: RunConfig, folder: Path, origin: Path | None, trained_code
 
 
 def _references(config: RunConfig) -> Iterator[_Reference]:
-    for key in ("env.id", "agent.kind", "net.torso"):
+    for key in ("env.id", *CODE_KEYS):
         file, _, name = value_of(config, key).rpartition(":")
         if file.endswith(".py") and (path := Path(file)).is_absolute():
             yield _Reference(key, path.parent, f"{path.name}:{name}", (path.name,))

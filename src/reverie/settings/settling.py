@@ -9,13 +9,12 @@ from reverie.agents.kinds import KINDS
 from reverie.config.layers import pin_schedules, replace, value_of
 from reverie.errors import InputError
 from reverie.settings.config import MAX_STEPS, RunConfig
+from reverie.settings.provenance import CODE_KEYS
 from reverie.settings.unused import refuse_for_other_agents, warn_of_unused
 
 if TYPE_CHECKING:
     from reverie.settings.policy_file import SavedPolicy
     from reverie.spaces.observations import Spaces
-
-_CODE_KEYS = ("agent.kind", "agent.loss_term", "net.torso", "optimiser.kind")
 
 
 def read_first_policy(init_from: str) -> "SavedPolicy | None":
@@ -55,7 +54,7 @@ def settled(config: RunConfig, of_preset: RunConfig) -> RunConfig:
     refuse_for_other_agents(config)
     check_length(config)
     steps, init_from = config.train.steps, config.train.init_from
-    plain = {key: plugins.anchored(value_of(config, key)) for key in _CODE_KEYS}
+    plain = {key: plugins.anchored(value_of(config, key)) for key in CODE_KEYS}
     plain["train.init_from"] = init_from and str(Path(init_from).expanduser().resolve())
     if ":" not in config.optimiser.kind:  # like any other choice, it may be written RMSProp
         plain["optimiser.kind"] = config.optimiser.kind.lower()

@@ -13,6 +13,7 @@ from reverie.envs.names.resolving import Factory
 from reverie.errors import InputError, warn
 from reverie.settings.config import RunConfig
 from reverie.settings.documents import file_layer
+from reverie.settings.objects import with_code_again, with_references
 from reverie.settings.plan import Plan, make_plan, reopen
 from reverie.settings.stored import read_config
 from reverie.storage.folder import RunFolder
@@ -38,17 +39,23 @@ def train(
 ) -> Run:
     """Trains `preset` on `env`, an id or a function that makes the environment.
 
-    `config` is a TOML file of settings, and `overrides` maps dotted keys to values that win over it. Each
-    callback gets a `Progress` every `log.every` steps, and stops the run by returning True.
+    `config` is a TOML file of settings, and `overrides` maps dotted keys to values that win over it. An agent,
+    a loss term, a torso or an optimiser may be an object there.
+    Each callback gets a `Progress` every `log.every` steps, and stops the run by returning True.
     """
+    arguments = {"train.steps": steps, "train.seed": seed, "train.seeds": seeds}
+    return train_with(preset, env, user_layers(config, overrides, arguments), out, callbacks)
+
+
+def user_layers(
+    config: PathLike | None, overrides: Mapping[str, Any] | None, arguments: Mapping[str, Any]
+) -> list[Layer]:
+    """The settings of a call from Python, weakest first. An argument of None was not given."""
     layers = [file_layer(Path(config))] if config is not None else []
     if not isinstance(overrides or {}, Mapping):
         raise InputError(f'overrides is a {type(overrides).__name__}. Give a dict, such as {{"agent.gamma": 0.9}}.')
-    arguments = {"train.steps": steps, "train.seed": seed, "train.seeds": seeds}
     given = {key: value for key, value in arguments.items() if value is not None}
-    return train_with(
-        preset, env, [*layers, Layer("overrides", overrides or {}), Layer("arguments", given)], out, callbacks
-    )
+    return with_references([*layers, Layer("overrides", overrides or {}), Layer("arguments", given)])
 
 
 def resume(
@@ -56,10 +63,15 @@ def resume(
     *,
     steps: int | None = None,
     env: str | Factory | None = None,
+    code: Mapping[str, Any] | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> Run:
-    """Continues a run; `steps` is its new total. `env` is needed only if the run could not record it."""
-    return resume_with(run, steps, env, callbacks)
+    """Continues a run; `steps` is its new total.
+
+    `env` and `code` are needed only for what the run could not record. `code` maps settings such as
+    "agent.loss_term" to the objects that `train` was given.
+    """
+    return resume_with(run, steps, env, callbacks, code=code)
 
 
 def train_with(
@@ -105,11 +117,13 @@ def resume_with(
     env: str | Factory | None,
     callbacks: Sequence[Callback] = (),
     display: Callback | None = None,
+    code: Mapping[str, Any] | None = None,
 ) -> Run:
     began, callbacks, folder = time.monotonic(), _checked(callbacks), RunFolder(run)
     read_config(folder)  # so that a folder with no run gets no lock file
     with folder.locked():
         preset, config = read_config(folder)
+        config = with_code_again(config, code)
         from reverie.storage.checkpoints import stored_spaces  # JAX is slow to import
 
         plan = reopen(preset, config if steps is None else _extended(config, steps), env, stored_spaces(folder))

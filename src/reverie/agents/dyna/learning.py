@@ -18,7 +18,6 @@ from reverie.agents.optimiser import Optimiser
 from reverie.agents.protocol import Blueprint
 from reverie.agents.value import agent as value_agent
 from reverie.compiler.columns import Columns
-from reverie.config.fields import Schedule
 from reverie.maths.two_hot import Codec
 from reverie.nets.sets import ObjectEncoder, SetTorso
 from reverie.replay.sampler import Batch, Replay, Sampler
@@ -50,10 +49,9 @@ class ModelBased(AssembledAgent):
 
     def __init__(self, blueprint: Blueprint) -> None:
         check_options(blueprint)
-        config, own = blueprint.dyna, blueprint.optimiser
-        rate = Schedule(tuple((step, config.rate_scale * level) for step, level in own.learning_rate.knots))
+        config = dataclasses.replace(blueprint.optimiser, max_value=blueprint.dyna.max_value)
         self.blueprint, self.value = blueprint, value_agent.ValueAgent(blueprint)
-        self.model_optimiser = Optimiser(dataclasses.replace(own, learning_rate=rate, max_value=config.max_value))
+        self.model_optimiser = Optimiser(config, blueprint.dyna.rate_scale)
 
     @property
     def sampler(self) -> Sampler:

@@ -149,8 +149,9 @@ class MuesliAgent(AssembledAgent):
             "mean_value": estimates.value[:, 0].mean() * unit,
             "clipped_targets": (is_root & self.codec.clips(targets.value[0])).mean(),
             "gradient_norm": norm,
-            "learning_rate": self.optimiser.learning_rate.at(step),
         }
+        if not self.optimiser.has_own_rate:
+            metrics["learning_rate"] = self.optimiser.learning_rate.at(step)
         return State(actor, online, optimiser, scale), replay, metrics
 
     def loss(self, model: Model, roots: Observation, targets: Unrolled) -> tuple[Float[Array, ""], dict[str, Array]]:

@@ -6,8 +6,9 @@ from pathlib import PurePath
 
 from reverie import plugins
 from reverie.experiments.report.runs import SeedRun
+from reverie.settings.provenance import CODE_KEYS
 
-REFERENCES = ("env.id", "agent.kind", "net.torso")
+REFERENCES = ("env.id", *CODE_KEYS)
 
 
 def with_versions(runs: Sequence[SeedRun], notes: list[str]) -> list[SeedRun]:
