@@ -216,7 +216,6 @@ class DynaConfig:
     max_value: float | None = setting(
         1.0, "Clip each element of the model's gradient to plus or minus this.", [_LEARNED_MODEL], above=0
     )
-    diagnostics: bool = setting(True, "Log how accurate the model is.")
 
 
 @dataclass(frozen=True)

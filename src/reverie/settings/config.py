@@ -96,6 +96,7 @@ class RunConfig:
 
     # What to tell a user who gives one of these.
     DROPPED: ClassVar[dict[str, str]] = {
+        "dyna.diagnostics": "the model's accuracy is now always logged",
         "log.images_seen": "log.images_every now always logs the image that the agent sees",
     }
 

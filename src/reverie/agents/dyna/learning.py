@@ -147,7 +147,7 @@ class ModelBased(AssembledAgent):
             state, metrics = state._replace(model=model, optimiser=optimiser), metrics | more
             if config.value_every == config.model_every == 1:
                 metrics["total_loss"] = metrics["loss"] + metrics["model_loss"]
-        if config.diagnostics and objects is not None:
+        if objects is not None:
             metrics |= feature_diagnostics(
                 objects(self.value.inputs(value.actor, steps.window.observation).observation)
             )
@@ -162,10 +162,7 @@ class ModelBased(AssembledAgent):
         losses |= outcome_losses(forecast.outcome, window, self.rewards(actor))
         metrics = {name: (steps.weight * loss).mean() for name, loss in losses.items()}
         metrics["model_loss"] = jnp.stack(list(metrics.values())).sum()
-        if self.blueprint.dyna.diagnostics:
-            metrics |= diagnostics | outcome_diagnostics(
-                forecast.outcome, window, self.rewards(actor), self.unit(actor)
-            )
+        metrics |= diagnostics | outcome_diagnostics(forecast.outcome, window, self.rewards(actor), self.unit(actor))
         return metrics["model_loss"], metrics
 
     def if_values_learned(self, state: State, change: Callable[[Carry], Carry], carry: Carry) -> Carry:
