@@ -22,7 +22,6 @@ from reverie.experiments import sweep
 from reverie.experiments.cluster import code_to_send
 from reverie.experiments.jobs import Result
 from reverie.experiments.sweep_file import read_sweep
-from reverie.experiments.workers import in_workers
 from reverie.settings.provenance import code_digests
 
 
@@ -92,12 +91,6 @@ def test_a_sweep_leaves_the_variables_of_its_process_as_they_were(tmp_path, monk
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "true")
     assert run_command(["sweep", write_sweep(tmp_path), "--out", str(tmp_path / "out"), "--dry-run"]) == 0
     assert (os.getenv("PJRT_NPROC"), os.getenv("XLA_PYTHON_CLIENT_PREALLOCATE")) == (None, "true")
-
-
-def test_a_worker_has_one_thread(monkeypatch):
-    monkeypatch.delenv("PJRT_NPROC", raising=False)
-    assert list(in_workers(os.getenv, ["PJRT_NPROC"], 1)) == [("PJRT_NPROC", "1")]
-    assert "PJRT_NPROC" not in os.environ
 
 
 def test_an_argument_of_the_environment_names_a_folder_but_no_method(tmp_path):

@@ -1,19 +1,24 @@
 """Local worker processes. Each lives through many tasks, and the death of one costs only its own task."""
 
 import contextlib
+import itertools
 import multiprocessing
-import multiprocessing.connection
 import os
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, NamedTuple, TypeVar
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any, NamedTuple, TypeVar
+
+from reverie.errors import describe
 
 Task = TypeVar("Task")
 
 ORPHAN_SECONDS = 60.0  # for a worker to save, once its parent is gone
 # With one thread each, a run's rounding does not depend on where it lands.
 _SHARING = {"PJRT_NPROC": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+_at_work = threading.Lock()  # in a worker, held during a task
 
 
 class Died(NamedTuple):
@@ -34,65 +39,75 @@ def sharing_machine() -> Iterator[None]:
 
 def in_workers(function: Callable[[Task], Any], tasks: Iterable[Task], count: int) -> Iterator[tuple[Task, Any]]:
     """Yields each task with its result or a `Died`, as they end. Closing it stops the workers, which save first."""
-    started: list[_Worker[Task]] = []
-    idle: list[_Worker[Task]] = []
-    busy: dict[Any, _Worker[Task]] = {}
-    remaining, nothing = iter(tasks), object()
+    workers = [_Worker() for _ in range(count)]
+    idle, remaining = list(workers), iter(tasks)
+    busy: dict[Future[Any], tuple[_Worker, Task]] = {}
     try:
         while True:
-            while len(busy) < count and (task := next(remaining, nothing)) is not nothing:
-                if not idle:
-                    started.append(_Worker(function))
-                    idle.append(started[-1])
+            for task in itertools.islice(remaining, len(idle)):
                 worker = idle.pop()
-                worker.begin(task)  # type: ignore[arg-type]
-                busy[worker.connection] = worker
+                busy[worker.submit(function, task)] = worker, task
             if not busy:
                 return
-            worker = busy.pop(multiprocessing.connection.wait(list(busy))[0])
-            result = worker.result()
-            if not isinstance(result, Died):
-                idle.append(worker)
-            yield worker.task, result
+            future = wait(busy, return_when=FIRST_COMPLETED).done.pop()
+            worker, task = busy.pop(future)
+            idle.append(worker)
+            yield task, worker.result(future)
     finally:
-        for worker in started:
-            worker.connection.close()
-            worker.process.terminate()
-        for worker in started:
-            worker.process.join()
+        for worker in workers:
+            worker.terminate()
+        for worker in workers:
+            worker.join()
 
 
-class _Worker(Generic[Task]):
-    def __init__(self, function: Callable[[Task], Any]) -> None:
-        context = multiprocessing.get_context("spawn")  # JAX's threads do not survive a fork
-        self.connection, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(function, theirs))
+class _Worker:
+    """An executor with one process, since a death fails every task of its executor. It starts when it is needed."""
+
+    def __init__(self) -> None:
+        self._executor: ProcessPoolExecutor | None = None
+        self._process: multiprocessing.process.BaseProcess | None = None
+
+    def submit(self, function: Callable[[Task], Any], task: Task) -> Future[Any]:
+        if self._executor is not None:
+            with contextlib.suppress(BrokenProcessPool):
+                return self._executor.submit(_work, function, task)
+        # JAX's threads do not survive a fork.
+        self._executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare)
+        others = set(multiprocessing.active_children())
         with sharing_machine():
-            self.process.start()
-        theirs.close()
+            future = self._executor.submit(_work, function, task)
+        # An executor neither stops a running task nor tells how its process ended.
+        self._process = next((own for own in multiprocessing.active_children() if own not in others), None)
+        return future
 
-    def begin(self, task: Task) -> None:
-        self.task = task
-        with contextlib.suppress(OSError):  # `result` reports a death
-            self.connection.send(task)
+    def result(self, future: Future[Any]) -> Any:
+        if (error := future.exception()) is None:
+            return future.result()
+        if not isinstance(error, BrokenProcessPool):
+            return Died(f"Its process raised {describe(error)}.")
+        self.join()
+        code = (self._process and self._process.exitcode) or 0
+        cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"ended with status {code}"
+        return Died(f"Its process {cause}. Look for a crash in the environment, or for a lack of memory.")
 
-    def result(self) -> Any:
-        try:
-            return self.connection.recv()
-        except (EOFError, OSError):
-            self.process.join()
-            code = self.process.exitcode or 0
-            cause = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"ended with status {code}"
-            return Died(f"Its process {cause}. Look for a crash in the environment, or for a lack of memory.")
+    def terminate(self) -> None:
+        if self._process is not None:
+            self._process.terminate()
+
+    def join(self) -> None:
+        if self._executor is not None:
+            self._executor.shutdown()
 
 
-def _serve(function: Callable[[Any], Any], connection: Any) -> None:
+def _prepare() -> None:
     # Ctrl-C reaches the parent too, which then sends SIGTERM.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    with contextlib.suppress(EOFError, BrokenPipeError, ConnectionResetError, KeyboardInterrupt):
-        while True:
-            connection.send(function(connection.recv()))
+
+
+def _work(function: Callable[[Task], Any], task: Task) -> Any:
+    with _at_work:
+        return function(task)
 
 
 def _stop_with_parent() -> None:
@@ -100,5 +115,5 @@ def _stop_with_parent() -> None:
     assert parent is not None
     parent.join()
     os.kill(os.getpid(), signal.SIGTERM)
-    threading.Event().wait(ORPHAN_SECONDS)
+    _at_work.acquire(timeout=ORPHAN_SECONDS)
     os._exit(1)
