@@ -4,9 +4,9 @@ The names below are the whole public surface. They load on first use, because JA
 """
 
 import importlib
-import os
-import sys
 from typing import TYPE_CHECKING, Any
+
+import wrapt
 
 if TYPE_CHECKING:
     from reverie import maths
@@ -51,11 +51,8 @@ _HOMES = {
     "training.progress": ("Progress", "Run"),
 }
 
-
-# So that `gymnasium.make` knows DeepSea-v0. The command line does this later, to keep `--help` fast.
-_LAUNCHED = sys.orig_argv[-len(sys.argv) :][:1]  # the script, or the module after -m
-if not any(os.path.basename(word).removesuffix(".exe") == __name__ for word in _LAUNCHED):  # noqa: PTH119
-    importlib.import_module(f"{__name__}.envs.names.registration").register()
+# So that `gymnasium.make` knows DeepSea-v0. Importing Gymnasium here would double the time of `reverie --help`.
+wrapt.register_post_import_hook("reverie.envs.names.own:register", "gymnasium")
 
 
 def __getattr__(name: str) -> Any:

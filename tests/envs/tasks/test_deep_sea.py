@@ -37,8 +37,11 @@ def test_gymnasium_accepts_it(env_id):
     assert env.render().shape[2] == 3
 
 
-def test_importing_reverie_registers_it_without_loading_jax():
-    program = "import reverie, gymnasium, sys; gymnasium.spec('DeepSea-v0'); sys.exit('jax' in sys.modules)"
+@pytest.mark.parametrize(
+    "modules", ["reverie, gymnasium", "gymnasium, reverie", "reverie.envs.names.registration, gymnasium"]
+)
+def test_importing_reverie_registers_it_without_loading_jax(modules):
+    program = f"import {modules}, sys; gymnasium.spec('DeepSea-v0'); sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 

@@ -5,7 +5,7 @@ import importlib.util
 import gymnasium
 
 from reverie.envs.names.games import MINATAR
-from reverie.envs.names.registration import OWN
+from reverie.envs.names.own import OWN
 from reverie.envs.tasks.classic import JAX_VERSIONS
 
 _HOSTED = ("Blackjack", "CliffWalking", "CliffWalkingSlippery", "FrozenLake", "FrozenLake8x8", "Taxi")

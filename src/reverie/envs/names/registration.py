@@ -1,22 +1,14 @@
-"""Gymnasium's registry, with reverie's own environments in it. JAX loads only when one of those is made."""
+"""Looks ids up in Gymnasium's registry."""
 
 import functools
 import importlib
 import runpy
 from collections.abc import Callable
-from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-OWN = {"DeepSea-v0": "deep_sea", "DistShift-v0": "dist_shift", "Maze-v0": "maze"}
-
-
-def register() -> None:
-    """An id that the user has taken already stays theirs."""
-    for env_id, factory in OWN.items():
-        if env_id not in gymnasium.registry:
-            gymnasium.register(env_id, f"{__name__}:{factory}", order_enforce=False, disable_env_checker=True)
+from reverie.envs.names import own
 
 
 def registered(name: str) -> EnvSpec | None:
@@ -38,7 +30,7 @@ _REGISTRARS: dict[str, tuple[Callable[[], object], ...]] = {
         lambda: importlib.import_module("ale_py.registration").register_v5_envs(),
     ),
     "minigrid": (lambda: importlib.import_module("minigrid").register_minigrid_envs(),),
-    "reverie": (register,),
+    "reverie": (lambda: own.register(gymnasium),),
 }
 
 
@@ -55,18 +47,3 @@ def _shipped_by(library: str) -> dict[str, EnvSpec]:
     finally:
         gymnasium.registry.clear()
         gymnasium.registry.update(present)
-
-
-def _factory(module: str, name: str) -> Callable[..., gymnasium.Env[Any, Any]]:
-    def make(render_mode: str | None = None, max_steps: int | None = None, **kwargs: Any) -> gymnasium.Env[Any, Any]:
-        from reverie.envs.native.adapter import AsGymnasium
-
-        native = getattr(importlib.import_module(f"reverie.envs.tasks.{module}"), name)
-        return AsGymnasium(native(**kwargs), max_steps, render_mode)
-
-    return make
-
-
-deep_sea = _factory("deep_sea", "DeepSea")
-dist_shift = _factory("dist_shift", "DistShift")
-maze = _factory("maze", "Maze")

@@ -20,8 +20,6 @@ from reverie.errors import InputError, missing_extra, nearest
 
 Factory = Callable[..., Any]
 
-registration.register()
-
 
 @dataclass(frozen=True)
 class ResolvedEnv:
