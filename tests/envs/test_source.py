@@ -71,7 +71,24 @@ def test_the_old_api_is_recognised_under_a_wrapper():
         source_of(EnvConfig(), lambda: gymnasium.wrappers.TimeLimit(Counter(old_step), 9))
 
 
-def test_a_refused_second_copy_gets_advice():
+def test_the_old_reset_is_recognised_under_a_wrapper():
+    with pytest.raises(InputError, match=r"takes no seed.*old Gym API"):
+        source_of(EnvConfig(), lambda: gymnasium.wrappers.TimeLimit(OldReset(), 9))
+
+
+@pytest.mark.parametrize("call", ["reset", "step"])
+@pytest.mark.parametrize("error", [TypeError("no 'seed' in the silo"), ValueError("expected 5, got 4")], ids=repr)
+def test_an_environments_own_error_is_not_taken_for_the_old_api(call, error):
+    def fail(*_, **__):
+        raise error
+
+    env = Counter()
+    setattr(env, call, fail)
+    with pytest.raises(InputError, match=rf"{error}\. Fix that in the environment\.$"):
+        source_of(EnvConfig(), lambda: gymnasium.wrappers.TimeLimit(env, 9))
+
+
+def test_a_refused_second_instance_gets_advice():
     with contextlib.closing(source_of(EnvConfig(), Licensed)) as source:
         source.instances(1)
         with pytest.raises(InputError, match=r"licence is in use.*--eval\.episodes 0"):

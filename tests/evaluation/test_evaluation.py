@@ -93,7 +93,7 @@ def test_a_chosen_limit_cuts_in_silence(key):
     assert evaluate(0) == [4, 4]
 
 
-def test_episodes_depend_on_no_count_of_copies_and_are_not_those_of_training():
+def test_episodes_depend_on_no_count_of_instances_and_are_not_those_of_training():
     evaluate, source = prepared(Lottery, {"eval.episodes": 5})
     assert evaluate(0) == prepared(Lottery, {"eval.episodes": 5, "env.num_envs": 3})[0](0)
     pool = HostedPool(source.instances(1), seed=0)

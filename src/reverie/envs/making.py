@@ -45,7 +45,7 @@ def _make(config: EnvConfig, resolved: ResolvedEnv, atari: AtariConfig) -> gymna
     except ReverieError:
         raise
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-        if "box2d" in str(error).lower():
+        if resolved.spec and str(resolved.spec.entry_point).startswith("gymnasium.envs.box2d"):
             raise missing_extra(resolved.name, "box2d") from error
         raise InputError(f"The environment needs a missing package ({describe(error)}). Install it.") from error
     except ENV_ERRORS as error:

@@ -22,7 +22,7 @@ def test_an_episode_ends_on_its_true_last_frame_and_the_next_starts_at_once():
     assert [outcome.reward for outcome in outcomes] == [1] * 4
 
 
-def test_every_seed_copy_and_episode_starts_differently():
+def test_every_seed_instance_and_episode_starts_differently():
     starts = []
     for seed in (0, 1):
         pool = pool_of(gymnasium.make("CartPole-v1"), gymnasium.make("CartPole-v1"), seed=seed, max_steps=1)

@@ -141,7 +141,7 @@ def test_an_endless_episode_is_logged_only_so_far_and_then_truncated_by_a_resume
 
 
 @pytest.mark.parametrize("wrap", [lambda env: env, lambda env: TimeLimit(env, 9)])
-def test_one_object_serves_as_one_copy_and_is_refused_as_a_second(wrap):
+def test_one_object_serves_as_one_instance_and_is_refused_as_a_second(wrap):
     env, closings = Shift(), []
     env.close = lambda: closings.append(1)
     with opened(lambda: wrap(env)) as source:
@@ -179,7 +179,7 @@ def test_a_step_limit_counts_only_where_no_wrapper_can_outlast_it(factory, limit
     assert source_of(EnvConfig(), factory).max_steps == limit
 
 
-def test_a_failing_close_hides_no_error_and_keeps_no_other_copy_open():
+def test_a_failing_close_hides_no_error_and_keeps_no_other_instance_open():
     with (
         pytest.warns(ReverieWarning, match=r"close\(\) raised (BrokenPipe|ZeroDivision)Error") as caught,
         pytest.raises(RunError, match=r"step\(\), at step 31 of the run"),

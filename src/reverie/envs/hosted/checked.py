@@ -1,11 +1,14 @@
 """One Gymnasium environment, with everything that it returns checked and copied."""
 
+import inspect
 import math
+import traceback
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from reverie.envs.hosted.masks import WATCHED_KEYS, mask_method
 from reverie.errors import RunError, describe, warn
@@ -16,6 +19,7 @@ from reverie.spaces.observations import MAX_MAGNITUDE, OutsideCategories, Spaces
 
 ENV_ERRORS = (Exception, SystemExit)  # an environment that calls sys.exit() has failed, whatever its status
 _OLD_API = "which looks like the old Gym API"
+_STEP_RESULT = "(observation, reward, terminated, truncated, info)"
 
 
 class EnvFault(RunError):
@@ -48,6 +52,7 @@ class CheckedEnv:
         info_keys: tuple[str, ...] = (),
     ) -> None:
         self.env, self.spaces, self.max_steps, self.info_keys = env, spaces, max_steps, info_keys
+        self._inner = getattr(env, "unwrapped", env)
         self._age, self._action = 0, 0
         self._info: tuple[float, ...] = ()
         actions = spaces.actions
@@ -77,10 +82,7 @@ class CheckedEnv:
         try:
             result: Any = self.env.step(self.spaces.actions.decode(self._action))
         except ENV_ERRORS as error:
-            if "expected 5, got 4" in str(error):  # a wrapper has met it first
-                result = (None,) * 4
-            else:
-                raise EnvFault(f"step() {failure(error)}") from error
+            raise EnvFault(f"step() {failure(error)}{_advice_under_wrapper(error)}") from error
         self._age += 1
         try:
             return self._outcome(result)
@@ -94,8 +96,7 @@ class CheckedEnv:
         count = len(result) if isinstance(result, (tuple, list)) else 1
         if count != 5:
             raise Mismatch(
-                f"{count} value(s){f', {_OLD_API}' if count == 4 else ''}. "
-                "Return (observation, reward, terminated, truncated, info), as Gymnasium asks"
+                f"{count} value(s){f', {_OLD_API}' if count == 4 else ''}. Return {_STEP_RESULT}, as Gymnasium asks"
             )
         observation, reward, terminated, truncated, info = result
         if not isinstance(reward, (float, int)):
@@ -158,10 +159,10 @@ class CheckedEnv:
 
     def _check_action_space(self) -> None:
         """The first reset may still set it."""
-        self._action_space = self.env.action_space
-        inner = getattr(self.env, "unwrapped", self.env)
-        self._declarer = inner if getattr(inner, "action_space", None) is self._action_space else self.env
-        choices = action_choices(self._action_space)
+        space = self._action_space = self.env.action_space
+        self._declarer = self._inner if getattr(self._inner, "action_space", None) is space else self.env
+        # This runs in every reset, where the general form would cost a small environment a step's time.
+        choices = (int(space.n), int(space.start)) if isinstance(space, Discrete) else action_choices(space)
         if choices != (self._choices or choices):
             raise Mismatch(
                 f"with action_space changed to {self._action_space}. "
@@ -192,12 +193,34 @@ def reset_result(env: gymnasium.Env[Any, Any], seed: int | None) -> tuple[Any, M
     except EnvFault:  # a wrapper of reverie's has met it first
         raise
     except ENV_ERRORS as error:
-        if isinstance(error, TypeError) and ("'seed'" in str(error) or "'options'" in str(error)):
-            raise EnvFault(f"reset() takes no seed or options, {_OLD_API}. {advice}") from error
+        if isinstance(error, TypeError) and not _takes_seed(env):
+            raise EnvFault(
+                f"reset() raised {describe(error)}. It takes no seed or options, {_OLD_API}. {advice}"
+            ) from error
         raise EnvFault(f"reset() {failure(error)}") from error
-    if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping)):
+    if not (isinstance(result, (tuple, list)) and len(result) == 2 and isinstance(result[1], (dict, Mapping))):
         raise EnvFault(f"reset() returned no info dict, {_OLD_API}. {advice}")
     return result[0], result[1]
+
+
+def _takes_seed(env: Any) -> bool:
+    """Wrappers pass on the options too."""
+    inner = getattr(env, "unwrapped", env)
+    try:
+        inspect.signature(inner.reset).bind(seed=None, **({} if inner is env else {"options": None}))
+    except TypeError:
+        return False
+    except ValueError:  # compiled code need not have a signature
+        pass
+    return True
+
+
+def _advice_under_wrapper(error: BaseException) -> str:
+    """A wrapper meets a result of four values before these checks can, and fails to unpack it."""
+    frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
+    if isinstance(error, ValueError) and isinstance(frame.f_locals.get("self"), gymnasium.Wrapper):
+        return f" The error arose in a wrapper. If what it wraps has the old Gym API, return {_STEP_RESULT} there."
+    return ""
 
 
 def _scalar(value: Any, name: str) -> float:

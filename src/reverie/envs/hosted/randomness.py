@@ -8,8 +8,8 @@ change what it draws. An instance holds the generators from one of its calls unt
 import contextlib
 import random
 import zlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import gymnasium
 import numpy as np
@@ -22,6 +22,8 @@ WORLD_SEED = 0  # for imports and constructors, so that all instances in all pro
 COMPARED_NUMBERS = 100_000
 WATCHED_CALLS = 200  # an instance that has not drawn from Python's generator by then is no longer swapped for
 _DERIVED = "_reverie_generators"  # an attribute of the environment
+
+Result = TypeVar("Result")
 
 
 class _Loan:
@@ -115,20 +117,20 @@ class SeededEnv(CheckedEnv):
 
     def reset(self, seed: int) -> Observation:
         self._borrow()
+        set_bit_generator(self._numpy)
         np.random.seed(seed)
         random.seed(seed)
         self._seed_spaces(seed)
         for index, generator in enumerate(self._derived):
             _reseed(generator, [seed, index + 1])
-        with self._watching() if self._calls_to_watch else contextlib.nullcontext():
-            return super().reset(seed)
+        return self._watched(super().reset, seed) if self._calls_to_watch else super().reset(seed)
 
     def receive(self) -> StepResult:
-        self._borrow()
-        if not self._calls_to_watch:
-            return super().receive()
-        with self._watching():
-            return super().receive()
+        if _loan is None or _loan.holder is not self:
+            self._borrow()
+        # On every step: it drops a spare normal number, and that must not depend on where the run pauses.
+        set_bit_generator(self._numpy)
+        return self._watched(super().receive) if self._calls_to_watch else CheckedEnv.receive(self)
 
     def close(self) -> None:
         restore_generators()
@@ -144,22 +146,18 @@ class SeededEnv(CheckedEnv):
                 random.setstate(self.python_state)
             loan.holder = self
             loan.borrowers.add(self)
-        # On every call: it drops a spare normal number, and that must not depend on where the run pauses.
-        set_bit_generator(self._numpy)
 
-    @contextlib.contextmanager
-    def _watching(self) -> Iterator[None]:
-        before = random.getstate()
-        yield
+    def _watched(self, call: Callable[..., Result], *arguments: Any) -> Result:
+        before, result = random.getstate(), call(*arguments)
         has_drawn = random.getstate() != before
         self._calls_to_watch = 0 if has_drawn else self._calls_to_watch - 1
         self.is_swapped = has_drawn or self._calls_to_watch > 0
+        return result
 
     def _seed_spaces(self, seed: int) -> None:
         """Seeding is slow, so a space is seeded again only if it has been sampled."""
-        inner = getattr(self.env, "unwrapped", self.env)
-        for offset, name in enumerate(("action_space", "observation_space"), 1):
-            space = getattr(inner, name, None)
+        for offset, name in ((1, "action_space"), (2, "observation_space")):
+            space = getattr(self._inner, name, None)
             if isinstance(space, gymnasium.Space) and (
                 self._is_new or _seeded_positions.get(id(space)) != _position(space)
             ):
@@ -173,4 +171,4 @@ def _position(space: gymnasium.Space[Any]) -> Any:
         return [_position(entry) for entry in space.values()]
     if isinstance(space, gymnasium.spaces.Tuple):
         return [_position(entry) for entry in space]
-    return space.np_random.bit_generator.state["state"]
+    return space.np_random.bit_generator.state
