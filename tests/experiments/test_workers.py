@@ -3,8 +3,8 @@ import subprocess
 import sys
 
 import psutil
-from experiments.worker_tasks import meet
 from sweeps import wait_for
+from worker_tasks import meet
 
 from reverie.experiments.workers import in_workers
 
@@ -29,7 +29,7 @@ def test_a_death_or_an_error_costs_one_task_and_a_process_serves_many(tmp_path):
 
 def test_a_worker_whose_parent_is_killed_saves_and_ends(tmp_path):
     script = (
-        "from experiments.worker_tasks import save_on_signal; from reverie.experiments.workers import in_workers; "
+        "from worker_tasks import save_on_signal; from reverie.experiments.workers import in_workers; "
         f"list(in_workers(save_on_signal, [{str(tmp_path)!r}], 1))"
     )
     variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}

@@ -39,13 +39,13 @@ def sharing_machine() -> Iterator[None]:
 
 def in_workers(function: Callable[[Task], Any], tasks: Iterable[Task], count: int) -> Iterator[tuple[Task, Any]]:
     """Yields each task with its result or a `Died`, as they end. Closing it stops the workers, which save first."""
-    workers = [_Worker() for _ in range(count)]
-    idle, remaining = list(workers), iter(tasks)
+    idle: list[_Worker] = []
     busy: dict[Future[Any], tuple[_Worker, Task]] = {}
+    workers, remaining = set[_Worker](), iter(tasks)
     try:
         while True:
-            for task in itertools.islice(remaining, len(idle)):
-                worker = idle.pop()
+            for task in itertools.islice(remaining, count - len(busy)):
+                workers.add(worker := idle.pop() if idle else _Worker())
                 busy[worker.submit(function, task)] = worker, task
             if not busy:
                 return
@@ -61,7 +61,7 @@ def in_workers(function: Callable[[Task], Any], tasks: Iterable[Task], count: in
 
 
 class _Worker:
-    """An executor with one process, since a death fails every task of its executor. It starts when it is needed."""
+    """An executor with one process, since a death fails every task of its executor. It restarts after one."""
 
     def __init__(self) -> None:
         self._executor: ProcessPoolExecutor | None = None
