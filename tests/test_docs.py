@@ -76,7 +76,7 @@ def test_the_sweep_file_is_accepted_as_written(in_a_clone):
     assert run_command(["sweep", "compare.toml", "--dry-run"]) == 0
 
 
-@pytest.mark.parametrize("name", ["README.md", "python.md", "stable-baselines3.md"])
+@pytest.mark.parametrize("name", ["README.md", "extending.md", "python.md", "stable-baselines3.md"])
 def test_the_python_examples_run_with_fewer_steps(name, in_a_clone, monkeypatch):
     def briefly(train, *arguments, callbacks=(), **keywords):
         seen = []

@@ -112,6 +112,13 @@ def test_torso(run_example):
     assert policy.values(np.zeros(4)).tolist() != policy.values(np.ones(4)).tolist()
 
 
+def test_loss_term(run_example):
+    folder = run_example("loss_term.py", 200)
+    # Two actions of nearly equal value give the logarithm of 2, which the example weighs by 0.1.
+    assert reverie.resume(folder, steps=220, callbacks=[(seen := []).append]).steps == 220
+    assert seen[-1].metrics["loss_term"] == pytest.approx(0.1 * np.log(2), rel=0.2)
+
+
 def test_agent(run_example):
     [table] = read_policy(run_example("agent.py", 3000)).arrays.values()
     assert table.shape == (16, 4)

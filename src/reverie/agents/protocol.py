@@ -122,7 +122,7 @@ class Agent(eqx.Module):
     def policy(
         self, actor: Any, carry: Any, observation: Observation
     ) -> tuple[Float[Array, "batch actions"], Float[Array, " batch"]] | None:
-        """For films: each action's probability and the state's value, if the agent learns those."""
+        """For videos: each action's probability and the state's value, if the agent learns those."""
         return None
 
     def uncertainty(self, actor: Any, carry: Any, observation: Observation) -> Float[Array, "batch actions"]:

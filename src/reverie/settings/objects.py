@@ -80,7 +80,7 @@ def _reference(key: str, value: Any) -> Any:
         reference = _object_reference(value)
         warn(
             f"{key} is an object that cannot be imported again, so the command line will not find it, and another "
-            "process must be given it anew. To avoid that, define it at the top of a module, or give file.py:name."
+            "process must be given it anew. To avoid that, put it in a file of its own, and give file.py:name."
         )
     plugins.hold(reference, value)
     return reference

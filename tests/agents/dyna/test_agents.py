@@ -1,4 +1,5 @@
 import dataclasses
+from pathlib import Path
 
 import equinox as eqx
 import gymnasium
@@ -31,6 +32,10 @@ TINY_SETS = {
     "dyna.depth": 1,
     "dyna.bottleneck": 2,
     "eval.variants": {"ood-25": False, "ood-45": False, "ood-55": False},
+}
+OWN_CODE = {
+    "agent.loss_term": f"{Path(__file__).parents[3]}/examples/loss_term.py:conservative",
+    "optimiser.kind": "optax:adamw",
 }
 
 
@@ -144,6 +149,8 @@ def test_a_planner_s_model_can_leave_the_extractor_alone_and_weighs_its_error_in
         ("cp", "DistShift-v0", {"planner.noise": True, "env.frame_stack": 2, "net.noisy": True}, "changed_picked"),
         ("dyna", "DistShift-v0", {"dyna.bottleneck": "none", "agent.n_step": 3}, "changed_accuracy"),
         ("dyna", "MinAtar/Breakout-v1", {"ensemble.heads": 2, "ensemble.mask_probability": 0.5}, "changed_accuracy"),
+        ("cp", "DistShift-v0", TINY_SETS | OWN_CODE, "loss_term"),
+        ("dyna", "Blackjack-v1", OWN_CODE, "loss_term"),
         ("dyna", "Blackjack-v1", {"agent.distribution": "iqn", "env.frame_stack": 2}, "changed_accuracy"),
     ],
 )

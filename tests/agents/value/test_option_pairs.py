@@ -1,7 +1,8 @@
-"""Every pair of options trains: 25 agents in which each two choices meet at least once."""
+"""Every pair of options trains: 30 agents in which each two choices that go together meet at least once."""
 
 import itertools
 import random
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,8 @@ from reverie.spaces.data import Observation, Transition
 
 ENVS, ACTIONS, CYCLES, WARMUP_CYCLES = 2, 3, 24, 4
 SIDE = 5
+CONSERVATIVE = f"{Path(__file__).parents[3]}/examples/loss_term.py:conservative"
+BACKWARD_NEEDS = {"n_step": 1, "munchausen": False, "replay.prioritized": False}
 
 
 def choices(name, *values):
@@ -27,9 +30,9 @@ def prioritized(stratified, scale, first, cap):
     return dict(zip((f"replay.{name}" for name in names), (True, stratified, scale, first, cap), strict=True))
 
 
-# The first three axes have SIDE choices each. An option that only refines another shares its axis.
+# The second and third axes have SIDE choices each. An option that only refines another shares its axis.
 AXES = [
-    [*choices("loss", "squared", "huber"), *choices("distribution", "c51", "qr", "iqn")],
+    [*choices("distribution", "scalar", "two-hot", "c51", "qr", "iqn"), {"backward": True}],
     choices("rewards", "scale", "normalise", "clip", "sign", "raw"),
     [
         {"replay.prioritized": False},
@@ -51,12 +54,16 @@ AXES = [
         {"ensemble.heads": 3, "ensemble.bonus": "ucb", "ensemble.mask_probability": 0.8, "ensemble.gradient": "torso"},
         {"ensemble.heads": 2, "ensemble.shared_torso": False, "ensemble.prior_scale": 2.0, "ensemble.rule": "ids"},
     ],
+    choices("loss", "squared", "huber"),
     choices("double", False, True),
     choices("munchausen", False, True),
     choices("n_step", 1, 3),
     choices("target_rate", None, 0.1),
     choices("support", (), (-5.0, 5.0)),
     choices("kl_priority", False, True),
+    choices("squash", False, True),
+    choices("backward_rest", "continue", "discard"),
+    choices("loss_term", "", CONSERVATIVE),
     choices("normalise_observations", False, True),
     choices("masked", False, True),
     choices("net.layer_norm", False, True),
@@ -65,17 +72,28 @@ AXES = [
 ]
 
 
+def allowed(options):
+    """With the options that the others would refuse turned off."""
+    options = options | BACKWARD_NEEDS if options.get("backward") else options
+    return options if options.get("distribution") == "two-hot" else options | {"squash": False}
+
+
+def meets(one, other):
+    return len(set(zip(one, other, strict=True))) == len(set(one)) * len(set(other))
+
+
 def covering_rows():
-    """A Latin square for the first three axes; each later column is shuffled until it meets all before it."""
-    shuffler, cells = random.Random(0), list(itertools.product(range(SIDE), repeat=2))
+    """A Latin rectangle for the first three axes; each later column is shuffled until it meets all before it."""
+    shuffler, cells = random.Random(0), list(itertools.product(range(len(AXES[0])), range(SIDE)))
     columns = [[a for a, _ in cells], [b for _, b in cells], [(a + b) % SIDE for a, b in cells]]
     for axis in AXES[len(columns) :]:
         column = [index % len(axis) for index in range(len(cells))]
-        while any(len(set(zip(column, old, strict=True))) < len(axis) * len(set(old)) for old in columns):
+        # The last rows are the backward update's, which turns some options off.
+        while not (meets(column, columns[0]) and all(meets(column[:-SIDE], old[:-SIDE]) for old in columns)):
             shuffler.shuffle(column)
         columns.append(column)
     return [
-        {name: value for axis, index in zip(AXES, row, strict=True) for name, value in axis[index].items()}
+        allowed({name: value for axis, index in zip(AXES, row, strict=True) for name, value in axis[index].items()})
         for row in zip(*columns, strict=True)
     ]
 
@@ -112,10 +130,11 @@ def random_walks(masked):
 def test_the_rows_cover_every_pair_of_choices():
     for first, second in itertools.combinations(AXES, 2):
         for one, other in itertools.product(first, second):
-            assert any((one | other).items() <= row.items() for row in ROWS), (one, other)
+            if (pair := one | other).items() <= allowed(pair).items():
+                assert any(pair.items() <= row.items() for row in ROWS), pair
 
 
-@pytest.mark.parametrize("row", ROWS, ids=lambda row: f"{row.get('distribution') or row['loss']}-{row['rewards']}")
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: f"{row.get('distribution', 'backward')}-{row['rewards']}")
 def test_trains_with_finite_metrics_and_moves_every_weight_array(row):
     agent, stacking = agent_for(row), row["loop.stacking"]
 

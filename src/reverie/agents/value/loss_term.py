@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -32,7 +32,6 @@ class TermBatch(NamedTuple):
     rewards: Float[Array, "batch n"]
     terminated: Bool[Array, " batch"]
     target: Float[Array, " batch"]
-    extras: Any
     unit: Float[Array, ""]
     step: Int[Array, ""]
 
@@ -54,7 +53,7 @@ class LossTerm(eqx.Module):
         shared = (inputs.now.observation, window.action, mask, window.rewards, window.terminated)
 
         def of_head(own: HeadPrediction, target: Float[Array, " batch"]) -> Float[Array, " batch"]:
-            return self._checked(own, TermBatch(*shared, target, window.extras, inputs.unit, inputs.step))
+            return self._checked(own, TermBatch(*shared, target, inputs.unit, inputs.step))
 
         heads = HeadPrediction(prediction.values, prediction.taken_values, prediction.outputs)
         return jax.vmap(of_head, 1, 1, axis_name="heads")(heads, targets)
