@@ -53,6 +53,7 @@ def project(tmp_path):
         "train.init_from": str(folder / "earlier"),
         "log.label": "hunter4",
     }
+    untrained(folder / "earlier", "dqn", "CartPole-v1", {})
     untrained(folder / "run", "dqn", f"{folder}/service.py:make", settings)
     return folder
 
