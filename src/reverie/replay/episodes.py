@@ -1,7 +1,6 @@
-"""Streams whole episodes, latest step first, in batches of a fixed size.
+"""Replays whole episodes, latest step first, in batches of a fixed size.
 
-A transition's number is its absolute row times the number of environments, plus its environment. Here an
-episode is what a return covers, so a lost life ends one.
+Here an episode is what a return covers, so a lost life ends one. Steps are numbered as in `Ring.behind`.
 """
 
 from typing import Any, NamedTuple
@@ -18,7 +17,7 @@ from reverie.spaces.data import Observation, Transition
 
 
 class Span(NamedTuple):
-    """Consecutive steps of one environment."""
+    """Consecutive steps of one environment or stream."""
 
     last: Int[Array, "*shape"]
     length: Int[Array, "*shape"]
@@ -28,17 +27,30 @@ class Episodes(NamedTuple):
     spans: Span  # a ring of the episodes that have ended, oldest first
     ended: Int[Array, ""]
     expired: Int[Array, ""]  # how many of them have lost even their last transition
-    opened: Int[Array, " envs"]  # the first row of each open episode
+    opened: Int[Array, " envs"]  # the first row of each open episode; for streams, its length so far
 
     def record(self, ends: Bool[Array, "time envs"], first_row: Int[Array, ""]) -> "Episodes":
-        (time, envs), slots = ends.shape, len(self.spans.last)
+        time, envs = ends.shape
         row = first_row + jnp.arange(time)[:, None]
         opened = jax.lax.cummax(jnp.concatenate([self.opened[None], jnp.where(ends, row + 1, 0)]))
-        ended = self.ended + jnp.cumsum(ends.ravel(), dtype=jnp.int32)
+        return self._with(ends, Span(row * envs + jnp.arange(envs), row + 1 - opened[:-1]), opened[-1])
+
+    def record_streams(
+        self, ends: Bool[Array, " time"], streams: Int[Array, " time"], first_row: Int[Array, ""]
+    ) -> "Episodes":
+        def count(lengths: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+            is_end, stream = step
+            length = lengths[stream] + 1
+            return lengths.at[stream].set(jnp.where(is_end, 0, length)), length
+
+        opened, lengths = jax.lax.scan(count, self.opened, (ends, streams))
+        return self._with(ends, Span(first_row + jnp.arange(len(ends)), lengths), opened)
+
+    def _with(self, ends: Bool[Array, "*steps"], new: Span, opened: Int[Array, " envs"]) -> "Episodes":
+        slots, ended = len(self.spans.last), self.ended + jnp.cumsum(ends.ravel(), dtype=jnp.int32)
         slot = jnp.where(ends.ravel(), (ended - 1) % slots, slots)
-        new = Span(row * envs + jnp.arange(envs), row + 1 - opened[:-1])
         spans = jax.tree.map(lambda kept, own: kept.at[slot].set(own.ravel(), mode="drop"), self.spans, new)
-        return Episodes(spans, ended[-1], self.expired, opened[-1])
+        return Episodes(spans, ended[-1], self.expired, opened)
 
     def first_from(self, number: Int[Array, ""] | int) -> Int[Array, ""]:
         """How many episodes have expired, or ended before this transition. A binary search."""
@@ -72,10 +84,10 @@ class EpisodeStream(eqx.Module):
     sampler: Sampler
     discards: bool = eqx.field(static=True)  # drop the rest of an episode that only filled up a batch
 
-    def empty(self, frame: Observation, extras: Any = None) -> EpisodeReplay:
-        ring, zero = self.sampler.empty(frame, extras).ring, jnp.int32(0)
+    def empty(self, frame: Observation, extras: Any = None, factors: int = 0) -> EpisodeReplay:
+        ring, zero = self.sampler.empty(frame, extras, factors).ring, jnp.int32(0)
         slots = jnp.zeros(ring.rows * ring.envs, jnp.int32)
-        episodes = Episodes(Span(slots, slots), zero, zero, jnp.zeros(ring.envs, jnp.int32))
+        episodes = Episodes(Span(slots, slots), zero, zero, jnp.zeros(self.sampler.streams or ring.envs, jnp.int32))
         return EpisodeReplay(ring, episodes, Span(zero, zero))
 
     def add(self, replay: EpisodeReplay, block: Transition) -> EpisodeReplay:
@@ -83,7 +95,11 @@ class EpisodeStream(eqx.Module):
         leaving = self._first_valid_row(ring) + jnp.arange(len(block.action))
         expiring = (leaving >= 0)[:, None] & (ring.ending[leaving % ring.rows] != CONTINUES)
         episodes = episodes._replace(expired=episodes.expired + expiring.sum(dtype=jnp.int32))
-        episodes = episodes.record(block.terminated | block.truncated, ring.written.rows)
+        ends = block.terminated | block.truncated
+        if ring.links is None:
+            episodes = episodes.record(ends, ring.written.rows)
+        else:
+            episodes = episodes.record_streams(ends[:, 0], block.stream[:, 0], ring.written.rows)
         return EpisodeReplay(ring.write(block), episodes, replay.rest)
 
     def take(self, replay: EpisodeReplay, key: PRNGKeyArray, count: int) -> tuple[Streamed, EpisodeReplay]:
@@ -94,11 +110,13 @@ class EpisodeStream(eqx.Module):
         start = jnp.cumsum(used) - used
         span = (start[1:] <= place[:, None]).sum(axis=1)
         back = place - start[span]
-        number, is_end = last[span] - back * ring.envs, (span > 0) & (back == 0)
+        number, is_end = ring.behind(last[span], back), (span > 0) & (back == 0)
 
         goes_on = is_ready & ~(is_end[1:].any() & self.discards)
-        rest = Span(number[-1] - ring.envs, jnp.where(goes_on, length[span[-1]] - back[-1] - 1, 0))
+        rest = Span(ring.behind(number[-1], 1), jnp.where(goes_on, length[span[-1]] - back[-1] - 1, 0))
+        is_stored, number = number >= 0, jnp.maximum(number, 0)
         window = views.windows(ring, number // ring.envs, number % ring.envs, 1, self.sampler.stacking)
+        window = window._replace(intact=window.intact & is_stored)
         batch = Batch(window, window.intact.astype(jnp.float32), number % (ring.rows * ring.envs))
         return Streamed(batch, is_end, is_ready), replay._replace(rest=rest)
 

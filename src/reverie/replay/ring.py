@@ -3,6 +3,8 @@
 A step's successor is the next row. After a truncation that row starts a new episode, so the true final
 observation goes to a side ring, `finals`. Where that is the shorter ring and fills first, the rows before its oldest
 frame leave the replay too. Without their truncations, they would make episodes seem likelier to terminate.
+
+Where streams advance apart there is one column, and `links` say which row comes next.
 """
 
 from typing import Any, NamedTuple
@@ -11,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from reverie.replay.links import Links
 from reverie.spaces.data import Observation, Transition
 
 CONTINUES, TERMINATED = 0, -1
@@ -24,7 +27,7 @@ class Cursor(NamedTuple):
 
 class Ring(NamedTuple):
     frames: Observation  # [rows, envs, ...]
-    action: Int[Array, "rows envs"]
+    action: Int[Array, "rows envs *factors"]
     reward: Float[Array, "rows envs"]
     ending: Int[Array, "rows envs"]  # CONTINUES, TERMINATED, or k > 0 for this environment's k-th truncation
     extras: Any
@@ -32,9 +35,12 @@ class Ring(NamedTuple):
     final_rows: Int[Array, "slots envs"] | None  # where each was truncated; None if there is a slot for every row
     truncations: Int[Array, " envs"]
     written: Cursor
+    links: Links | None = None
 
     @staticmethod
-    def empty(frame: Observation, extras: Any, rows: int, envs: int, slots: int) -> "Ring":
+    def empty(
+        frame: Observation, extras: Any, rows: int, envs: int, slots: int, factors: int = 0, streams: int | None = None
+    ) -> "Ring":
         """A ring for records shaped like `frame` and `extras`. Blocks written to it must divide `rows`."""
 
         def zeros(example: Any, length: int) -> Any:
@@ -43,7 +49,7 @@ class Ring(NamedTuple):
         integer = jnp.int32(0)
         return Ring(
             frames=zeros(frame, rows),
-            action=zeros(integer, rows),
+            action=zeros(jnp.zeros(factors, jnp.int32) if factors else integer, rows),
             reward=zeros(jnp.float32(0), rows),
             ending=zeros(integer, rows),
             extras=zeros(extras, rows),
@@ -51,6 +57,7 @@ class Ring(NamedTuple):
             final_rows=zeros(integer, slots) if slots < rows else None,
             truncations=jnp.zeros(envs, jnp.int32),
             written=Cursor(integer),
+            links=None if streams is None else Links.empty(frame, rows, streams),
         )
 
     @property
@@ -73,9 +80,18 @@ class Ring(NamedTuple):
         oldest = self.final_rows[self.truncations % self.slots, jnp.arange(self.envs)]
         return jnp.where(self.truncations > self.slots, oldest, 0).max()
 
-    def is_intact(self, ending: Int[Array, " batch"], env: Int[Array, " batch"]) -> Bool[Array, " batch"]:
+    def is_intact(self, ending: Int[Array, " batch"], env: Int[Array, " batch"] | int) -> Bool[Array, " batch"]:
         """False for a truncation whose final frame newer ones have overwritten."""
         return (ending <= 0) | (ending > self.truncations[env] - self.slots)
+
+    def behind(self, number: Int[Array, "*batch"], steps: Int[Array, "*batch"] | int) -> Int[Array, "*batch"]:
+        """So many steps earlier in the same episode; negative if a link has been overwritten.
+
+        A transition's number is its absolute row times the number of environments, plus its environment.
+        """
+        if self.links is None:
+            return number - steps * self.envs
+        return self.links.behind(number, jnp.asarray(steps), self.written.rows)
 
     def write(self, block: Transition) -> "Ring":
         """Appends transitions shaped `[time, env]`."""
@@ -92,10 +108,14 @@ class Ring(NamedTuple):
             (block.observation, block.action, block.reward, ending, block.extras),
         )
         written = Cursor(self.written.rows + length)
-        return Ring(frames, action, reward, ending, extras, ring.finals, ring.final_rows, ring.truncations, written)
+        links = self.links and self.links.write(block, self.written.rows)
+        return ring._replace(
+            frames=frames, action=action, reward=reward, ending=ending, extras=extras, written=written, links=links
+        )
 
     def cut(self, which: Bool[Array, " envs"], final: Observation) -> "Ring":
         """Truncates the open episodes of `which` at the newest row, with `final` as their last frames."""
+        assert self.links is None, "a stream marks its own last step as truncated"
         newest = (self.written.rows - 1) % self.rows
         is_open = which & (self.ending[newest] == CONTINUES) & (self.written.rows > 0)
         frames = jax.tree.map(lambda leaf: leaf[None], final)
@@ -116,3 +136,13 @@ class Ring(NamedTuple):
         if self.final_rows is not None:
             ring = ring._replace(final_rows=store(self.final_rows, first_row + jnp.arange(length)[:, None]))
         return ring, jnp.where(truncated, counts, CONTINUES)
+
+
+def take(stored: Any, row: Int[Array, "*batch"], env: Int[Array, "*#batch"] | int) -> Any:
+    def of_one(array: Array) -> Array:
+        rows, envs = array.shape[:2]
+        index = jax.lax.rem(row, rows) * envs + env
+        flat = array.reshape(rows * envs, *array.shape[2:])
+        return flat.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    return jax.tree.map(of_one, stored)

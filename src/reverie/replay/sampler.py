@@ -38,7 +38,10 @@ class Batch(NamedTuple):
 
 
 class Sampler(eqx.Module):
-    """The rules of a replay; `Replay` is its state. Transitions come in blocks `[block_rows, envs]`."""
+    """The rules of a replay; `Replay` is its state. Transitions come in blocks `[block_rows, envs]`.
+
+    With `streams`, `envs` is 1 and each transition names its stream.
+    """
 
     config: ReplayConfig = eqx.field(static=True)
     stacking: Stacking = eqx.field(static=True)
@@ -61,28 +64,33 @@ class Sampler(eqx.Module):
         self.envs, self.block_rows, self.streams = envs, block_rows, streams
         self.beta = Piecewise.of(config.importance_exponent)
         needed = (block_rows + n_step + stacking.depth) * envs
+        if streams is not None and config.capacity < (least := needed + 2 * (stacking.depth - 1) * streams):
+            raise InputError(
+                f"replay.capacity = {config.capacity:,} cannot hold one cycle and the frame stacks of "
+                f"{streams:,} stream(s). Raise it to at least {least:,}."
+            )
         if config.capacity < needed:
             raise InputError(
                 f"replay.capacity = {config.capacity} cannot hold one cycle and one {n_step}-step window "
                 f"of {envs} environment(s). Raise it to at least {needed}."
             )
 
-    def empty(self, frame: Observation, extras: Any = None) -> Replay:
+    def empty(self, frame: Observation, extras: Any = None, factors: int = 0) -> Replay:
+        """`extras` is one example. `factors` is how many choices make an action, for an agent that is `factored`."""
         rows = -(-self.config.capacity // (self.envs * self.block_rows)) * self.block_rows
         row_bytes = self.envs * sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(frame))
         spare = FINALS_BYTES if rows * row_bytes < HUGE_BYTES else 0
         slots = min(rows, max(spare // row_bytes, rows // ROWS_PER_FINAL, self.block_rows))
         priorities = Priorities.empty(rows * self.envs, self.config) if self.config.prioritized else None
-        return Replay(Ring.empty(frame, extras, rows, self.envs, slots), priorities)
+        return Replay(Ring.empty(frame, extras, rows, self.envs, slots, factors, self.streams), priorities)
 
     def add(self, replay: Replay, block: Transition) -> Replay:
         ring = replay.ring.write(block)
         if replay.priorities is None:
             return Replay(ring, None)
-        # The block completes the windows n rows back, and breaks the stacks just ahead of the cursor.
-        offsets = jnp.arange(-self.n_step, self.block_rows + self.stacking.depth - 1)
+        offsets = jnp.arange(-self._incomplete_rows, self.block_rows + self._broken_rows)
         row = replay.ring.written.rows + offsets
-        usable = (row >= 0) & (offsets < self.block_rows - self.n_step)
+        usable = (row >= 0) & (offsets < self.block_rows - self._incomplete_rows)
         slot = (row % ring.rows)[:, None] * ring.envs + jnp.arange(ring.envs)
         priorities = replay.priorities.admit(slot.reshape(-1), jnp.repeat(usable, ring.envs))
         return Replay(ring, priorities)
@@ -98,10 +106,10 @@ class Sampler(eqx.Module):
             weight = jnp.ones(count, jnp.float32)
         else:
             # `add` clears the way for the cursor already as it nears the end of its first lap.
-            admitted = end - jnp.maximum(first, ring.written.rows - ring.rows + self.stacking.depth - 1)
+            admitted = end - jnp.maximum(first, ring.written.rows - ring.rows + self._broken_rows)
             slot, weight = replay.priorities.sample(key, count, admitted * ring.envs, self.beta.at(step), self.config)
         window = self.windows(replay, slot, self.n_step)
-        if ring.final_rows is None:
+        if ring.final_rows is None and ring.links is None:
             return Batch(window, weight, slot)
         # Priorities may draw a row that has left with its final frames. That takes it out of their tree.
         intact = window.intact & ((slot // ring.envs - first) % ring.rows < end - first)
@@ -110,7 +118,7 @@ class Sampler(eqx.Module):
     def newest(self, replay: Replay) -> Batch:
         """The windows that the last block completed. Those from before the first step are not intact."""
         ring, count = replay.ring, self.block_rows * self.envs
-        row = ring.written.rows - self.block_rows - self.n_step + jnp.arange(count) // self.envs
+        row = ring.written.rows - self.block_rows - self._incomplete_rows + jnp.arange(count) // self.envs
         slot = row % ring.rows * self.envs + jnp.arange(count) % self.envs
         window = self.windows(replay, slot, self.n_step)
         return Batch(window._replace(intact=window.intact & (row >= 0)), jnp.ones(count, jnp.float32), slot)
@@ -128,3 +136,13 @@ class Sampler(eqx.Module):
             priority = jnp.minimum(priority, self.config.priority_cap)
         masses = jnp.where(batch.window.intact, priority**self.config.priority_exponent, 0)
         return replay._replace(priorities=replay.priorities.rewrite(batch.slot, masses))
+
+    @property
+    def _incomplete_rows(self) -> int:
+        """Just behind the cursor, whose windows wait for later steps."""
+        return self.n_step if self.streams is None else 0
+
+    @property
+    def _broken_rows(self) -> int:
+        """Just ahead of it, whose stacks it has overwritten."""
+        return self.stacking.depth - 1 if self.streams is None else 0

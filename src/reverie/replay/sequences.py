@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from reverie.replay import views
+from reverie.replay import linked_views, views
 from reverie.replay.episodes import EpisodeReplay, EpisodeStream
-from reverie.replay.ring import CONTINUES, TERMINATED, Ring
+from reverie.replay.links import Links
+from reverie.replay.ring import CONTINUES, TERMINATED, Ring, take
 from reverie.replay.stacks import Stacking, select
 from reverie.spaces.data import Observation
 
@@ -18,12 +19,12 @@ class Sequences(NamedTuple):
     """Each stops at its episode's end, at the newest row, or at the horizon. Later entries mean nothing."""
 
     observation: Observation  # [batch, steps + 1]; with a longer horizon, one more for where it stops
-    action: Int[Array, "batch steps"]
+    action: Int[Array, "batch steps *factors"]
     rewards: Float[Array, "batch horizon"]
     extras: Any  # [batch, steps]
     length: Int[Array, " batch"]  # steps until it stops
     terminated: Bool[Array, " batch"]
-    intact: Bool[Array, " batch"]  # False if newer truncations have overwritten this one's final frame
+    intact: Bool[Array, " batch"]  # False if a frame that it needs has been overwritten
 
 
 class SequenceSampler(eqx.Module):
@@ -43,7 +44,10 @@ class SequenceSampler(eqx.Module):
         if self.by_episode and replayed:
             spans, is_ready = self.store.draw(replay, episode_key, replayed)
             back = (bits[:replayed] % spans.length.astype(jnp.uint32)).astype(jnp.int32)
-            number = number.at[:replayed].set(jnp.where(is_ready, spans.last - back * ring.envs, number[:replayed]))
+            drawn = ring.behind(spans.last, back)
+            number = number.at[:replayed].set(jnp.where(is_ready & (drawn >= 0), drawn, number[:replayed]))
+        if ring.links is not None:
+            return _linked_sequences(ring, ring.links, number, self.steps, self.horizon, stacking)
         return sequences(ring, number // ring.envs, number % ring.envs, self.steps, self.horizon, stacking)
 
 
@@ -52,28 +56,52 @@ def sequences(
 ) -> Sequences:
     time, column = jnp.arange(horizon), env[:, None]
     ahead, written = row[:, None] + time, ring.written.rows
-    endings = jnp.where(ahead < written, views.take(ring.ending, ahead, column), CONTINUES)
+    endings = jnp.where(ahead < written, take(ring.ending, ahead, column), CONTINUES)
     to_end = jnp.where(endings != CONTINUES, time + 1, horizon + 1).min(axis=1)
     # An open episode's newest step has no successor yet.
     length = jnp.where(to_end <= horizon, to_end, jnp.minimum(written - 1 - row, horizon))
     ending = jnp.where(time + 1 == to_end[:, None], endings, 0).sum(axis=1)
 
-    offsets = jnp.arange(steps + 1) if horizon == steps else jnp.append(jnp.arange(steps + 1), horizon)
-    offsets = jnp.minimum(offsets, length[:, None])
+    offsets = _state_offsets(length, steps, horizon)
     is_last = offsets == length[:, None]
     # A terminal state is not stored, and the row after it may be unwritten, so the one before stands in.
     rows = (row[:, None] + offsets - (is_last & (ending == TERMINATED)[:, None])).ravel()
     envs, final = jnp.repeat(env, offsets.shape[1]), jnp.repeat(jnp.maximum(ending - 1, 0), offsets.shape[1])
     is_final = (is_last & (ending > 0)[:, None]).ravel()
-    frames = select(is_final, views.take(ring.finals, final, envs), views.take(ring.frames, rows, envs))
+    frames = select(is_final, take(ring.finals, final, envs), take(ring.frames, rows, envs))
     stacks = views.stacked(ring, frames, rows, envs, stacking)
     inside = row[:, None] + jnp.minimum(time[:steps], length[:, None] - 1)
     return Sequences(
         observation=jax.tree.map(lambda leaf: leaf.reshape(*offsets.shape, *leaf.shape[1:]), stacks),
-        action=views.take(ring.action, inside, column),
-        rewards=jnp.where(time < length[:, None], views.take(ring.reward, ahead, column), 0),
-        extras=views.take(ring.extras, inside, column),
+        action=take(ring.action, inside, column),
+        rewards=jnp.where(time < length[:, None], take(ring.reward, ahead, column), 0),
+        extras=take(ring.extras, inside, column),
         length=length,
         terminated=ending == TERMINATED,
         intact=ring.is_intact(ending, env),
     )
+
+
+def _linked_sequences(
+    ring: Ring, links: Links, row: Int[Array, " batch"], steps: int, horizon: int, stacking: Stacking
+) -> Sequences:
+    path = linked_views.path_from(ring, links, row, horizon)
+    offsets = _state_offsets(path.length, steps, horizon)
+    (stacks, intact), inside = (
+        linked_views.stacks_along(ring, links, path, offsets, stacking),
+        path.row_at(offsets[:, :steps]),
+    )
+    return Sequences(
+        observation=stacks,
+        action=take(ring.action, inside, 0),
+        rewards=linked_views.rewards_along(ring, path),
+        extras=take(ring.extras, inside, 0),
+        length=path.length,
+        terminated=path.ending == TERMINATED,
+        intact=intact,
+    )
+
+
+def _state_offsets(length: Int[Array, " batch"], steps: int, horizon: int) -> Int[Array, "batch states"]:
+    offsets = jnp.arange(steps + 1) if horizon == steps else jnp.append(jnp.arange(steps + 1), horizon)
+    return jnp.minimum(offsets, length[:, None])

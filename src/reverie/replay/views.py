@@ -9,7 +9,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from reverie.replay.ring import CONTINUES, TERMINATED, Ring
+from reverie.replay import linked_views
+from reverie.replay.links import Links
+from reverie.replay.ring import CONTINUES, TERMINATED, Ring, take
 from reverie.replay.stacks import Stacking, select, with_content
 from reverie.spaces.data import Observation
 
@@ -18,25 +20,30 @@ class Window(NamedTuple):
     """Up to n steps of one episode. Rewards beyond `length` are zero."""
 
     observation: Observation
-    action: Int[Array, " batch"]
+    action: Int[Array, "batch *factors"]
     rewards: Float[Array, "batch n"]
     length: Int[Array, " batch"]
     terminated: Bool[Array, " batch"]
     next_observation: Observation  # after `length` steps; meaningless if terminated
-    intact: Bool[Array, " batch"]  # False if newer truncations have overwritten this one's final frame
+    intact: Bool[Array, " batch"]  # False if a frame that it needs has been overwritten
     extras: Any
 
 
 def window_starts(ring: Ring, n: int, stacking: Stacking) -> tuple[Int[Array, ""], Int[Array, ""]]:
     """The half-open range of rows whose stack and final frame are still stored, and whose n-th successor is written."""
     written = ring.written.rows
-    first, end = jnp.where(written > ring.rows, written - ring.rows + stacking.depth - 1, 0), written - n
+    if ring.links is None:
+        first, end = jnp.where(written > ring.rows, written - ring.rows + stacking.depth - 1, 0), written - n
+    else:  # a stream's newest steps make shorter windows
+        first, end = jnp.maximum(written - ring.rows, 0), written
     if ring.final_rows is not None:
         first = jnp.maximum(first, jnp.minimum(ring.first_whole_row, end - 1))
     return first, end
 
 
 def windows(ring: Ring, row: Int[Array, " batch"], env: Int[Array, " batch"], n: int, stacking: Stacking) -> Window:
+    if ring.links is not None:
+        return _linked_windows(ring, ring.links, row, n, stacking)
     ahead = row[:, None] + jnp.arange(n)
     endings = take(ring.ending, ahead, env[:, None])
     length, ending = jnp.ones_like(row), endings[:, 0]
@@ -71,11 +78,16 @@ def stacked(
     return with_content(newest, lambda old, new: jnp.concatenate([old, new[:, None]], axis=1), older, newest)
 
 
-def take(stored: Any, row: Int[Array, "*batch"], env: Int[Array, "*#batch"]) -> Any:
-    def of_one(array: Array) -> Array:
-        rows, envs = array.shape[:2]
-        index = jax.lax.rem(row, rows) * envs + env
-        flat = array.reshape(rows * envs, *array.shape[2:])
-        return flat.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-    return jax.tree.map(of_one, stored)
+def _linked_windows(ring: Ring, links: Links, row: Int[Array, " batch"], n: int, stacking: Stacking) -> Window:
+    path = linked_views.path_from(ring, links, row, n)
+    stacks, intact = linked_views.stacks_along(ring, links, path, path.length[:, None] * jnp.arange(2), stacking)
+    return Window(
+        observation=jax.tree.map(lambda leaf: leaf[:, 0], stacks),
+        action=take(ring.action, row, 0),
+        rewards=linked_views.rewards_along(ring, path),
+        length=path.length,
+        terminated=path.ending == TERMINATED,
+        next_observation=jax.tree.map(lambda leaf: leaf[:, 1], stacks),
+        intact=intact,
+        extras=take(ring.extras, row, 0),
+    )
