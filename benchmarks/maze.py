@@ -37,28 +37,28 @@ def trainer(preset: str, slip: float) -> tuple[Callable[..., Any], int]:
     config, player, native = plan.config, build_player(plan.config, plan.source.spaces), plan.source.native
     assert native is not None
     envs, cycles = config.env.num_envs, config.train.steps // config.cycle // CHECKS
-    no_tally = MetricSums.start(len(metric_names(player.agent)))
+    no_sums = MetricSums.start(len(metric_names(player.agent)))
 
     def train(walls: jax.Array, seed: jax.Array) -> jax.Array:
         pool = native._replace(env=copy.copy(native.env))
         pool.env.walls = walls
 
-        def cycle(index: jax.Array, world: CompiledState) -> CompiledState:
+        def cycle(index: jax.Array, state: CompiledState) -> CompiledState:
             step = index * config.cycle
-            world, block = collect(player, pool, world, config.cycle // envs, seed, step)
-            return world._replace(
-                learner=store_and_update(player.agent, config, world.learner, no_tally, block, seed, step)[0]
+            state, block = collect(player, pool, state, config.cycle // envs, seed, step)
+            return state._replace(
+                learner=store_and_update(player, config, state.learner, no_sums, block, seed, step)[0]
             )
 
-        def rollout(world: CompiledState, check: jax.Array) -> tuple[CompiledState, jax.Array]:
-            world = jax.lax.fori_loop(check * cycles, (check + 1) * cycles, cycle, world)
-            actor = player.agent.actor(world.learner.agent)
+        def until_check(state: CompiledState, check: jax.Array) -> tuple[CompiledState, jax.Array]:
+            state = jax.lax.fori_loop(check * cycles, (check + 1) * cycles, cycle, state)
+            actor = player.agent.actor(state.learner.agent)
             played = play_natively(player, pool, actor, seed, first_states(pool, seed, EPISODES), Maze.max_steps)
-            return world, played.lengths.mean()
+            return state, played.lengths.mean()
 
         first = pool.reset(key_for(seed, Purpose.ENVIRONMENT, BEFORE_START), envs)
-        world = CompiledState(start_learner(player.agent, seed), player.start(envs), first)
-        return jax.lax.scan(rollout, world, jnp.arange(CHECKS))[1]
+        state = CompiledState(start_learner(player.agent, seed), player.start(envs), first)
+        return jax.lax.scan(until_check, state, jnp.arange(CHECKS))[1]
 
     return compile_programs([jax.jit(train).lower(Maze().walls, np.uint32(0))])[0], cycles * config.cycle
 

@@ -1,4 +1,4 @@
-"""Gathers what hosted environments return into the arrays that compiled code takes."""
+"""Gathers what was collected in Python into the arrays that compiled code takes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -23,7 +23,7 @@ def build_block(
         terminated=np.logical_or(terminated, life_lost).reshape(shape),
         truncated=np.array(truncated).reshape(shape),
         next_observation=batch_frames(following, shape),
-        extras=None if extras[0] is None else jax.tree.map(lambda *rows: np.stack(rows), *extras),
+        extras=_stacked(extras),
     )
 
 
@@ -39,3 +39,23 @@ def copy_frames(frames: Sequence[Observation], batch: Observation) -> None:
             batch.mask[index] = mask
         for number, image in enumerate(images):
             batch.images[number][index] = image
+
+
+def stream_block(steps: Sequence[Transition]) -> Transition:
+    """Single transitions in their order of arrival, shaped `[rows, 1]`."""
+    (frames, actions, rewards, terminated, truncated, following, extras, streams) = zip(*steps, strict=True)
+    shape = (len(steps), 1)
+    return Transition(
+        observation=batch_frames(frames, shape),
+        action=np.array(actions, np.int32).reshape(shape),
+        reward=np.array(rewards, np.float32).reshape(shape),
+        terminated=np.array(terminated).reshape(shape),
+        truncated=np.array(truncated).reshape(shape),
+        next_observation=batch_frames(following, shape),
+        extras=_stacked(extras),
+        stream=np.array(streams, np.int32).reshape(shape),
+    )
+
+
+def _stacked(extras: Sequence[Any]) -> Any:
+    return None if extras[0] is None else jax.tree.map(lambda *rows: np.stack(rows), *extras)

@@ -35,9 +35,9 @@ class CompiledState(NamedTuple):
 
 
 def collect(
-    player: Player, pool: NativePool, world: CompiledState, rows: int, seed: UInt[Array, ""], step: Int[Array, ""]
+    player: Player, pool: NativePool, state: CompiledState, rows: int, seed: UInt[Array, ""], step: Int[Array, ""]
 ) -> tuple[CompiledState, Transition]:
-    count, actor = len(world.envs.age), player.agent.actor(world.learner.agent)
+    count, actor = len(state.envs.age), player.agent.actor(state.learner.agent)
 
     def row(carry: tuple[PlayerState, EnvStates], inputs: Any) -> tuple[tuple[PlayerState, EnvStates], Transition]:
         (memory, envs), (now, step_key, fresh) = carry, inputs
@@ -55,8 +55,8 @@ def collect(
         jax.random.split(step_key, rows),
         fresh,
     )
-    (memory, envs), block = jax.lax.scan(row, (world.memory, world.envs), inputs)
-    return CompiledState(world.learner, memory, envs), block
+    (memory, envs), block = jax.lax.scan(row, (state.memory, state.envs), inputs)
+    return CompiledState(state.learner, memory, envs), block
 
 
 class CompiledLoop:
@@ -68,43 +68,43 @@ class CompiledLoop:
         self.collectors = player.agent.collectors
         self.max_cycles = max(1, STEPS_PER_CALL // config.cycle)
         self._settings, self._rebuild = player.split()
-        self._template = jax.eval_shape(self._first_world, self._settings, np.uint32(0))
-        self._world_axes = jax.tree.map(
+        self._template = jax.eval_shape(self._first_state, self._settings, np.uint32(0))
+        self._state_axes = jax.tree.map(
             lambda node: Cursor(None) if isinstance(node, Cursor) else 0,  # type: ignore[arg-type]
             self._template,
             is_leaf=lambda node: isinstance(node, Cursor),
         )
         self._structure = jax.tree.structure(self._template)
-        self._axes = cast(Any, self._structure).flatten_up_to(self._world_axes)
+        self._axes = cast(Any, self._structure).flatten_up_to(self._state_axes)
         shares = np.array_split(np.array(config.seeds, np.uint32), min(config.train.threads or 1, config.train.seeds))
         self._groups = [Group(seeds) for seeds in shares]
-        self._worlds: list[list[Array]] = []
+        self._states: list[list[Array]] = []
         self._programs: list[Callable[..., Any]] = []
 
     def start(self, actors: Sequence[Any] | None) -> None:
-        self._worlds = [starter() for starter in self._compile(with_starters=True)]
+        self._states = [starter() for starter in self._compile(with_starters=True)]
         if actors is None:
             return
-        pairs = zip(self._each_world(), actors, strict=True)
-        states = [self.player.agent.with_actor(world.learner.agent, actor) for world, actor in pairs]
-        for index, (group, own) in enumerate(self._dealt(jax.tree.map(np.asarray, states))):
-            world = jax.tree.unflatten(self._structure, self._worlds[index])
-            learner = world.learner._replace(agent=group.join(own, self._world_axes.learner.agent))
-            self._worlds[index] = jax.tree.leaves(world._replace(learner=learner))
+        pairs = zip(self._each_state(), actors, strict=True)
+        agents = [self.player.agent.with_actor(state.learner.agent, actor) for state, actor in pairs]
+        for index, (group, own) in enumerate(self._dealt(jax.tree.map(np.asarray, agents))):
+            state = jax.tree.unflatten(self._structure, self._states[index])
+            learner = state.learner._replace(agent=group.join(own, self._state_axes.learner.agent))
+            self._states[index] = jax.tree.leaves(state._replace(learner=learner))
 
     def restore(self, snapshots: Sequence[Arrays], step: int) -> list[Bool[np.ndarray, " envs"]]:
-        worlds = [filled(self._template, snapshot) for snapshot in snapshots]
+        states = [filled(self._template, snapshot) for snapshot in snapshots]
         self._compile(with_starters=False)
-        self._worlds = [jax.tree.leaves(group.join(own, self._world_axes)) for group, own in self._dealt(worlds)]
+        self._states = [jax.tree.leaves(group.join(own, self._state_axes)) for group, own in self._dealt(states)]
         return [np.zeros(self.config.env.num_envs, bool) for _ in snapshots]
 
     def advance(self, step: int, cycles: int) -> list[Rollout]:
         def run(index: int) -> list[Rollout]:
             group = self._groups[index]
-            arguments = (self._worlds[index], group.seeds, np.int32(step), np.int32(cycles))
-            self._worlds[index], records, tally = self._programs[index](*arguments)
+            arguments = (self._states[index], group.seeds, np.int32(step), np.int32(cycles))
+            self._states[index], records, sums = self._programs[index](*arguments)
             rollouts = []
-            for own, *fields in group.split([records, *tally]):
+            for own, *fields in group.split([records, *sums]):
                 rewards, ends, actions = np.moveaxis(own[:cycles].reshape(-1, self.config.env.num_envs, 3), -1, 0)
                 rollouts.append(Rollout(rewards, ends > 0, actions.astype(int), None, MetricSums(*fields)))
             return rollouts
@@ -112,12 +112,12 @@ class CompiledLoop:
         return [rollout for rollouts in in_threads(run, range(len(self._groups))) for rollout in rollouts]
 
     def actors(self) -> list[Any]:
-        return [jax.tree.map(np.array, self.player.agent.actor(world.learner.agent)) for world in self._each_world()]
+        return [jax.tree.map(np.array, self.player.agent.actor(state.learner.agent)) for state in self._each_state()]
 
     def snapshot(self) -> list[Arrays]:
-        return [named(world) for world in self._each_world()]
+        return [named(state) for state in self._each_state()]
 
-    def _first_world(self, settings: list[Array], seed: UInt[Array, ""]) -> CompiledState:
+    def _first_state(self, settings: list[Array], seed: UInt[Array, ""]) -> CompiledState:
         player, count = self._rebuild(settings), self.config.env.num_envs * self.collectors
         envs = self.pool.reset(key_for(seed, Purpose.ENVIRONMENT, BEFORE_START), count)
         return CompiledState(start_learner(player.agent, seed), player.start(count), envs)
@@ -131,22 +131,22 @@ class CompiledLoop:
         def cycle(
             index: Array, carry: tuple[CompiledState, Array, MetricSums]
         ) -> tuple[CompiledState, Array, MetricSums]:
-            world, records, tally = carry
+            state, records, sums = carry
             step = start + index * config.cycle
-            world, block = collect(player, self.pool, world, rows, seed, step)
-            learner, tally = store_and_update(player.agent, config, world.learner, tally, block, seed, step)
+            state, block = collect(player, self.pool, state, rows, seed, step)
+            learner, sums = store_and_update(player, config, state.learner, sums, block, seed, step)
             record = jnp.stack([block.reward, block.terminated | block.truncated, block.action], -1, dtype=jnp.float32)
             record = record[:, : config.env.num_envs]
             records = jax.lax.dynamic_update_index_in_dim(records, record, index, 0, allow_negative_indices=False)
-            return world._replace(learner=learner), records, tally
+            return state._replace(learner=learner), records, sums
 
         records = jnp.zeros((self.max_cycles, rows, config.env.num_envs, 3), jnp.float32)
         carry = (jax.tree.unflatten(self._structure, leaves), records, MetricSums.start(len(self.metric_names)))
-        world, records, tally = jax.lax.fori_loop(jnp.int32(0), cycles, cycle, carry)
-        return jax.tree.leaves(world), records, tally
+        state, records, sums = jax.lax.fori_loop(jnp.int32(0), cycles, cycle, carry)
+        return jax.tree.leaves(state), records, sums
 
     def _compile(self, with_starters: bool) -> Sequence[Callable[[], list[Array]]]:
-        """Gives each group its device and its loop, and returns the programs that make their first worlds."""
+        """Gives each group its device and its loop, and returns the programs that make their first states."""
         traced = {size: self._traced(group) for size, group in {group.size: group for group in self._groups}.items()}
         devices = devices_for(traced[self._groups[0].size][0].jaxpr.jaxpr, len(self._groups), usable_cores())
         lowered: dict[tuple[int, Any], list[jax.stages.Lowered]] = {}
@@ -169,17 +169,17 @@ class CompiledLoop:
         """The loop and its starter, for groups of this size."""
 
         def first(settings: list[Array], seed: Array) -> list[Array]:
-            return jax.tree.leaves(self._first_world(settings, seed))
+            return jax.tree.leaves(self._first_state(settings, seed))
 
         starter = jax.jit(group.vmap(first, (None, 0), self._axes)).trace(self._settings, group.seeds)
         run = group.vmap(self._run, (None, self._axes, 0, None, None), (self._axes, 0, 0))
         arguments = (self._settings, starter.out_info, group.seeds, np.int32(0), np.int32(0))
         return jax.jit(run, donate_argnums=1).trace(*arguments), starter
 
-    def _each_world(self) -> list[CompiledState]:
+    def _each_state(self) -> list[CompiledState]:
         return [
             jax.tree.unflatten(self._structure, own)
-            for group, leaves in zip(self._groups, self._worlds, strict=True)
+            for group, leaves in zip(self._groups, self._states, strict=True)
             for own in group.split(leaves, self._axes)
         ]
 

@@ -1,6 +1,5 @@
-"""The hosted loop's compiled programs, and the packed arrays that they work on."""
+"""The compiled programs for collectors that run in Python, and the packed arrays that they work on."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -15,13 +14,13 @@ from reverie.compiler.devices import MAX_HOSTED_FLOPS, devices_for
 from reverie.compiler.packing import Packing
 from reverie.compiler.placing import on_device
 from reverie.compiler.runtime import compile_programs, usable_cores
-from reverie.envs.hosted.checked import StepResult
-from reverie.loops.blocks import build_block
 from reverie.loops.keys import Purpose, key_for
 from reverie.loops.learning import LearnerState, MetricSums, metric_names, start_learner, store_and_update
 from reverie.replay.stacks import select
 from reverie.settings.config import RunConfig
-from reverie.spaces.data import Observation
+from reverie.spaces.data import Observation, Transition
+
+Packed = list[Array]
 
 
 class HostedState(NamedTuple):
@@ -38,7 +37,7 @@ class DeviceState(NamedTuple):
     settings: list[Array]
     seed: UInt[Array, ""]
     learner: LearnerState
-    tally: MetricSums
+    sums: MetricSums
 
 
 class ActingState(NamedTuple):
@@ -47,121 +46,110 @@ class ActingState(NamedTuple):
     actor: Any
 
 
-@dataclass
-class SeedState:
-    """One seed's packed arrays."""
-
-    resident: list[Array]
-    acting: list[Array]
-    next_acting: list[Array]  # from `resident`
-    memory: list[Array]
-
-
 class HostedPrograms:
-    """`compile` makes `act` and `end_cycle` and the packings of their inputs, and chooses the seats' `device`."""
+    """`compile` makes `act` and `end_cycle` and the packings of their inputs, and chooses their `device`."""
 
     def __init__(self, config: RunConfig, player: Player) -> None:
-        self._config, self._player = config, player
+        self._config, self.player = config, player
         self.metric_names = metric_names(player.agent)
         self.block_shape = (config.cycle // config.env.num_envs, config.env.num_envs * player.agent.collectors)
         self._settings, self._rebuild = player.split()
-        resident, memory = jax.eval_shape(self._first, self._settings, np.uint32(0))
-        acting = jax.eval_shape(self._acting, resident)
-        self.template = HostedState(resident.learner, memory, acting.actor)
-        self._packing, self._acting_packing = Packing(resident), Packing(acting)
-        self._memory_structure = jax.tree.structure(memory)
+        state, memory = jax.eval_shape(self._first, self._settings, np.uint32(0))
+        acting = jax.eval_shape(self._acting, state)
+        self.template = HostedState(state.learner, memory, acting.actor)
+        self._packing, self._acting_packing = Packing(state), Packing(acting)
+        self.memory_structure = jax.tree.structure(memory)
 
     def compile(self, with_starter: bool) -> None:
-        spaces, (rows, envs) = self._player.spaces, self.block_shape
+        spaces, envs = self.player.spaces, self.block_shape[1]
         starter = jax.jit(self._start).trace(self._settings, np.uint32(0))
-        resident, actor, memory = starter.out_info
+        state, actor, memory = starter.out_info
         frames = (spaces.blank((envs,)), np.int32(0), np.zeros(envs, bool) if self._config.atari.life_loss else None)
         self.frame_packing = Packing(frames)
         acting = jax.jit(self._act).trace(actor, memory, self.frame_packing.pack_host(frames))
-        extra = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), acting.out_info[2])
-        blank, count = spaces.blank(), rows * envs
-        outcomes = [StepResult(blank, 0.0, False, False, ())] * count
-        block = build_block([blank] * count, [0] * count, outcomes, [extra] * rows, self.block_shape)
-        inputs = (block, np.zeros(2, np.int32))
+        self.blank_block = self._blank_block(acting.out_info[2])
+        inputs = (self.blank_block, np.zeros(2, np.int32))
         self.block_packing = Packing(inputs)
-        ending = jax.jit(self._end_cycle, donate_argnums=0).trace(resident, self.block_packing.pack_host(inputs))
+        ending = jax.jit(self._end_cycle, donate_argnums=0).trace(state, self.block_packing.pack_host(inputs))
         [self.device] = devices_for(ending.jaxpr.jaxpr, 1, usable_cores(), MAX_HOSTED_FLOPS)
         with jax.default_device(self.device):
             lowered = [program.lower() for program in (acting, ending, starter)[: 2 + with_starter]]
         self.act, self.end_cycle, *self._starters = compile_programs(lowered)
 
-    def first_seat(self, seed: int, actor: Any | None) -> SeedState:
-        resident, acting, memory = self._starters[0](jax.device_get(self._settings), np.uint32(seed))
-        if actor is None:
-            return SeedState(resident, acting, acting, memory)
-        agent, (state, replay) = self._player.agent, self._unpacked(resident).learner
-        state = agent.with_actor(state, actor)
-        memory = jax.tree.unflatten(self._memory_structure, memory)
-        return self.seat(seed, HostedState(LearnerState(state, replay), memory, agent.actor(state)))
+    def start(self, seed: int) -> tuple[Packed, Packed, list[Array]]:
+        """The first device state, acting state and memory."""
+        with jax.default_device(self.device):
+            return self._starters[0](jax.device_get(self._settings), np.uint32(seed))  # type: ignore[no-any-return]
 
-    def seat(self, seed: int, world: HostedState) -> SeedState:
+    def pack(self, seed: int, learner: LearnerState) -> Packed:
         """Takes over the replay if it is on the device, and copies the rest."""
         # By way of the host, because one array may stand in several places, and each place needs its own.
-        settings, state, actor = jax.tree.map(np.asarray, (self._settings, world.learner.agent, world.acting))
-        resident = DeviceState(settings, jnp.uint32(seed), LearnerState(state, world.learner.replay), self._no_tally())
-        latest = jax.tree.map(np.asarray, self._acting(resident))
-        return SeedState(
-            self._packing.pack_device(resident),
-            self._acting_packing.pack_device(latest._replace(actor=actor)),
-            self._acting_packing.pack_device(latest),
-            [on_device(leaf) for leaf in jax.tree.leaves(world.memory)],
-        )
+        settings, agent = jax.tree.map(np.asarray, (self._settings, learner.agent))
+        with jax.default_device(self.device):
+            state = DeviceState(settings, jnp.uint32(seed), learner._replace(agent=agent), self._no_sums())
+            return self._packing.pack_device(state)
 
-    def world(self, seat: SeedState) -> HostedState:
-        """Its large arrays are the seat's own."""
-        actor = self._acting_packing.unpack([np.array(seat.acting[0]), *seat.acting[1:]]).actor
-        memory = jax.tree.unflatten(self._memory_structure, seat.memory)
-        return HostedState(self._unpacked(seat.resident).learner, memory, actor)
+    def pack_actor(self, seed: int, actor: Any) -> Packed:
+        with jax.default_device(self.device):
+            acting = ActingState(self._settings, jnp.uint32(seed), actor)
+            return self._acting_packing.pack_device(jax.tree.map(np.asarray, acting))
 
-    def tally(self, seat: SeedState) -> MetricSums:
-        return self._unpacked(seat.resident).tally
+    def unpack(self, packed: Packed) -> LearnerState:
+        """Its large arrays are not copies."""
+        return self._packing.unpack([np.array(packed[0]), *packed[1:]]).learner  # type: ignore[no-any-return]
+
+    def unpack_actor(self, packed: Packed) -> Any:
+        return self._acting_packing.unpack([np.array(packed[0]), *packed[1:]]).actor
+
+    def memory_on_device(self, memory: PlayerState) -> list[Array]:
+        with jax.default_device(self.device):
+            return [on_device(leaf) for leaf in jax.tree.leaves(memory)]
 
     def cut(self, replay: Any, which: Bool[np.ndarray, " envs"], final: Observation) -> Any:
         """The agent's `cut`, in place."""
-        cut = options.jit(lambda *arguments: self._player.agent.cut(*arguments), donate_argnums=0)
-        return cut(jax.tree.map(on_device, replay), which, final)
+        cut = options.jit(lambda *arguments: self.player.agent.cut(*arguments), donate_argnums=0)
+        with jax.default_device(self.device):
+            return cut(jax.tree.map(on_device, replay), which, final)
 
-    def _unpacked(self, packed: list[Array]) -> DeviceState:
-        return self._packing.unpack([np.array(packed[0]), *packed[1:]])  # type: ignore[no-any-return]
+    def _blank_block(self, extras_of_row: Any) -> Transition:
+        shape, frames = self.block_shape, self.player.spaces.blank(self.block_shape)
+        integers, flags = np.zeros(shape, np.int32), np.zeros(shape, bool)
+        extras = jax.tree.map(lambda leaf: np.zeros((shape[0], *leaf.shape), leaf.dtype), extras_of_row)
+        streams = integers if self._config.env.streams else None
+        return Transition(frames, integers, np.zeros(shape, np.float32), flags, flags, frames, extras, streams)
 
-    def _no_tally(self) -> MetricSums:
+    def _no_sums(self) -> MetricSums:
         return MetricSums.start(len(self.metric_names))
 
     def _first(self, settings: list[Array], seed: UInt[Array, ""]) -> tuple[DeviceState, PlayerState]:
         player = self._rebuild(settings)
-        resident = DeviceState(settings, seed, start_learner(player.agent, seed), self._no_tally())
-        return resident, player.start(self.block_shape[1])
+        state = DeviceState(settings, seed, start_learner(player.agent, seed), self._no_sums())
+        return state, player.start(self.block_shape[1])
 
-    def _acting(self, resident: DeviceState) -> ActingState:
-        return ActingState(resident.settings, resident.seed, self._player.agent.actor(resident.learner.agent))
+    def _acting(self, state: DeviceState) -> ActingState:
+        return ActingState(state.settings, state.seed, self.player.agent.actor(state.learner.agent))
 
-    def _packed_results(self, resident: DeviceState) -> tuple[list[Array], list[Array]]:
-        # Copies, because acting goes on while the next updates overwrite the resident arrays.
-        acting = jax.tree.map(jnp.copy, self._acting(resident))
-        return self._packing.pack(resident), self._acting_packing.pack(acting)
+    def _packed_results(self, state: DeviceState) -> tuple[Packed, Packed]:
+        # Copies, because acting goes on while the next updates overwrite the device state.
+        acting = jax.tree.map(jnp.copy, self._acting(state))
+        return self._packing.pack(state), self._acting_packing.pack(acting)
 
     def _start(self, settings: list[Array], seed: UInt[Array, ""]) -> Any:
-        resident, memory = self._first(settings, seed)
-        return *self._packed_results(resident), jax.tree.leaves(memory)
+        state, memory = self._first(settings, seed)
+        return *self._packed_results(state), jax.tree.leaves(memory)
 
-    def _act(self, packed: list[Array], memory: Any, inputs: list[Array]) -> Any:
+    def _act(self, packed: Packed, memory: Any, inputs: Packed) -> Any:
         settings, seed, actor = self._acting_packing.unpack(packed)
         frames, step, lives_lost = self.frame_packing.unpack(inputs)
         player, key = self._rebuild(settings), key_for(seed, Purpose.COLLECTING, step)
-        memory = jax.tree.unflatten(self._memory_structure, memory)
+        memory = jax.tree.unflatten(self.memory_structure, memory)
         memory = memory if lives_lost is None else player.after_lost_lives(memory, lives_lost)
         decision, memory = player.act(actor, memory, frames, key, step, Mode.TRAIN)
         return decision.action, jax.tree.leaves(memory), decision.extras
 
-    def _end_cycle(self, packed: list[Array], inputs: list[Array]) -> Any:
-        settings, seed, learner, tally = self._packing.unpack(packed)
-        block, (step, stretch_start) = self.block_packing.unpack(inputs)
-        tally = select(step == stretch_start, self._no_tally(), tally)
-        agent = self._rebuild(settings).agent
-        learner, tally = store_and_update(agent, self._config, learner, tally, block, seed, step)
-        return self._packed_results(DeviceState(settings, seed, learner, tally))
+    def _end_cycle(self, packed: Packed, inputs: Packed) -> tuple[Packed, Packed, MetricSums]:
+        settings, seed, learner, sums = self._packing.unpack(packed)
+        block, (step, clears_sums) = self.block_packing.unpack(inputs)
+        sums = select(clears_sums > 0, self._no_sums(), sums)
+        learner, sums = store_and_update(self._rebuild(settings), self._config, learner, sums, block, seed, step)
+        return *self._packed_results(DeviceState(settings, seed, learner, sums)), sums

@@ -1,4 +1,4 @@
-"""The half of a cycle that both loops share: store what was collected, then update."""
+"""The learner's half of a cycle, whatever collected the block: store it, then update."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt
 
+from reverie.acting.player import Player
 from reverie.agents.protocol import Agent
+from reverie.errors import RunError
 from reverie.loops.keys import BEFORE_START, Purpose, key_for
 from reverie.settings.config import RunConfig
 from reverie.spaces.data import Transition
@@ -32,6 +34,14 @@ class MetricSums(NamedTuple):
         fails = (self.failed_at == 0) & ~jnp.isfinite(values).all()
         return MetricSums(self.sums + values, self.updates + 1, jnp.where(fails, step, self.failed_at))
 
+    def require_finite(self, seed: int) -> None:
+        if self.failed_at:
+            raise RunError(
+                f"The loss or its gradient is not finite at step {int(self.failed_at)} (seed {seed}). "
+                "The last good checkpoint is untouched. Lower optimiser.learning_rate, and check that "
+                "rewards and observations are finite and scaled."
+            )
+
 
 def start_learner(agent: Agent, seed: UInt[Array, ""]) -> LearnerState:
     return LearnerState(agent.init(key_for(seed, Purpose.LEARNING, BEFORE_START)), agent.init_replay())
@@ -45,24 +55,26 @@ def metric_names(agent: Agent) -> tuple[str, ...]:
 
 
 def store_and_update(
-    agent: Agent,
+    player: Player,
     config: RunConfig,
     learner: LearnerState,
-    tally: MetricSums,
+    sums: MetricSums,
     block: Transition,
     seed: UInt[Array, ""],
     step: Int[Array, ""],
 ) -> tuple[LearnerState, MetricSums]:
     """Ends the cycle that began at `step`."""
+    agent, every, repeats = player.agent, config.train.every, config.train.updates
 
     def update(index: Array, carry: tuple[LearnerState, MetricSums]) -> tuple[LearnerState, MetricSums]:
         # Updates made in a row count as evenly spread over the cycle, so that schedules ignore its length.
-        due = step + (index + 1) * config.train.every
-        state, replay, metrics = agent.learn(*carry[0], key_for(seed, Purpose.LEARNING, due), due)
+        due = step + (jax.lax.div(index, jnp.int32(repeats)) + 1) * every
+        tick = step * repeats + (index + 1) * every  # each update has its own, also where several share a step
+        state, replay, metrics = agent.learn(*carry[0], key_for(seed, Purpose.LEARNING, tick), due)
         values = jnp.array([metrics[name] for name in sorted(metrics)], jnp.float32)
         return LearnerState(state, replay), carry[1].add(values, due)
 
     key = jax.random.fold_in(key_for(seed, Purpose.LEARNING, BEFORE_START - 1), step)
-    learner = LearnerState(*agent.observe(*learner, block, key))
-    updates = jnp.where(step + config.cycle >= config.warmup, jnp.int32(config.cycle // config.train.every), 0)
-    return jax.lax.fori_loop(jnp.int32(0), updates, update, (learner, tally))  # type: ignore[no-any-return]
+    learner = LearnerState(*agent.observe(*learner, player.for_agent(block), key))
+    updates = jnp.where(step + config.cycle >= config.warmup, jnp.int32(config.cycle // every * repeats), 0)
+    return jax.lax.fori_loop(jnp.int32(0), updates, update, (learner, sums))  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""What the trainer asks of a loop. Every list has an entry for each seed."""
+"""What training asks of a loop. Every list has an entry for each seed."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
@@ -20,13 +20,41 @@ class Rollout(NamedTuple):
     ends: Bool[np.ndarray, "time envs"]
     actions: Int[np.ndarray, "time envs"]
     infos: Float[np.ndarray, "time envs keys"] | None
-    tally: MetricSums
+    sums: MetricSums
 
 
-class Loop(Protocol):
+class StreamEpisode(NamedTuple):
+    step: int
+    stream: int
+    total_reward: float
+    length: int
+
+
+class StreamRollout(NamedTuple):
+    """What happened in streams that advance apart, up to `step`."""
+
+    step: int
+    episodes: list[StreamEpisode]
+    actions: Int[np.ndarray, " steps"]
+    sums: MetricSums
+
+
+class Recordable(Protocol):
+    """What a run's records ask of any loop."""
+
     player: Player
     metric_names: tuple[str, ...]
     collectors: int  # groups of environments; only the first is in a rollout
+
+    def actors(self) -> list[Any]: ...
+
+    def snapshot(self) -> list[Arrays]:
+        """Views of the live state. Drop them before the next cycle, or it has to copy the replay."""
+
+
+class Loop(Recordable, Protocol):
+    """One that plays environments of its own."""
+
     max_cycles: int  # in one call of `advance`
 
     def start(self, actors: Sequence[Any] | None) -> None:
@@ -37,8 +65,3 @@ class Loop(Protocol):
 
     def advance(self, step: int, cycles: int) -> list[Rollout]:
         """The results never depend on how a run is divided into calls."""
-
-    def actors(self) -> list[Any]: ...
-
-    def snapshot(self) -> list[Arrays]:
-        """Views of the live state. Drop them before the next `advance`, or it has to copy the replay."""

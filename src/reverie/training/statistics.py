@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reverie.agents.metrics import COUNT
-from reverie.loops.loop import Rollout
+from reverie.loops.loop import Rollout, StreamRollout
 from reverie.settings.config import RETURN_WINDOW, RunConfig
 from reverie.storage.arrays import Arrays, under, within
 
@@ -46,9 +46,6 @@ class SeedStatistics:
     def enter(self, rollout: Rollout, step: int) -> list[Episode]:
         """Takes in the rollout that began at `step`; returns the episodes that ended in it."""
         rows, envs = rollout.ends.shape
-        self._sums += rollout.tally.sums
-        self._updates += int(rollout.tally.updates)
-        self._choices += np.bincount(rollout.actions.ravel(), minlength=len(self._choices))
         # `bincount` adds in order, so a return does not depend on where a run was divided.
         number = np.cumsum(rollout.ends, axis=0) - rollout.ends
         bins = np.vstack([np.zeros(envs, int), number]) * envs + np.arange(envs)
@@ -64,6 +61,16 @@ class SeedStatistics:
             )
         still_open = rollout.ends.sum(axis=0) * envs + np.arange(envs)
         self._returns, self._lengths = returns[still_open], lengths[still_open].astype(np.int64)
+        return self._count(rollout, episodes)
+
+    def enter_streams(self, rollout: StreamRollout) -> list[Episode]:
+        """Streams sum their own rewards."""
+        return self._count(rollout, [Episode(one.step, self.seed, *one[1:], ()) for one in rollout.episodes])
+
+    def _count(self, rollout: Rollout | StreamRollout, episodes: list[Episode]) -> list[Episode]:
+        self._sums += rollout.sums.sums
+        self._updates += int(rollout.sums.updates)
+        self._choices += np.bincount(rollout.actions.ravel(), minlength=len(self._choices))
         self._episodes += len(episodes)
         self._recent.extend((episode.total_reward, episode.length, *episode.info) for episode in episodes)
         return episodes

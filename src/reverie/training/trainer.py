@@ -154,12 +154,7 @@ class Trainer:
                     "observation outside its categories or not finite, or a mask that allows nothing. "
                     "--env.native false says which."
                 )
-            if rollout.tally.failed_at:
-                raise RunError(
-                    f"The loss or its gradient is not finite at step {int(rollout.tally.failed_at)} (seed {seed}). "
-                    "The last good checkpoint is untouched. Lower optimiser.learning_rate, and check that "
-                    "rewards and observations are finite and scaled."
-                )
+            rollout.sums.require_finite(seed)
 
     def _log(self) -> None:
         records, (step, seconds) = self._records, self._logged

@@ -1,0 +1,83 @@
+"""One seed's learner, for any collector that runs in Python.
+
+A block's updates run on another thread while the next block is collected. Acting therefore always uses the weights
+from one cycle earlier, whichever thread finishes first. An agent whose `acting_lag` is 0 waits instead.
+"""
+
+from concurrent.futures import Executor, Future
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from reverie.loops.hosted_programs import HostedPrograms, HostedState, Packed
+from reverie.loops.learning import LearnerState, MetricSums
+from reverie.spaces.data import Transition
+
+
+class HostedLearner:
+    """`acting` is what the collector passes to `programs.act`."""
+
+    def __init__(self, programs: HostedPrograms, state: Packed, acting: Packed, newest: Packed) -> None:
+        self._programs, self._state, self.acting, self._newest = programs, state, acting, newest
+        self._updating: Future[Any] | None = None
+        self._sums: MetricSums | None = None  # None while no block has come since they were taken
+        self._waits = programs.player.agent.acting_lag == 0
+
+    @classmethod
+    def start(cls, programs: HostedPrograms, seed: int, actor: Any | None) -> tuple["HostedLearner", list[Array]]:
+        """With these weights if given. Also returns the collector's first memory."""
+        state, acting, memory = programs.start(seed)
+        if actor is None:
+            return cls(programs, state, acting, acting), memory
+        agent, (first, replay) = programs.player.agent, programs.unpack(state)
+        first = agent.with_actor(first, actor)
+        return cls.restore(programs, seed, LearnerState(first, replay), agent.actor(first)), memory
+
+    @classmethod
+    def restore(cls, programs: HostedPrograms, seed: int, learner: LearnerState, acting: Any) -> "HostedLearner":
+        newest = programs.player.agent.actor(jax.tree.map(np.asarray, learner.agent))
+        actors = (programs.pack_actor(seed, actor) for actor in (acting, newest))
+        return cls(programs, programs.pack(seed, learner), *actors)
+
+    def learn(self, block: Transition, step: int, thread: Executor) -> None:
+        """Stores the block that began at `step`, and makes its updates."""
+        clears_sums = self._updating is None and self._sums is None
+        inputs = self._programs.block_packing.pack_host((block, np.array([step, clears_sums], np.int32)))
+        self._act_on_newest()
+        self._updating = thread.submit(self._programs.end_cycle, self._state, inputs)
+        if self._waits:
+            self._act_on_newest()
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether a finished update had a metric that was not finite."""
+        return self._sums is not None and bool(self._sums.failed_at)
+
+    def take_sums(self) -> MetricSums:
+        """Of the updates since the last call."""
+        self._wait()
+        sums, self._sums = self._sums, None
+        return sums or MetricSums(np.zeros(len(self._programs.metric_names)), 0, 0)  # type: ignore[arg-type]
+
+    def actor(self) -> Any:
+        self._wait()
+        return jax.tree.map(np.array, self._programs.unpack_actor(self._newest))
+
+    def state(self, memory: list[Array]) -> HostedState:
+        """With the collector's `memory`. Its large arrays are not copies."""
+        self._wait()
+        programs = self._programs
+        unpacked = jax.tree.unflatten(programs.memory_structure, memory)
+        return HostedState(programs.unpack(self._state), unpacked, programs.unpack_actor(self.acting))
+
+    def _act_on_newest(self) -> None:
+        self._wait()
+        if not self.has_failed:
+            self.acting = self._newest
+
+    def _wait(self) -> None:
+        if self._updating is not None:
+            self._state, self._newest, sums = self._updating.result()
+            self._sums, self._updating = MetricSums(*map(np.asarray, sums)), None  # type: ignore[arg-type]

@@ -1,0 +1,224 @@
+"""The live loop: the user's own program calls the agent, from any thread.
+
+`act` and `observe` hold one lock, briefly. Waiting for updates and saving happen outside it, so answers go on.
+"""
+
+import operator
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+from reverie.acting.player import Player
+from reverie.errors import InputError, RunError, warn
+from reverie.loops import calls
+from reverie.loops.blocks import copy_frames, stream_block
+from reverie.loops.hosted_learner import HostedLearner
+from reverie.loops.hosted_programs import HostedPrograms
+from reverie.loops.loop import StreamEpisode, StreamRollout
+from reverie.loops.stream_arrays import streams_as_arrays, streams_from_arrays
+from reverie.loops.streams import Acted, Streams
+from reverie.settings.config import MAX_STEPS, RunConfig
+from reverie.spaces.actions import Mismatch
+from reverie.spaces.observations import OutsideCategories
+from reverie.storage.arrays import Arrays, filled, named, under, within
+
+
+class LiveLoop:
+    """Any thread may call `act`, `observe` and `reset`. The other methods are for one thread at a time."""
+
+    collectors = 1
+
+    def __init__(self, config: RunConfig, player: Player) -> None:
+        if player.agent.collectors > 1:
+            raise InputError(
+                f"The {config.agent.kind} agent plays environments of its own, and a Learner has none. "
+                "Use another preset, such as rainbow."
+            )
+        self.config, self.player = config, player
+        self._programs = HostedPrograms(config, player)
+        self.metric_names = self._programs.metric_names
+        self._knows_layout = config.env.mask_layout != "auto"
+        self._lock, self._thread = threading.Lock(), ThreadPoolExecutor(1, "reverie-updates")
+        self._streams, self._is_closed = Streams(), False
+        self.steps = 0  # observed
+        self._decisions, self._stored = 0, 0
+        self._reopened: set[int] = set()  # streams with an episode from before, and no call since
+        self._episodes: list[StreamEpisode] = []
+        self._actions: list[int] = []
+        self._at_rollout: Arrays = {}
+        self._warned: set[str] = set()
+
+    def start(self, actor: Any | None) -> None:
+        self._compile(with_starter=True)
+        self._learner, self._first_memory = HostedLearner.start(self._programs, self.config.train.seed, actor)
+
+    def restore(self, snapshot: Arrays, step: int, is_latest: bool) -> None:
+        """Unless the snapshot `is_latest`, an action that waited in it may have had its result since."""
+        self._compile(with_starter=False)
+        learner, memory, acting = filled(self._programs.template, snapshot)
+        self._learner = HostedLearner.restore(self._programs, self.config.train.seed, learner, acting)
+        self._first_memory = self._programs.memory_on_device(memory)
+        self._streams = streams_from_arrays(within("streams", snapshot), self._programs)
+        self.steps, self._decisions, self._stored = step, int(snapshot["decisions"]), int(snapshot["stored"])
+        self._reopened = set(self._streams.open)
+        for stream in () if is_latest else self._streams.open.values():
+            stream.acted = None
+
+    def act(self, observation: Any, mask: Any, stream: Any) -> Any:
+        number, spaces = self._number(stream), self.player.spaces
+        try:
+            frame, has_mask = calls.read_frame(spaces, observation, mask, self._knows_layout)
+        except Mismatch as error:
+            raise _refusal("act", number, f"was given {error}") from None
+        with self._lock:
+            self._require_open()
+            before, goes_on = self._streams.open.get(number), self._streams.continued_by(number, frame)
+            if before is not None and before.acted is not None and number not in self._reopened:
+                raise _refusal(
+                    "act", number, "came before its last action had a result. Call observe(), or reset() to give it up"
+                )
+            if not has_mask:
+                if goes_on is None or not goes_on.has_mask:
+                    raise _refusal("act", number, 'was given no action_mask. Give one, or "all"')
+                frame = frame._replace(mask=goes_on.frame.mask)
+            if frame.mask is not None and not frame.mask.any():
+                raise _refusal("act", number, "was given an action_mask that allows nothing. Allow an action")
+            if goes_on is not None:
+                frame = frame._replace(age=goes_on.frame.age)
+            elif before is not None and number not in self._reopened:
+                self._warn_once(
+                    "jump",
+                    f"On stream {number}, act() got another observation than observe() last gave, so a new episode "
+                    "begins. Pass the same one to go on, and end an episode with terminated, truncated or reset().",
+                )
+            copy_frames([frame], self._shown)
+            self._clock[()] = min(self._decisions, MAX_STEPS)
+            memory = self._first_memory if goes_on is None else goes_on.memory
+            chosen, memory, extras = self._programs.act(self._learner.acting, memory, self._inputs)
+            action = np.asarray(chosen).item()
+            self._streams.act(number, Acted(frame, action, extras, memory), self._first_memory)
+            self._decisions += 1
+            self._reopened.discard(number)
+        return spaces.actions.decode(action)
+
+    def observe(self, observation: Any, reward: Any, terminated: Any, truncated: Any, mask: Any, stream: Any) -> None:
+        number = self._number(stream)
+        try:
+            reward, terminated = calls.read_reward(reward), calls.read_flag(terminated, "terminated")
+            truncated = calls.read_flag(truncated, "truncated") and not terminated
+            frame, has_mask = self._next_frame(observation, mask, terminated)
+        except Mismatch as error:
+            raise _refusal("observe", number, f"was given {error}") from None
+        with self._lock:
+            self._require_open()
+            episode = self._streams.open.get(number)
+            if episode is None or episode.acted is None:
+                raise _refusal("observe", number, "came with no action waiting for its result. Call act() first")
+            frame = (episode.frame if frame is None else frame)._replace(age=episode.frame.age + 1)
+            if frame.mask is not None and not frame.mask.any():
+                if not (terminated or truncated):
+                    raise _refusal("observe", number, "was given a mask that allows nothing. End the episode there")
+                frame = frame._replace(mask=~frame.mask)
+            if truncated and not has_mask:
+                self._warn_once(
+                    "mask",
+                    f"Stream {number} was truncated with no action_mask for its last observation. The value of that "
+                    "state is unknown, so such a step is not learned from. Pass action_mask to observe() too.",
+                )
+            self._actions.append(episode.acted.action)
+            self._streams.observe(number, frame, has_mask, reward, terminated, truncated)
+            self.steps += 1
+            self._reopened.discard(number)
+            if terminated or truncated:
+                self._episodes.append(StreamEpisode(self.steps, number, episode.total_reward, frame.age))
+
+    def reset(self, stream: Any) -> None:
+        number = self._number(stream)
+        with self._lock:
+            self._require_open()
+            self._streams.truncate(number)
+            self._reopened.discard(number)
+
+    @property
+    def has_block(self) -> bool:
+        return len(self._streams.ready) >= self.config.cycle
+
+    @property
+    def has_failed(self) -> bool:
+        return self._learner.has_failed
+
+    def learn(self) -> None:
+        """Hands over each full block. Each waits for the updates of the one before."""
+        cycle, ready = self.config.cycle, self._streams.ready
+        while self.has_block:
+            if (self._stored + cycle) * self.config.train.updates > MAX_STEPS:
+                raise RunError("The run has reached its limit of steps. Start a new one with train.init_from.")
+            self._learner.learn(stream_block(ready[:cycle]), self._stored, self._thread)
+            del ready[:cycle]
+            self._stored += cycle
+
+    def forget_ready(self) -> None:
+        self._streams.ready.clear()
+
+    def rollout(self, for_snapshot: bool) -> StreamRollout:
+        """What has happened since the last call. A snapshot is of the same moment, whatever other threads do next."""
+        sums = self._learner.take_sums()
+        with self._lock:
+            rollout = StreamRollout(self.steps, self._episodes, np.array(self._actions, int), sums)
+            self._episodes, self._actions = [], []
+            if for_snapshot:
+                counts = {"decisions": np.array(self._decisions), "stored": np.array(self._stored)}
+                self._at_rollout = under("streams", streams_as_arrays(self._streams)) | counts
+        return rollout
+
+    def actors(self) -> list[Any]:
+        return [self._learner.actor()]
+
+    def snapshot(self) -> list[Arrays]:
+        return [named(self._learner.state(self._first_memory)) | dict(self._at_rollout)]
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+        self._thread.shutdown()
+
+    def _compile(self, with_starter: bool) -> None:
+        self._programs.compile(with_starter)
+        with jax.default_device(self._programs.device):
+            self._inputs, (self._shown, self._clock, _) = self._programs.frame_packing.buffers()
+
+    def _next_frame(self, observation: Any, mask: Any, terminated: bool) -> tuple[Any, bool]:
+        """None for a terminal observation that cannot be read. No target needs it."""
+        if terminated and observation is None:
+            return None, True
+        try:
+            return calls.read_frame(self.player.spaces, observation, mask, self._knows_layout)
+        except OutsideCategories:
+            if terminated:
+                return None, True
+            raise
+
+    def _number(self, stream: Any) -> int:
+        count = self.config.env.streams or 1
+        if isinstance(stream, bool) or not isinstance(stream, int | np.integer) or not 0 <= stream < count:
+            raise InputError(
+                f"There is no stream {stream!r:.60}. This Learner was made with streams={count}, "
+                f"so give a whole number from 0 to {count - 1}."
+            )
+        return operator.index(stream)
+
+    def _require_open(self) -> None:
+        if self._is_closed:
+            raise InputError("This Learner is closed. Go on with reverie.Learner.open(folder).")
+
+    def _warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warn(message)
+
+
+def _refusal(call: str, stream: int, rest: str) -> InputError:
+    return InputError(f"On stream {stream}, {call}() {rest}.")
