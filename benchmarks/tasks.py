@@ -17,7 +17,7 @@ from gymnasium import spaces
 from jaxtyping import Float, Int
 
 State = tuple[int, ...]
-StepResult = tuple[float, State | None, float]  # its chance, the next state (None ends the episode), the reward
+Outcome = tuple[float, State | None, float]  # its chance, the next state (None ends the episode), the reward
 
 
 class Task(gymnasium.Env, ABC):
@@ -29,7 +29,7 @@ class Task(gymnasium.Env, ABC):
 
     @classmethod
     @abstractmethod
-    def outcomes(cls, state: State, action: int) -> Iterator[StepResult]: ...
+    def outcomes(cls, state: State, action: int) -> Iterator[Outcome]: ...
 
     @classmethod
     @abstractmethod
@@ -67,7 +67,7 @@ class Queue(Task):
         return spaces.Box(0, np.array([cls.room, len(cls.payments) - 1], np.float32))
 
     @classmethod
-    def outcomes(cls, state: State, action: int) -> Iterator[StepResult]:
+    def outcomes(cls, state: State, action: int) -> Iterator[Outcome]:
         length, kind = state
         admitted = action if length < cls.room else 0
         reward = admitted * cls.payments[kind] - cls.waiting_cost * length
@@ -100,7 +100,7 @@ class SlipperyGrid(Task):
         return state[0] * cls.size + state[1]
 
     @classmethod
-    def outcomes(cls, state: State, action: int) -> Iterator[StepResult]:
+    def outcomes(cls, state: State, action: int) -> Iterator[Outcome]:
         for turn, chance in ((0, 0.8), (-1, 0.1), (1, 0.1)):
             move = cls.moves[(action + turn) % 4]
             row, column = (min(max(at + by, 0), cls.size - 1) for at, by in zip(state, move, strict=True))
@@ -120,7 +120,7 @@ class Inventory(Task):
         return spaces.Box(0, cls.room, (2,))
 
     @classmethod
-    def outcomes(cls, state: State, action: int) -> Iterator[StepResult]:
+    def outcomes(cls, state: State, action: int) -> Iterator[Outcome]:
         stock, forecast = state
         on_hand = min(stock + action * cls.lot, cls.room)  # what does not fit is paid for and lost
         bill = action and cls.delivery_cost + cls.unit_cost * action * cls.lot
@@ -148,7 +148,7 @@ class Machine(Task):
         return {"wear": np.array(state[:1], np.float32), "market": state[1]}
 
     @classmethod
-    def outcomes(cls, state: State, action: int) -> Iterator[StepResult]:
+    def outcomes(cls, state: State, action: int) -> Iterator[Outcome]:
         wear, market = state
         if action == 0:
             reward = cls.prices[market] * (1 - wear / cls.broken)
@@ -173,7 +173,7 @@ class Sale(Task):
         return spaces.Box(0, np.array([max(cls.offers), cls.days], np.float32))
 
     @classmethod
-    def outcomes(cls, state: State, action: int) -> Iterator[StepResult]:
+    def outcomes(cls, state: State, action: int) -> Iterator[Outcome]:
         offer, days_left = state
         if action or days_left == 1:
             yield 1.0, None, cls.scale * action * offer
@@ -188,7 +188,7 @@ class Table:
     """A task's reachable states and their dynamics. Returns are undiscounted, over the task's horizon."""
 
     def __init__(self, task: type[Task]) -> None:
-        self.draws: dict[State, list[tuple[list[float], list[StepResult]]]] = {}
+        self.draws: dict[State, list[tuple[list[float], list[Outcome]]]] = {}
         pending = list(task.starts)
         while pending:
             if (state := pending.pop()) not in self.draws:

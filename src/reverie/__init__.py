@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from reverie.spaces.data import Observation, Transition
     from reverie.spaces.observations import Spaces
     from reverie.training.api import resume, train
+    from reverie.training.learner import Learner
     from reverie.training.progress import Progress, Run
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Blueprint",
     "Decision",
     "InputError",
+    "Learner",
     "Mode",
     "NativeEnv",
     "Observation",
@@ -48,6 +50,7 @@ _HOMES = {
     "spaces.observations": ("Spaces",),
     "training.api": ("resume", "train"),
     "acting.policy": ("Policy", "load"),
+    "training.learner": ("Learner",),
     "training.progress": ("Progress", "Run"),
 }
 

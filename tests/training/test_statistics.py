@@ -15,7 +15,7 @@ from reverie.training.statistics import Evaluation, SeedStatistics
 ROWS = 30
 
 
-def new_ledger(envs=1):
+def new_statistics(envs=1):
     return SeedStatistics(replace(RunConfig(), {"env.num_envs": envs}), seed=7, actions=2, metric_names=("loss",))
 
 
@@ -47,18 +47,18 @@ def counted_naively(rewards, ends):
 def test_episodes_match_a_naive_count_however_the_run_is_divided(seed, envs, chance, cuts, restores):
     random = np.random.default_rng(seed)
     rewards, ends = random.normal(size=(ROWS, envs)), random.random((ROWS, envs)) < chance
-    stats, episodes = new_ledger(envs), []
+    stats, episodes = new_statistics(envs), []
     for start, end in itertools.pairwise([0, *sorted(cuts), ROWS]):
         episodes += stats.enter(rollout(rewards[start:end], ends[start:end]), start * envs)
         if restores:
-            saved, stats = stats.snapshot(), new_ledger(envs)
+            saved, stats = stats.snapshot(), new_statistics(envs)
             stats.restore(saved)
     assert episodes == counted_naively(rewards, ends)
     assert stats.close_period()["episodes"] == len(episodes)
 
 
 def test_metrics_are_means_over_the_period():
-    stats = new_ledger()
+    stats = new_statistics()
     stats.enter(rollout([[1.0], [2.0]], [[False], [True]], [[0], [1]], loss=6.0, updates=1), 0)
     stats.enter(rollout([[4.0], [5.0]], [[True], [False]], [[1], [0]], loss=2.0, updates=3), 2)
     expected = {"episodes": 2, "return": 3.5, "length": 1.5, "loss": 2.0, "action_entropy": math.log(2)}
@@ -67,7 +67,7 @@ def test_metrics_are_means_over_the_period():
 
 
 def test_a_goal_is_judged_on_exactly_the_last_twenty_episodes():
-    stats = new_ledger()
+    stats = new_statistics()
     stats.enter(rollout([[10.0]] * 19, [[True]] * 19), 0)
     assert not stats.has_reached(0)
     stats.enter(rollout([[30.0]] * 2, [[True]] * 2), 19)
@@ -75,7 +75,7 @@ def test_a_goal_is_judged_on_exactly_the_last_twenty_episodes():
 
 
 def test_the_best_actor_outlasts_a_worse_one_and_a_restore():
-    stats, restored = new_ledger(), new_ledger()
+    stats, restored = new_statistics(), new_statistics()
     for step, mean in [(1, -5.0), (2, -3.0), (3, -4.0)]:
         stats.note_evaluation(Evaluation(step, mean), {"weight": np.array(step)}, {})
     restored.restore(stats.snapshot())

@@ -101,7 +101,7 @@ class HostedPrograms:
     def unpack_actor(self, packed: Packed) -> Any:
         return self._acting_packing.unpack([np.array(packed[0]), *packed[1:]]).actor
 
-    def memory_on_device(self, memory: PlayerState) -> list[Array]:
+    def memory_on_device(self, memory: PlayerState | list[Array]) -> list[Array]:
         with jax.default_device(self.device):
             return [on_device(leaf) for leaf in jax.tree.leaves(memory)]
 

@@ -30,7 +30,7 @@ class Plan:
     first_policy: "SavedPolicy | None" = None  # of `train.init_from`, where the run has yet to begin
 
     def require_spaces(self, trained: "Spaces", run: object) -> None:
-        if trained != self.source.spaces:
+        if not trained.serves(self.source.spaces):
             raise InputError(f"The environment's spaces differ from those that {run} was trained on. Use the same one.")
 
 
@@ -54,6 +54,11 @@ def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> 
 
 def reopen(preset: str, config: RunConfig, env: str | Factory | None, stored: "Spaces | None" = None) -> Plan:
     """The plan of a stored run, on its recorded environment or on `env`. `stored` is how the run read it."""
+    if env is None and config.env.streams:
+        raise InputError(
+            "This run comes from a Learner, and has no environment. To play its policy, give one with --env. "
+            "To train on, use reverie.Learner.open(folder)."
+        )
     if env is None and not config.env.id:
         raise InputError(
             "This run could not record how to import its environment. Give it again: in Python with "

@@ -1,5 +1,6 @@
 """The config of a run that has spaces but no environment, because the user's own loop takes the steps."""
 
+import dataclasses
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -9,13 +10,16 @@ from gymnasium import Space
 from reverie.config import values
 from reverie.config.layers import Layer, Values, overridden, read_layers, replace, stack, value_of
 from reverie.config.needs import ENVIRONMENT
+from reverie.envs.config import EnvConfig
+from reverie.envs.hosted.masks import observed_mask_path, with_mask
 from reverie.errors import InputError
 from reverie.presets import load_preset
 from reverie.settings.config import RunConfig
 from reverie.settings.policy_file import SavedPolicy
 from reverie.settings.settling import family_of, read_first_policy, reading_of, settled, suited_to
 from reverie.settings.unused import keys_needing
-from reverie.spaces.describe import describe_spaces, fits
+from reverie.spaces.actions import Actions
+from reverie.spaces.describe import assumed_seen, describe_spaces, fits
 from reverie.spaces.observations import Spaces
 
 _FIXED: Values = {"env.id": "", "env.search_path": "", "env.native": False, "train.threads": 1}
@@ -29,14 +33,21 @@ _OF_THAT_RUN = (
 class SpacesPlan(NamedTuple):
     preset: str
     config: RunConfig
-    spaces: Spaces  # with no mask yet
+    spaces: Spaces
     first_policy: SavedPolicy | None  # of `train.init_from`
 
 
 def config_for_spaces(
-    preset_name: str, layers: Sequence[Layer], observation_space: Space[Any], action_space: Space[Any]
+    preset_name: str,
+    layers: Sequence[Layer],
+    observation_space: Space[Any],
+    action_space: Space[Any],
+    masks: bool = False,
 ) -> SpacesPlan:
-    """As `make_plan`, but `env.streams` and `train.steps` stay as they are given."""
+    """As `make_plan`, but with streams, and `train.steps` stays as it is given."""
+    for name, space in (("observation_space", observation_space), ("action_space", action_space)):
+        if not isinstance(space, Space):
+            raise InputError(f"{name} = {space!r:.60} is not a Gymnasium space. Give one from gymnasium.spaces.")
     preset = load_preset(preset_name, layers)
     unset = {key: value_of(RunConfig(), key) for key in keys_needing(ENVIRONMENT)}
     given = read_layers(RunConfig, map(_without_its_run, layers))
@@ -45,10 +56,31 @@ def config_for_spaces(
     declared: Any = SimpleNamespace(observation_space=observation_space, action_space=action_space)
     spaces = reading_of(first)
     if spaces is None or not fits(spaces, declared):
-        spaces = describe_spaces(declared, given.get("env.channels", "auto"))
+        spaces = describe_spaces(declared, given.get("env.channels", "auto"), seen=assumed_seen(observation_space))
     of_preset = replace(stack(RunConfig, preset.layers(family_of(spaces))), unset)
-    config = overridden(suited_to(first, of_preset), given | _FIXED)
+    config = overridden(suited_to(first, of_preset), given | _FIXED | {"env.streams": given.get("env.streams") or 1})
+    spaces = dataclasses.replace(spaces, actions=_with_mask(spaces, declared, masks, config.env))
     return SpacesPlan(preset.name, settled(config, of_preset), spaces, first)
+
+
+def _with_mask(spaces: Spaces, declared: Any, masks: bool, config: EnvConfig) -> Actions:
+    """An entry of the observation is the mask, as in an environment. Otherwise it is given if `masks` says so."""
+    if not isinstance(masks, bool):
+        raise InputError(f"masks = {masks!r:.60} is not True or False. The masks themselves go to act().")
+    layout = "combinations" if config.mask_layout == "auto" else config.mask_layout
+    actions = dataclasses.replace(spaces.actions, mask_layout=layout)
+    if observed_mask_path(declared, actions, config) is None:
+        return dataclasses.replace(actions, masked=masks)
+    actions = with_mask(actions, declared, {}, config)
+    parts = dataclasses.replace(spaces, actions=actions).mask_parts
+    if len(parts) > 1:
+        return dataclasses.replace(actions, mask_layout="dimensions")
+    if config.mask_layout == "auto" and len(actions.layouts(parts[0].shape)) > 1:
+        raise InputError(
+            f"{parts[0].name} has two readings for choices of {list(actions.sizes)}. Set env.mask_layout to "
+            "dimensions if it has a flag for each choice of each dimension, or else to combinations."
+        )
+    return actions
 
 
 def _without_its_run(layer: Layer) -> Layer:

@@ -66,6 +66,12 @@ def describe_spaces(env: Any, channels: str = "auto", pixels: bool = False, seen
     return described
 
 
+def assumed_seen(space: spaces.Space[Any]) -> Seen:
+    """In place of a trial: each box at its lowest, which leads to the reading that loses least."""
+    boxes = {path: leaf for path, leaf in leaves(space) if isinstance(leaf, spaces.Box)}
+    return {path: [np.where(np.isfinite(box.low), box.low, 0).astype(box.dtype)] for path, box in boxes.items()}
+
+
 def fits(stored: Spaces, env: gymnasium.Env[Any, Any]) -> bool:
     """Whether `env` declares what `stored` reads, however a new run would read it. Masks are left aside."""
     declared = dict(leaves(declared_space(env, "observation_space")))

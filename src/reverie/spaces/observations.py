@@ -1,7 +1,7 @@
 """Turns an environment's observations into `Observation` records."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -172,6 +172,13 @@ class Spaces:
         parts = [part for part in self.parts if self.mask_is_observed and part.path[: len(path)] == path]
         places = {(key,): place for place, (key, _) in enumerate(self.actions.entries)}  # of a Dict of actions
         return tuple(sorted(parts, key=lambda part: places.get(part.path[len(path) :][:1], 0)))  # type: ignore[arg-type]
+
+    def serves(self, other: "Spaces") -> bool:
+        """Whether a policy for these spaces can play `other`. Beside the observation, any source of a mask will do."""
+        if self.mask_is_observed or other.mask_is_observed:
+            return self == other
+        actions = replace(self.actions, mask_from=other.actions.mask_from, mask_layout=other.actions.mask_layout)
+        return replace(self, actions=actions) == other
 
     def encode(self, observation: Any, mask: Any, age: Any, batch: tuple[int, ...] = ()) -> Observation:
         """Checks and copies an observation on the host."""

@@ -14,7 +14,7 @@ _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # as on Lustre and N
 
 def acquire(folder: Path) -> filelock.BaseFileLock | None:
     """None if another process holds the lock. The system drops it when its holder dies."""
-    lock = filelock.FileLock(folder / ".lock", fallback_to_soft=False)
+    lock = filelock.FileLock(folder / ".lock", fallback_to_soft=False, thread_local=False)
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:

@@ -6,7 +6,7 @@ from typing import Any
 
 from reverie.config.fields import Schedule
 from reverie.config.layers import flat, value_of
-from reverie.errors import InputError
+from reverie.errors import InputError, warn
 from reverie.settings.config import RunConfig
 from reverie.storage.arrays import Misfit
 from reverie.storage.folder import RunFolder
@@ -26,6 +26,14 @@ def edited_code(header: Header, code: Mapping[str, str]) -> list[str]:
     return [key for key, digest in header.get("code", {}).items() if code.get(key, digest) != digest]
 
 
+def warn_of_edited_code(header: Header, code: Mapping[str, str]) -> None:
+    if edited := edited_code(header, code):
+        warn(
+            f"The code that {' and '.join(edited)} names was edited after step {header['step']:,} of this run. "
+            "Any further steps use the new code. To keep the two apart, start a new run with --init-from."
+        )
+
+
 def shaping_settings(config: RunConfig) -> dict[str, Any]:
     """Those on which the shapes of a checkpoint's arrays may depend."""
     return {
@@ -36,13 +44,14 @@ def shaping_settings(config: RunConfig) -> dict[str, Any]:
     }
 
 
-def refuse_fixed_edits(folder: RunFolder, config: RunConfig, header: Header) -> None:
+def refuse_fixed_edits(folder: RunFolder, config: RunConfig, header: Header, stored: int) -> None:
+    """`stored` is how many steps the replay has been given."""
     if edits := {key: pair for key, pair in _edits(config, header).items() if key in FIXED}:
         raise _refusal(folder, edits)
-    if header["step"] % config.cycle:
+    if stored % config.cycle:
         raise InputError(
             f"train.every and train.burst in {folder.config} now make cycles of {config.cycle:,} steps, which do not "
-            f"divide the {header['step']:,} steps taken. Change them back, or choose values that do."
+            f"divide the {stored:,} steps taken. Change them back, or choose values that do."
         )
 
 

@@ -8,15 +8,14 @@ import json
 import platform
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from reverie.errors import InputError, RunError
+from reverie.errors import InputError, RunError, warn
 from reverie.evaluation.evaluators import Returns
-from reverie.loops.loop import Loop
-from reverie.settings.config import RunConfig
-from reverie.settings.plan import Plan
+from reverie.loops.loop import Recordable
+from reverie.settings.config import RETURN_WINDOW, RunConfig
 from reverie.settings.policy_file import SavedPolicy, is_policy_of, save_policy
 from reverie.spaces.observations import Spaces
 from reverie.storage.archive import Archive
@@ -25,9 +24,8 @@ from reverie.storage.checkpoints import save_checkpoint
 from reverie.storage.folder import RunFolder
 from reverie.storage.formats import FORMAT
 from reverie.training.edits import edited_code, shaping_settings
-from reverie.training.factories import name_in_script
 from reverie.training.logs import Events
-from reverie.training.progress import Run
+from reverie.training.progress import Progress, Run
 from reverie.training.statistics import Episode, Evaluation, SeedStatistics
 from reverie.training.tables import Extent, Table
 
@@ -61,21 +59,30 @@ def ended_run(folder: RunFolder, config: RunConfig, checkpoint: Archive) -> Run 
         return None
 
 
+class RunDescription(NamedTuple):
+    preset: str
+    config: RunConfig
+    spaces: Spaces
+    code: dict[str, str]  # digests of the user's own files, as they were imported
+    family: str = ""  # of games
+    factory: str | None = None  # what an environment that only a script knows is made of
+
+
 class Records:
     """Making them only reads the folder. Writing begins with `open`."""
 
     def __init__(
-        self, folder: RunFolder, plan: Plan, loop: Loop, checkpoint: Archive | None, began: float, code: dict[str, str]
+        self, folder: RunFolder, run: RunDescription, loop: Recordable, checkpoint: Archive | None, began: float
     ) -> None:
-        self._folder, self._plan, self._loop, config = folder, plan, loop, plan.config
+        self._folder, self._run, self._loop, config = folder, run, loop, run.config
         header = checkpoint.header if checkpoint else {}
         self.step: int = header.get("step", 0)
         self.training_seconds: float = header.get("training_seconds", 0.0)  # inside the loop alone
+        self._logged, self._warned = (self.step, self.training_seconds), set[str]()
         self._origin = began - header.get("wall_seconds", 0.0)
-        self._first_step, self._code, self._earlier = self.step, code, header
-        self._factory = name_in_script(plan.source.resolved)
+        self._first_step, self._earlier = self.step, header
         self.statistics = [
-            SeedStatistics(config, seed, plan.source.spaces.actions.count, loop.metric_names) for seed in config.seeds
+            SeedStatistics(config, seed, run.spaces.actions.count, loop.metric_names) for seed in config.seeds
         ]
         if checkpoint is not None:
             for stats in self.statistics:
@@ -97,7 +104,7 @@ class Records:
     def open(self) -> None:
         for table in self._tables:
             table.open()
-        seeds = self._plan.config.seeds
+        seeds = self._run.config.seeds
         self._events = {seed: Events(self._folder.tensorboard / f"seed-{seed}", self.step) for seed in seeds}
 
     @property
@@ -125,7 +132,7 @@ class Records:
 
     @property
     def has_reached_goal(self) -> bool:
-        goal = self._plan.config.train.stop_at_return
+        goal = self._run.config.train.stop_at_return
         return goal is not None and all(stats.has_reached(goal) for stats in self.statistics)
 
     def add_episodes(self, episodes: Sequence[Episode]) -> None:
@@ -133,10 +140,22 @@ class Records:
             [(one.seed, one.step, one.total_reward, one.length, *one.info) for one in sorted(episodes)]
         )
 
-    def add_metrics(self, shared: Mapping[str, float]) -> None:
+    def add_metrics(self) -> None:
+        """Closes a period of the log. Each of the agent's concerns is shown once."""
+        (step, seconds), self._logged = self._logged, (self.step, self.training_seconds)
+        shared = {"steps_per_second": (self.step - step) / (self.training_seconds - seconds)}
+        shared |= {"environment_steps": self.played_steps} if self._loop.collectors > 1 else {}
         for stats in self.statistics:
             stats.metrics |= shared
-            self._events[stats.seed].add(self.step, stats.close_period() | dict(shared))
+            self._events[stats.seed].add(self.step, stats.close_period() | shared)
+            for topic, message in self._concerns(stats.metrics).items():
+                if topic not in self._warned:
+                    self._warned.add(topic)
+                    warn(message)
+
+    def progress(self) -> Progress:
+        seeds = {stats.seed: dict(stats.metrics) for stats in self.statistics}
+        return Progress(self.step, self._run.config.train.steps, self.wall_seconds, seeds)
 
     def add_evaluation(
         self, stats: SeedStatistics, actor: Any, returns: Returns, variants: Mapping[str, Returns]
@@ -162,13 +181,13 @@ class Records:
         """The checkpoint comes first: the rest can be written again from it."""
         self._save_checkpoint()
         self._saved = self._summary(status)
-        plan = self._plan
+        run = self._run
         for stats, actor in zip(self.statistics, self._loop.actors(), strict=True):
-            last = SavedPolicy(plan.config, plan.source.spaces, named(actor), self.step)
-            save_policy(self._folder, stats.seed, "last", plan.preset, last)
+            last = SavedPolicy(run.config, run.spaces, named(actor), self.step)
+            save_policy(self._folder, stats.seed, "last", run.preset, last)
             if stats.best is not None:
                 best = last._replace(arrays=stats.best_actor, step=stats.best.step)
-                save_policy(self._folder, stats.seed, "best", plan.preset, best)
+                save_policy(self._folder, stats.seed, "best", run.preset, best)
         self._write_summary(self._saved)
 
     def mark(self, status: str) -> None:
@@ -180,6 +199,14 @@ class Records:
         for table in self._tables:
             with contextlib.suppress(OSError):  # a full disk has been reported already
                 table.close()
+
+    def _concerns(self, metrics: Mapping[str, float]) -> dict[str, str]:
+        missing = {
+            f"info/{key}": f"No episode has had info[{key!r}] so far. Check log.info_keys."
+            for key in self._run.config.log.info_keys
+            if metrics["episodes"] >= RETURN_WINDOW and f"info/{key}" not in metrics
+        }
+        return self._loop.player.agent.concerns(metrics) | missing
 
     def _write_summary(self, summary: Mapping[str, Any]) -> None:
         self._folder.write_text(self._folder.summary, json.dumps(summary, indent=2) + "\n")
@@ -206,15 +233,15 @@ class Records:
             "wall_seconds": self.wall_seconds,
             "training_seconds": self.training_seconds,
             "tables": {table.path.name: table.sync()._asdict() for table in self._tables},
-            "settings": shaping_settings(self._plan.config),
-            "spaces": dataclasses.asdict(self._plan.source.spaces),
+            "settings": shaping_settings(self._run.config),
+            "spaces": dataclasses.asdict(self._run.spaces),
             **self._provenance(),
         }
         save_checkpoint(self._folder, self.step, Archive(arrays, header))
 
     def _provenance(self) -> dict[str, Any]:
         """An edit counts once steps have been taken both before and after it."""
-        code, is_edited = self._code, self._earlier.get("code_edited", False)
+        code, is_edited = self._run.code, self._earlier.get("code_edited", False)
         if 0 < self._first_step == self.step:
             code = self._earlier.get("code", code)
         elif self._first_step:
@@ -222,12 +249,12 @@ class Records:
         return {"code": code} | ({"code_edited": True} if is_edited else {})
 
     def _summary(self, status: str) -> dict[str, Any]:
-        returns, libraries = self.eval_returns, LIBRARIES + GAME_LIBRARIES[self._plan.source.family]
+        returns, libraries = self.eval_returns, LIBRARIES + GAME_LIBRARIES[self._run.family]
         return {
             "format": FORMAT,
-            "preset": self._plan.preset,
-            "env": self._plan.config.env.id,
-            **({"factory": self._factory} if self._factory else {}),
+            "preset": self._run.preset,
+            "env": self._run.config.env.id,
+            **({"factory": self._run.factory} if self._run.factory else {}),
             "status": status,
             "steps": self.step,
             "environment_steps": self.played_steps,

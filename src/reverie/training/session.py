@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from reverie.acting.player import Player, build_player
+from reverie.acting.player import build_player
 from reverie.compiler import runtime
 from reverie.compiler.devices import find_device
 from reverie.config.layers import replace
@@ -22,16 +22,16 @@ from reverie.loops.hosted import HostedLoop
 from reverie.loops.loop import Loop
 from reverie.loops.memory import check_memory, naming_sizes
 from reverie.settings.plan import Plan
-from reverie.settings.policy_file import read_policy
 from reverie.settings.provenance import code_digests
 from reverie.settings.stored import write_config
 from reverie.storage.archive import Archive
-from reverie.storage.arrays import filled, named
 from reverie.storage.checkpoints import load_checkpoint
 from reverie.storage.folder import RunFolder
-from reverie.training.edits import edited_code, naming_edits, refuse_fixed_edits
+from reverie.training.edits import naming_edits, refuse_fixed_edits, warn_of_edited_code
+from reverie.training.factories import name_in_script
+from reverie.training.first_weights import first_actors
 from reverie.training.progress import Callback, Run
-from reverie.training.records import Records, ended_run, seed_arrays, spaces_of
+from reverie.training.records import Records, RunDescription, ended_run, seed_arrays, spaces_of
 from reverie.training.signals import Signals
 from reverie.training.trainer import Trainer
 
@@ -53,7 +53,7 @@ def start_run(
     """`announce` is called once nothing can refuse the run."""
     with jax.default_device(find_device(plan.config.train.device)):
         session = _Session(plan, observers)
-        actors = _first_actors(plan, session.player)
+        actors = first_actors(plan.config, plan.first_policy, session.player)
         folder = claim_folder()
         with folder.locked():
             folder.require_unused()
@@ -63,6 +63,11 @@ def start_run(
 
 def continue_run(plan: Plan, folder: RunFolder, observers: Observers, is_longer: bool) -> Run:
     """The caller holds the folder's lock."""
+    if plan.config.env.streams:
+        raise InputError(
+            f"{folder.path} comes from a Learner. Go on with reverie.Learner.open(folder), or train on an "
+            "environment from its policy with --init-from."
+        )
     total = plan.config.whole_cycles(plan.config.train.steps)  # it may have been edited by hand
     plan = dataclasses.replace(plan, config=replace(plan.config, {"train.steps": total}))
     with jax.default_device(find_device(plan.config.train.device)):
@@ -70,20 +75,16 @@ def continue_run(plan: Plan, folder: RunFolder, observers: Observers, is_longer:
         session = _Session(plan, observers)
         checkpoint = load_checkpoint(folder)
         if checkpoint is None:
-            return session.run(folder, None, _first_actors(plan, session.player))
+            return session.run(folder, None, first_actors(plan.config, plan.first_policy, session.player))
         step, train = checkpoint.header["step"], plan.config.train
         plan.require_spaces(spaces_of(checkpoint), folder.path)
-        refuse_fixed_edits(folder, plan.config, checkpoint.header)
+        refuse_fixed_edits(folder, plan.config, checkpoint.header, step)
         if step > train.steps:
             raise InputError(
                 f"{folder.path} has already taken {step:,} steps, more than "
                 f"{train.steps:,}. --steps is the new total, so give a larger one."
             )
-        if edited := edited_code(checkpoint.header, session.code):
-            warn(
-                f"The code that {' and '.join(edited)} names was edited after step {step:,} of this run. "
-                "Any further steps use the new code. To keep the two apart, start a new run with --init-from."
-            )
+        warn_of_edited_code(checkpoint.header, session.code)
         has_reached_goal = train.stop_at_return is not None and checkpoint.header["reached_goal"]
         if has_reached_goal and is_longer:
             warn(
@@ -145,6 +146,11 @@ class _Session:
         except Interrupted as interruption:
             raise Interrupted(f"{interruption} Continue with: reverie resume {shlex.quote(str(folder.path))}") from None
 
+    def _description(self) -> RunDescription:
+        plan, source = self.plan, self.plan.source
+        factory = name_in_script(source.resolved)
+        return RunDescription(plan.preset, plan.config, source.spaces, self.code, source.family, factory)
+
     def _close_if_signalled(self) -> None:
         """While signals are still watched, because an environment that hangs in a step may hang here too."""
         if self.signals.received:
@@ -183,7 +189,7 @@ class _Session:
                 f"Could not compile the run ({describe(error)}). Check that your own environment, torso or agent "
                 "is pure JAX, with shapes that never change."
             ) from error
-        records = Records(folder, self.plan, self.loop, None, self.observers.began, self.code)
+        records = Records(folder, self._description(), self.loop, None, self.observers.began)
         records.open()
         with self.signals.saving:
             records.save("running")
@@ -191,7 +197,7 @@ class _Session:
 
     def _restore(self, folder: RunFolder, checkpoint: Archive) -> Records:
         plan, config = self.plan, self.plan.config
-        records = Records(folder, plan, self.loop, checkpoint, self.observers.began, self.code)
+        records = Records(folder, self._description(), self.loop, checkpoint, self.observers.began)
         snapshots = [seed_arrays(checkpoint, seed) for seed in config.seeds]
         with naming_edits(folder, config, checkpoint.header), naming_sizes(config):
             losses = self.loop.restore(snapshots, checkpoint.header["step"])
@@ -206,23 +212,3 @@ class _Session:
                 "Training goes on, but not with the same bits as a run that never stopped."
             )
         return records
-
-
-def _first_actors(plan: Plan, player: Player) -> list[Any] | None:
-    """Each seed starts from the same seed of the other run, or else from its first."""
-    source = plan.config.train.init_from
-    if not source:
-        return None
-    first, shapes = read_policy(source), player.actor_shapes()
-    actors = []
-    for seed in plan.config.seeds:
-        saved = read_policy(source, seed) if seed in first.config.seeds else first
-        try:
-            actors.append(filled(shapes, saved.arrays))
-            if unused := set(saved.arrays) - set(named(actors[-1])):
-                raise InputError(
-                    f"These settings have no place for its array {min(unused)}. Use the settings of that run."
-                )
-        except InputError as error:
-            raise InputError(f"Cannot start from {source}. {error}") from None
-    return actors

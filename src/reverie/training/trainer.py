@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from reverie.errors import Interrupted, ReverieError, RunError, describe, warn
+from reverie.errors import Interrupted, ReverieError, RunError, describe
 from reverie.evaluation.evaluators import Abandoned, Evaluators
 from reverie.evaluation.recording import VideoRecorder
 from reverie.loops.loop import Loop, Rollout
-from reverie.settings.config import RETURN_WINDOW, RunConfig
+from reverie.settings.config import RunConfig
 from reverie.training.pacing import Pace
-from reverie.training.progress import Callback, Ending, Progress
+from reverie.training.progress import Callback, Ending
 from reverie.training.records import Records
 from reverie.training.signals import Signals
 
@@ -36,8 +36,6 @@ class Trainer:
         self._signals, self._callbacks, self._display = signals, callbacks, display
         self._recorder = recorder
         self._pace, self._saved_at = Pace(), time.monotonic()
-        self._logged = (records.step, records.training_seconds)
-        self._warned: set[str] = set()
         self._is_sound = True  # False while the loop and the records are between two states that could be saved
         self._callback_error: BaseException | None = None
 
@@ -109,7 +107,7 @@ class Trainer:
                 self._save("running")
             self._advance()
             if self._is_at(config.log.every) or records.step == config.train.steps:
-                self._log()
+                records.add_metrics()
                 if self._call_back() and records.step < config.train.steps:
                     return "stopped"
             self._show()
@@ -156,23 +154,6 @@ class Trainer:
                 )
             rollout.sums.require_finite(seed)
 
-    def _log(self) -> None:
-        records, (step, seconds) = self._records, self._logged
-        self._logged = (records.step, records.training_seconds)
-        shared = {"steps_per_second": (records.step - step) / (records.training_seconds - seconds)}
-        records.add_metrics(shared | ({"environment_steps": records.played_steps} if self._loop.collectors > 1 else {}))
-        for stats in records.statistics:
-            for topic, message in self._loop.player.agent.concerns(stats.metrics).items():
-                self._warn_once(topic, message)
-            for key in self._config.log.info_keys:
-                if stats.metrics["episodes"] >= RETURN_WINDOW and f"info/{key}" not in stats.metrics:
-                    self._warn_once(f"info/{key}", f"No episode has had info[{key!r}] so far. Check log.info_keys.")
-
-    def _warn_once(self, topic: str, message: str) -> None:
-        if topic not in self._warned:
-            self._warned.add(topic)
-            warn(message)
-
     def _evaluate(self, final: bool) -> None:
         if self._evaluators is None:
             return
@@ -199,7 +180,7 @@ class Trainer:
 
     def _call_back(self) -> bool:
         try:
-            answers = [callback(self._progress()) for callback in self._callbacks]
+            answers = [callback(self._records.progress()) for callback in self._callbacks]
         except BaseException as error:
             self._callback_error = error
             raise
@@ -207,9 +188,4 @@ class Trainer:
 
     def _show(self) -> None:
         if self._display is not None:
-            self._display(self._progress())
-
-    def _progress(self) -> Progress:
-        records = self._records
-        seeds = {stats.seed: dict(stats.metrics) for stats in records.statistics}
-        return Progress(records.step, self._config.train.steps, records.wall_seconds, seeds)
+            self._display(self._records.progress())
