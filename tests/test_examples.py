@@ -1,6 +1,8 @@
 """Each example runs by the command in its docstring, with fewer steps and a smaller network."""
 
 import ast
+import contextlib
+import http.client
 import importlib
 import json
 import os
@@ -10,6 +12,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -186,3 +189,27 @@ def test_tracking(tmp_path, monkeypatch):
         *range(2000, 20_001, 2000)
     ]
     assert [tracked.data.metrics["eval_return"]] == eval_returns(tmp_path / "run")
+
+
+def test_the_service_learns_as_it_answers_and_goes_on_after_a_restart(tmp_path):
+    service, random = runpy.run_path(str(ROOT / "examples/service.py")), np.random.default_rng(0)
+
+    def post(path, **request):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.server_port)) as connection:
+            connection.request("POST", path, json.dumps(request))
+            answer = connection.getresponse()
+            return answer.status, json.load(answer)
+
+    def visit(desk):
+        visitor = random.random(2)
+        reward = float(post("/act", desk=desk, visitor=visitor.tolist())[1]["offer"] == visitor.argmax())
+        return reward, post("/reward", desk=desk, reward=reward)[1]["steps"]
+
+    for visits, total in ((700, 700), (100, 800)):
+        with service["open_learner"](tmp_path / "run") as learner, service["make_server"](learner, 0) as server:
+            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+            status, answer = post("/reward", desk=3, reward=1)
+            rewards, steps = zip(*(visit(index % 5) for index in range(visits)), strict=True)
+            server.shutdown()
+        assert status == 400 and "stream 3" in answer["error"] and steps[-1] == total
+    assert np.mean(rewards) > 0.8  # a third at random

@@ -59,9 +59,8 @@ class HostedLoop:
             (state, replay), memory, acting = filled(programs.template, snapshot)
             saved = loaded(within("envs", snapshot))
             frames = filled(self.player.spaces.blank((self._envs,)), within("frames", saved))
-            logged, last = saved.get("logged", frames.age), within("finished", saved)  # format 1 has neither
-            episodes = OpenEpisodes(saved["number"], saved["reward"], frames, saved["actions"], logged)
-            lost = pool.restore(episodes, FinishedEpisodes(**last) if last else None, step)
+            episodes = OpenEpisodes(saved["number"], saved["reward"], frames, saved["actions"], saved["logged"])
+            lost = pool.restore(episodes, FinishedEpisodes(**within("finished", saved)), step)
             restore_generators()
             replay = programs.cut(replay, lost, frames) if lost.any() else replay
             learner = HostedLearner.restore(programs, pool.seed, LearnerState(state, replay), acting)

@@ -4,6 +4,7 @@ A block's updates run on another thread while the next block is collected. Actin
 from one cycle earlier, whichever thread finishes first. An agent whose `acting_lag` is 0 waits instead.
 """
 
+import threading
 from concurrent.futures import Executor, Future
 from typing import Any
 
@@ -46,7 +47,11 @@ class HostedLearner:
         clears_sums = self._updating is None and self._sums is None
         inputs = self._programs.block_packing.pack_host((block, np.array([step, clears_sums], np.int32)))
         self._act_on_newest()
-        self._updating = thread.submit(self._programs.end_cycle, self._state, inputs)
+        if threading.main_thread().is_alive():
+            self._updating = thread.submit(self._programs.end_cycle, self._state, inputs)
+        else:  # a server's threads may outlive the main one, and executors then take no more work
+            self._updating = Future()
+            self._updating.set_result(self._programs.end_cycle(self._state, inputs))
         if self._waits:
             self._act_on_newest()
 

@@ -36,11 +36,12 @@ def with_code_again(config: RunConfig, code: Mapping[str, Any] | None = None) ->
         if plugins.names_object(reference) and reference != value_of(config, key):
             warn(f"The {key} given differs from the one that this run was trained with. Further steps use the new one.")
     config = replace(config, {key: plugins.anchored(reference) for key, reference in given.items()})
+    call = "reverie.Learner.open" if config.env.streams else "reverie.resume"
     for key in own:
         if not find_again(value_of(config, key)):
             raise InputError(
                 f"This run's {key} was the Python object {value_of(config, key)}, which this process does not have. "
-                f'Give it again, with reverie.resume(folder, code={{"{key}": ...}}), or put it in a file, and set '
+                f'Give it again, with {call}(folder, code={{"{key}": ...}}), or put it in a file, and set '
                 f"{key} in the run's config.toml to file.py:name."
             )
     return config

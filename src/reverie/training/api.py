@@ -1,28 +1,23 @@
 """Training and resuming, for Python and for the command line."""
 
 import contextlib
-import os
-import re
 import time
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from reverie.config.layers import Layer, replace, stack
+from reverie.config.layers import Layer, read_value, replace
 from reverie.envs.names.resolving import Factory
 from reverie.errors import InputError, warn
 from reverie.settings.config import RunConfig
-from reverie.settings.documents import file_layer
-from reverie.settings.objects import with_code_again, with_references
+from reverie.settings.objects import with_code_again
 from reverie.settings.plan import Plan, make_plan, reopen
 from reverie.settings.stored import read_config
 from reverie.storage.folder import RunFolder
+from reverie.training.arguments import PathLike, default_folder, user_layers
 from reverie.training.progress import Callback, Run
 
 if TYPE_CHECKING:
     from reverie.envs.source import EnvSource
-
-PathLike = str | os.PathLike[str]
 
 
 def train(
@@ -45,17 +40,6 @@ def train(
     """
     arguments = {"train.steps": steps, "train.seed": seed, "train.seeds": seeds}
     return train_with(preset, env, user_layers(config, overrides, arguments), out, callbacks)
-
-
-def user_layers(
-    config: PathLike | None, overrides: Mapping[str, Any] | None, arguments: Mapping[str, Any]
-) -> list[Layer]:
-    """The settings of a call from Python, weakest first. An argument of None was not given."""
-    layers = [file_layer(Path(config))] if config is not None else []
-    if not isinstance(overrides or {}, Mapping):
-        raise InputError(f'overrides is a {type(overrides).__name__}. Give a dict, such as {{"agent.gamma": 0.9}}.')
-    given = {key: value for key, value in arguments.items() if value is not None}
-    return with_references([*layers, Layer("overrides", overrides or {}), Layer("arguments", given)])
 
 
 def resume(
@@ -106,7 +90,8 @@ def train_with(
         _warn_of_short_schedule(plan)
 
         def claim_folder() -> RunFolder:
-            return RunFolder.fresh(_default_folder(plan)) if out is None else RunFolder(out)
+            name = plan.source.resolved.name
+            return RunFolder.fresh(default_folder(plan.preset, name)) if out is None else RunFolder(out)
 
         return start_run(plan, claim_folder, Observers(began, callbacks, display), lambda: show_reading(plan.source))
 
@@ -148,7 +133,7 @@ def _warn_of_short_schedule(plan: Plan) -> None:
 
 
 def _extended(config: RunConfig, steps: int | str) -> RunConfig:
-    total = stack(RunConfig, [Layer("--steps", {"train.steps": steps})]).train.steps
+    total = read_value(RunConfig, "train.steps", steps, "--steps")
     return replace(config, {"train.steps": config.whole_cycles(total)})
 
 
@@ -157,8 +142,3 @@ def _checked(callbacks: Any) -> Sequence[Callback]:
     if not all(map(callable, listed)):
         raise InputError(f"callbacks = {callbacks!r:.60} cannot be called. Give a list of functions of one argument.")
     return listed
-
-
-def _default_folder(plan: Plan) -> Path:
-    stem = re.sub(r"[^\w.-]+", "_", f"{plan.preset}-{plan.source.resolved.name}-{time.strftime('%Y%m%d-%H%M%S')}")
-    return Path("runs") / stem

@@ -10,6 +10,7 @@ from typing import Any
 from reverie.config.layers import Layer
 from reverie.errors import InputError
 from reverie.settings.documents import file_layer
+from reverie.settings.objects import with_references
 
 PathLike = str | os.PathLike[str]
 
@@ -20,7 +21,7 @@ def user_layers(config: PathLike | None, overrides: Mapping[str, Any] | None, gi
     if not isinstance(overrides or {}, Mapping):
         raise InputError(f'overrides is a {type(overrides).__name__}. Give a dict, such as {{"agent.gamma": 0.9}}.')
     arguments = {key: value for key, value in given.items() if value is not None}
-    return [*layers, Layer("overrides", overrides or {}), Layer("arguments", arguments)]
+    return with_references([*layers, Layer("overrides", overrides or {}), Layer("arguments", arguments)])
 
 
 def default_folder(preset: str, name: str) -> Path:

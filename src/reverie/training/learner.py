@@ -20,6 +20,7 @@ from reverie.loops.learning import MetricSums
 from reverie.loops.live import LiveLoop
 from reverie.loops.memory import check_memory, naming_sizes
 from reverie.settings.config import RunConfig
+from reverie.settings.objects import with_code_again
 from reverie.settings.provenance import code_digests
 from reverie.settings.stored import read_config, write_config
 from reverie.settings.without_env import config_for_spaces
@@ -72,8 +73,8 @@ class Learner:
             self._begin(scope, folder, plan.preset, None, began)
 
     @classmethod
-    def open(cls, run: PathLike) -> Self:
-        """Goes on from where the learner was closed or, after a crash, from its last checkpoint."""
+    def open(cls, run: PathLike, *, code: Mapping[str, Any] | None = None) -> Self:
+        """Goes on from where it was closed or, after a crash, from its last checkpoint. `code` is as in `resume`."""
         began, folder, self = time.monotonic(), RunFolder(run), cls.__new__(cls)
         if read_config(folder)[1].env.streams is None:
             raise InputError(
@@ -83,7 +84,8 @@ class Learner:
         runtime.configure()
         with contextlib.ExitStack() as scope:
             scope.enter_context(folder.locked())
-            (preset, config), checkpoint = read_config(folder), load_checkpoint(folder)
+            preset, config = read_config(folder)
+            config, checkpoint = with_code_again(config, code), load_checkpoint(folder)
             if checkpoint is None:
                 raise InputError(f"{folder.path} stopped before its first step. Delete it, and make a new Learner.")
             header, snapshot = checkpoint.header, seed_arrays(checkpoint, config.train.seed)

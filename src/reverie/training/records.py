@@ -98,7 +98,7 @@ class Records:
             self._tables.append(self._variants)
         self._saved: dict[str, Any] = {}  # the summary at the newest checkpoint
         if checkpoint is not None:
-            self._rewind_tables(header.get("tables", {}))
+            self._rewind_tables(header["tables"])
             self._saved = self._summary("running")
 
     def open(self) -> None:
@@ -214,10 +214,8 @@ class Records:
     def _rewind_tables(self, extents: Mapping[str, Any]) -> None:
         """A checkpoint may come before or after the evaluation at its own step. Each seed's statistics know which."""
         evaluated = {stats.seed: stats.last.step for stats in self.statistics if stats.last}
-        # Format 1 kept no extents. These many rows were there at least.
-        least = {self._episodes: sum(stats.episodes for stats in self.statistics), self._evals: len(evaluated)}
         for table in self._tables:
-            saved = Extent(**extents.get(table.path.name, {"rows": least.get(table, 0)}))
+            saved = Extent(**extents.get(table.path.name, {}))
             if table is self._episodes:
                 table.rewind(saved, lambda _, step: step <= self.step)
             else:

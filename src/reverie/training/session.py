@@ -35,7 +35,7 @@ from reverie.training.records import Records, RunDescription, ended_run, seed_ar
 from reverie.training.signals import Signals
 from reverie.training.trainer import Trainer
 
-MOST_FILMED_STEPS = 1000
+MOST_VIDEO_STEPS = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,7 +122,7 @@ class _Session:
         if config.log.images_every:
             require_video("log.images_every")
             self.recorder = VideoRecorder(
-                self.player, source.rendered(), min(step_limit(config, source), MOST_FILMED_STEPS)
+                self.player, source.rendered(), min(step_limit(config, source), MOST_VIDEO_STEPS)
             )
 
     def run(self, folder: RunFolder, checkpoint: Archive | None, actors: Sequence[Any] | None) -> Run:

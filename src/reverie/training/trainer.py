@@ -102,7 +102,7 @@ class Trainer:
                 self._evaluate(final=False)
             if self._signals.received:
                 raise Abandoned
-            self._film_if_due()
+            self._record_video_if_due()
             if time.monotonic() - self._saved_at >= config.checkpoint.seconds:
                 self._save("running")
             self._advance()
@@ -111,7 +111,7 @@ class Trainer:
                 if self._call_back() and records.step < config.train.steps:
                     return "stopped"
             self._show()
-        self._film_if_due()
+        self._record_video_if_due()
         return "finished"
 
     def _advance(self) -> None:
@@ -170,7 +170,7 @@ class Trainer:
                 records.add_evaluation(stats, actor, returns, variants)
                 self._is_sound = True
 
-    def _film_if_due(self) -> None:
+    def _record_video_if_due(self) -> None:
         period = self._config.log.images_every
         if self._recorder is None or period is None or not (self._records.step == 0 or self._is_at(period)):
             return

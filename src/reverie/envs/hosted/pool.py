@@ -99,20 +99,17 @@ class HostedPool:
         logs, digests = zip(*self._finished, strict=True)
         return FinishedEpisodes(*_joined(logs), np.array(digests, np.int64))
 
-    def restore(self, saved: OpenEpisodes, finished: FinishedEpisodes | None, step: int) -> Bool[np.ndarray, " envs"]:
+    def restore(self, saved: OpenEpisodes, finished: FinishedEpisodes, step: int) -> Bool[np.ndarray, " envs"]:
         """Replays the open episodes. Those that are too long or come out differently start anew, and are flagged."""
         self.frames = [_row(saved.frames, index) for index in range(len(self.instances))]
-        if finished is not None:
-            self._finished = list(zip(_split(finished.actions, finished.logged), finished.digest.tolist(), strict=True))
-            self._numbers = (saved.number - 1).tolist()
-            if not all(
-                self._repeats(index, *own, step, ends=True) for index, own in enumerate(self._finished) if own[0]
-            ):
-                warn(
-                    "The environment played its last finished episode differently this time. If it carries state "
-                    "from one episode to the next, such as a date or a curriculum, that state now starts again: a "
-                    "checkpoint cannot hold it. Draw such things from the seed that reset() gets."
-                )
+        self._finished = list(zip(_split(finished.actions, finished.logged), finished.digest.tolist(), strict=True))
+        self._numbers = (saved.number - 1).tolist()
+        if not all(self._repeats(index, *own, step, ends=True) for index, own in enumerate(self._finished) if own[0]):
+            warn(
+                "The environment played its last finished episode differently this time. If it carries state "
+                "from one episode to the next, such as a date or a curriculum, that state now starts again: a "
+                "checkpoint cannot hold it. Draw such things from the seed that reset() gets."
+            )
         self._numbers, lost = saved.number.tolist(), saved.logged < saved.frames.age
         if lost.any():
             warn(f"A resume replays at most {MAX_REPLAYED_STEPS:,} steps of an episode, and truncates a longer one.")
