@@ -106,3 +106,9 @@ def test_the_settings_that_a_page_names_exist(name):
     sections = "|".join({key.partition(".")[0] for key in known})
     named = re.findall(rf"(?:`|--)((?:{sections})\.[\w-]+)[` ]", PAGES[name].read_text())
     assert {key.replace("-", "_") for key in named if not key.endswith(".py")} <= set(known)
+
+
+def test_the_learner_s_example_learns_and_opens_again(in_a_clone, capsys):
+    exec(blocks("live.md", "python")[0], {})
+    assert capsys.readouterr().out.startswith("step 3,000/3,000")
+    assert reverie.load("runs/live").values([0.0] * 4).min() > 1  # untrained, they are near 0

@@ -62,7 +62,7 @@ def test_a_bad_variant_is_refused_before_a_folder_is_made(env, tmp_path, capsys,
     assert message in capsys.readouterr().err and not (tmp_path / "run").exists()
 
 
-def test_any_agent_meets_four_difficulties_of_dist_shift_in_compiled_code(tmp_path):
+def test_any_agent_gets_the_variants_of_dist_shift_that_are_not_dropped(tmp_path):
     settings = {"env.kwargs": {"size": 3, "actions": "v2", "difficulty": 0.4}, "eval.episodes": 3}
     dropped = {f"eval.variants.ood-{level}": False for level in (25, 35, 45)}
     run = train_tiny(tmp_path, settings | dropped, env="DistShift-v0", steps=40)

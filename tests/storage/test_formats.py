@@ -48,6 +48,6 @@ def test_built_in_agents_gain_a_count_of_updates_and_a_name_for_their_extras(mar
     agent, extras = "seed-0/learner/agent/", f"seed-0/learner/replay/{replay}/extras"
     arrays = {agent + name: np.int32(7) for name in marker.split()} | {extras: np.zeros((1, 16), np.uint8)}
     chunks = {"store": 0, "arrays": {extras: {"shape": [9, 1, 3]}}}
-    upgraded, header = upgraded_archive(arrays, {"chunks": chunks}, 1)
+    upgraded, header = upgraded_archive(arrays, {"chunks": chunks}, 1, ())
     assert extras + suffix in upgraded and list(header["chunks"]["arrays"]) == [extras + suffix]
     assert {name: own for name, own in within(agent[:-1], upgraded).items() if name.endswith("updates")} == counts

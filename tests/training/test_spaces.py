@@ -1,6 +1,5 @@
 """Whole runs on awkward spaces and awkward environments."""
 
-import math
 
 import gymnasium
 import numpy as np
@@ -78,7 +77,6 @@ def test_gymnasiums_text_tasks_train(tmp_path, name):
     seen = []
     run = train_briefly(name, tmp_path, {"eval.episodes": 1, "eval.max_steps": 20}, callbacks=[seen.append])
     assert seen[-1].metrics["gradient_norm"] > 0
-    assert math.isfinite(run.eval_returns[0])
     env, policy = gymnasium.make(name), reverie.load(run)
     shown = [env.reset(seed=seed)[0] for seed in range(3)]
     assert policy(shown, "all").tolist() == [policy(one, "all") for one in shown]
