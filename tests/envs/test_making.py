@@ -2,7 +2,6 @@ import dataclasses
 import importlib.util
 import pickle
 import sys
-import types
 
 import gymnasium
 import pytest
@@ -93,11 +92,8 @@ def test_a_wrong_name_is_explained(lake, settings, message):
 @pytest.mark.parametrize(
     ("factory", "message"),
     [
-        (lambda: types.SimpleNamespace(step_env=None), r"gymnax.*reverie\.NativeEnv"),
-        (lambda: (types.SimpleNamespace(step_env=None), "parameters"), r"gymnax.*reverie\.NativeEnv"),
         (sys.exit, "Could not make.*SystemExit"),
         (lambda: None, "returned None"),
-        (lambda: gymnasium.make_vec("CartPole-v1"), r"env\.num_envs"),
         (lambda: importlib.import_module("pygame_of_mine"), "missing package.*pygame_of_mine"),
     ],
 )

@@ -1,6 +1,5 @@
 """Whole runs on awkward spaces and awkward environments."""
 
-
 import gymnasium
 import numpy as np
 import pytest

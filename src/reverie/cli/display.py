@@ -49,7 +49,8 @@ def print_reading(source: "EnvSource", in_full: bool = False) -> None:
     if len(parts) > READING_LINES and not in_full:
         parts[READING_LINES - 1 :] = [f"and {len(parts) - READING_LINES + 1:,} more, which `reverie check` lists"]
     limit = f"{source.max_steps:,} steps" if source.max_steps else "none that is certain"
-    print(f"{source.resolved.name} is read as:", *parts, actions, mask, f"limit: {limit}", sep="\n  ", flush=True)
+    lines = [f"limit: {limit}", *([f"batch: {source.batch_size:,} members"] if source.batch_size else [])]
+    print(f"{source.resolved.name} is read as:", *parts, actions, mask, *lines, sep="\n  ", flush=True)
 
 
 def print_run(run: Run) -> None:

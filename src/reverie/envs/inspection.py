@@ -51,6 +51,9 @@ def inspect_env(source: EnvSource, steps: int) -> Inspection:
     """It has one instance open at a time, since a simulator may allow no second."""
     spaces, [instance] = source.spaces, source.instances(1)
     sample = _play(instance, spaces, steps, SECONDS)
+    if members := source.batch_size:  # each call served them all
+        sample.step_seconds /= members
+        sample.reset_seconds = [seconds / members for seconds in sample.reset_seconds]
     again = _play(instance, spaces, len(sample.opening), REPLAY_SECONDS).opening
     source.close()
     anew = _play(source.instances(1)[0], spaces, len(sample.opening), REPLAY_SECONDS).opening
@@ -59,7 +62,7 @@ def inspect_env(source: EnvSource, steps: int) -> Inspection:
         *_of_inputs(sample, spaces),
         *_of_rewards(sample),
         *_of_endings(sample, source.max_steps),
-        *(() if source.native else _of_cost(sample)),
+        *(() if source.native else _of_cost(sample, is_batch=bool(members))),
     ]
     return Inspection(sample, findings)
 
@@ -195,11 +198,12 @@ def _of_endings(sample: Sample, max_steps: int | None) -> Iterator[str]:
         )
 
 
-def _of_cost(sample: Sample) -> Iterator[str]:
+def _of_cost(sample: Sample, is_batch: bool) -> Iterator[str]:
     if (seconds := seconds_per_step(sample)) > SLOW_SECONDS:
+        means = "an AsyncVectorEnv" if is_batch else "--env.subprocess true --env.num_envs N"
         yield (
             f"Steps are slow: 100,000 take {100_000 * seconds / 60:,.0f} minutes. Run parallel environments with "
-            "--env.subprocess true --env.num_envs N, or try the preset der, which learns more from each step."
+            f"{means}, or try the preset der, which learns more from each step."
         )
 
 

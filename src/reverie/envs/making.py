@@ -6,21 +6,22 @@ import sys
 from typing import Any
 
 import gymnasium
+from gymnasium.vector import VectorEnv
 
 from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.envs.hosted.atari import AtariGame, CheckedAtari
-from reverie.envs.hosted.checked import ENV_ERRORS, CheckedEnv
+from reverie.envs.hosted.checked import ENV_ERRORS, CheckedEnv, close_env
 from reverie.envs.hosted.pixels import PixelEnv
 from reverie.envs.hosted.randomness import SeededEnv, note_derived_generators, world_seeded
 from reverie.envs.hosted.repeating import Repeating
 from reverie.envs.names.resolving import ResolvedEnv
+from reverie.envs.vector.traits import check_vector_env
 from reverie.errors import InputError, ReverieError, describe, missing_extra
 from reverie.spaces.observations import Spaces
 
 
-def make_env(
-    config: EnvConfig, resolved: ResolvedEnv, atari: AtariConfig, renders: bool = False
-) -> gymnasium.Env[Any, Any]:
+def make_env(config: EnvConfig, resolved: ResolvedEnv, atari: AtariConfig, renders: bool = False) -> Any:
+    """A single Gymnasium environment, or a vector environment if the factory makes one."""
     if not (renders or config.pixels):
         return _make(config, resolved, atari)
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame would look for a sound card and a screen
@@ -37,10 +38,10 @@ def make_env(
     return PixelEnv(env, config) if config.pixels else env
 
 
-def _make(config: EnvConfig, resolved: ResolvedEnv, atari: AtariConfig) -> gymnasium.Env[Any, Any]:
+def _make(config: EnvConfig, resolved: ResolvedEnv, atari: AtariConfig) -> Any:
     try:
         with world_seeded():
-            env = _construct(config, resolved, atari)
+            env = _from_gymnax(_construct(config, resolved, atari), config)
             note_derived_generators(env)
     except ReverieError:
         raise
@@ -57,6 +58,13 @@ def _make(config: EnvConfig, resolved: ResolvedEnv, atari: AtariConfig) -> gymna
         raise InputError(
             f"Could not make the environment {resolved.id or resolved.name} ({describe(error)}). {advice}"
         ) from error
+    if isinstance(env, VectorEnv):
+        try:
+            check_vector_env(env, config)
+        except InputError:
+            close_env(env)
+            raise
+        return env
     env = _as_gymnasium(env, config)
     if config.frame_skip > 1 and isinstance(env, AtariGame):
         raise InputError("A step of an Atari game is four frames already. Leave env.frame_skip out.")
@@ -91,16 +99,18 @@ def _construct(config: EnvConfig, resolved: ResolvedEnv, atari: AtariConfig) -> 
     return gymnasium.make(spec, **{"disable_env_checker": True, **limit, **config.kwargs})
 
 
+def _from_gymnax(made: Any, config: EnvConfig) -> Any:
+    """Anything else stays as it is. gymnax's spaces are methods, and so are PettingZoo's."""
+    env, *params = made if isinstance(made, tuple) and len(made) == 2 else (made,)
+    has_methods = all(callable(getattr(env, name, None)) for name in ("observation_space", "action_space", "step"))
+    if not (has_methods and (params or hasattr(env, "default_params"))):
+        return made
+    from reverie.envs.native.gymnax import FromGymnax  # JAX is slow to import
+
+    return FromGymnax(made, config.max_frames)
+
+
 def _as_gymnasium(env: Any, config: EnvConfig) -> gymnasium.Env[Any, Any]:
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        raise InputError("The factory made a vector environment. Make a single one, and set env.num_envs.")
-    inner = env[0] if isinstance(env, tuple) and env else env  # gymnax.make adds the parameters
-    if not hasattr(inner, "observe") and not isinstance(inner, gymnasium.Env) and hasattr(inner, "step_env"):
-        raise InputError(
-            "This is a gymnax environment, whose step() takes a key and a state, and resets by itself. Wrap it in a "
-            "reverie.NativeEnv whose state is (observation, gymnax's state): call reset_env in reset() and step_env "
-            "in step(), and declare Gymnasium's spaces. docs/environments.md has the class, under gymnax."
-        )
     if not isinstance(env, gymnasium.Env):
         # Imported late, so that a subprocess with an ordinary environment never loads JAX.
         from reverie.envs.native.adapter import AsGymnasium

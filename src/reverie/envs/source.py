@@ -5,11 +5,12 @@ import inspect
 from typing import Any
 
 import gymnasium
+from gymnasium.vector import VectorEnv
 
 from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.envs.hosted.atari import FRAMES_PER_STEP, AtariGame
-from reverie.envs.hosted.checked import close_env
-from reverie.envs.hosted.pool import EnvInstance
+from reverie.envs.hosted.checked import CheckedEnv, close_env
+from reverie.envs.hosted.pool import EnvInstance, HostedPool
 from reverie.envs.hosted.randomness import array_digests, world_seeded
 from reverie.envs.hosted.rendering import RenderedEnv
 from reverie.envs.hosted.worker import RemoteEnv
@@ -19,10 +20,17 @@ from reverie.envs.native.adapter import AsGymnasium
 from reverie.envs.native.pool import NativePool
 from reverie.envs.native.standard import StandardEnv
 from reverie.envs.tasks.classic import JAX_VERSIONS
-from reverie.envs.trial import read_env
+from reverie.envs.trial import read_env, read_vector_env
+from reverie.envs.vector.batch import Batch
+from reverie.envs.vector.first import FirstMember, Specimen
+from reverie.envs.vector.members import Members, shielded_from_terminal
+from reverie.envs.vector.pool import VectorPool
+from reverie.envs.vector.staggered import StaggeredPool
 from reverie.envs.wrappers import frame_limit, unsaved_statistics
 from reverie.errors import InputError, warn
 from reverie.spaces.observations import Spaces
+
+Pool = HostedPool | VectorPool
 
 
 class EnvSource:
@@ -37,24 +45,30 @@ class EnvSource:
         stored: Spaces | None = None,
     ) -> None:
         self.config, self.resolved, self._info_keys, self._atari = config, resolved, info_keys, atari
-        self._open: list[EnvInstance | EnvSource] = []
+        self._open: list[EnvInstance | Members | EnvSource] = []
         self._unwrapped_envs: list[Any] = []  # those of the open instances, without their wrappers
         env = make_env(config, resolved, atari)
-        as_built = array_digests(env)
+        made, as_built = env, array_digests(env)
+        self.batch_size = int(env.num_envs) if isinstance(env, VectorEnv) else None  # None for a single environment
+        self.is_staggered = False  # whether a call of the vector environment may take no real step for some members
         try:
-            if fault := unsaved_statistics(env):
+            if self.batch_size:
+                with world_seeded():
+                    env = Specimen(made, config.action_mask)
+                self.is_staggered = env.members.are_staggered(config.max_steps)
+            if fault := unsaved_statistics(made) or unsaved_statistics(env):
                 if stored is None:
                     raise InputError(fault)
                 warn(fault)  # the stored policy needs the wrapper
             with world_seeded():
-                self.spaces = read_env(env, config, lambda own: checked(env, config, resolved, own, info_keys), stored)
+                self.spaces = self._read(env, stored)
             # What no reset or step has changed is the environment's world, such as its map.
-            self._world = dict(as_built.items() & array_digests(env).items())
+            self._world = dict(as_built.items() & array_digests(made).items())
         finally:
-            if not _is_kept_by(resolved.factory, env):
+            if not _is_kept_by(resolved.factory, made):
                 close_env(env)
         self.family, spec = resolved.family, resolved.spec
-        frames = frame_limit(env)
+        frames = frame_limit(made)
         self.max_steps: int | None = config.max_steps or (frames and -(-frames // config.frame_skip))
         is_plain = not (config.kwargs or config.pixels or config.frame_skip > 1)
         self.has_jax_version = is_plain and ":" not in resolved.id and _has_jax_version(spec)
@@ -63,14 +77,16 @@ class EnvSource:
         if isinstance(env, AtariGame):
             self.max_steps = config.max_steps or -(-env.config.max_frames // FRAMES_PER_STEP)
         elif isinstance(env, AsGymnasium):
-            is_own = type(env.native).__module__.startswith("reverie.")
+            is_own = type(env.native).__module__.startswith("reverie.envs.tasks.")
             native = env.native if is_own else StandardEnv(env.native)
             self.max_steps, self.native = env.max_steps, NativePool(native, self.spaces, env.max_steps)
         elif spec and self.has_jax_version:
             self.native = NativePool(JAX_VERSIONS[spec.id](), self.spaces, self.max_steps)
 
     def instances(self, count: int) -> list[EnvInstance]:
-        """New instances, which `close` closes."""
+        """New instances, which `close` closes. Each of a vector environment shows its first member."""
+        if self.batch_size:
+            return [FirstMember(self.batch()) for _ in range(count)]
         make = functools.partial(make_checked, self.config, self.resolved, self._atari, self.spaces, self._info_keys)
         instances: list[EnvInstance] = []
         for _ in range(count):
@@ -82,9 +98,36 @@ class EnvSource:
                     f"{error} One instance was made without trouble. If the simulator allows no second, use "
                     f"{advice}--env.subprocess true."
                 ) from error.__cause__
-            self._keep(instances[-1])
+            self._keep(getattr(instances[-1], "env", instances[-1]), instances[-1])
             self._compare_worlds(getattr(instances[-1], "env", None))
         return instances
+
+    def batch(self, envs: int = 1) -> Batch:
+        """The members of that many new vector environments."""
+        made = []
+        for _ in range(envs):
+            try:
+                with shielded_from_terminal():
+                    made.append(make_env(self.config, self.resolved, self._atari))
+            except InputError as error:
+                raise InputError(
+                    f"{error} One instance was made without trouble. If the simulator allows no second, use "
+                    "--eval.episodes 0 with one seed."
+                ) from error.__cause__
+            self._keep(made[-1], Members(made[-1:]))
+            self._compare_worlds(made[-1])
+        return Batch(Members(made), self.spaces, self.config.max_steps, self._info_keys)
+
+    def pool(self, groups: int, count: int, seed: int) -> Pool:
+        """For training, with `count` new environments in each group of collectors."""
+        if not self.batch_size:
+            return HostedPool(self.instances(groups * count), seed, not self.resolved.is_stock)
+        if count != self.batch_size:
+            raise InputError(
+                f"This run has env.num_envs = {count}, but the vector environment has {self.batch_size} members. "
+                f"Let the factory make {count}, or start a new run with --init-from."
+            )
+        return (StaggeredPool if self.is_staggered else VectorPool)(self.batch(groups), seed)
 
     def variant(self, config: EnvConfig) -> "EnvSource":
         self._open.append(variant := EnvSource(config, self.resolved, (), self._atari, self.spaces))
@@ -93,7 +136,12 @@ class EnvSource:
 
     def rendered(self) -> RenderedEnv:
         env = make_env(self.config, self.resolved, self._atari, renders=True)
-        self._keep(instance := checked(env, self.config, self.resolved, self.spaces, ()))
+        instance: CheckedEnv | FirstMember
+        if self.batch_size:
+            instance = FirstMember(Batch(Members([env]), self.spaces, self.config.max_steps, ()))
+        else:
+            instance = checked(env, self.config, self.resolved, self.spaces, ())
+        self._keep(env, instance)
         return RenderedEnv(instance, self.config.frame_skip)
 
     def close(self) -> None:
@@ -104,6 +152,12 @@ class EnvSource:
             self._open.pop().close()
         self._unwrapped_envs = []
 
+    def _read(self, env: Any, stored: Spaces | None) -> Spaces:
+        config, info_keys = self.config, self._info_keys
+        if isinstance(env, Specimen):
+            return read_vector_env(env, config, info_keys, stored)
+        return read_env(env, config, lambda own: checked(env, config, self.resolved, own, info_keys), stored)
+
     def _compare_worlds(self, env: Any) -> None:
         if names := [name for name, digest in array_digests(env).items() if self._world.get(name, digest) != digest]:
             self._world = {}
@@ -112,8 +166,8 @@ class EnvSource:
                 "the task that was trained on. Give the generator that draws it a fixed seed, or draw it in reset()."
             )
 
-    def _keep(self, instance: EnvInstance) -> None:
-        inner = _unwrapped(getattr(instance, "env", instance))
+    def _keep(self, env: Any, instance: EnvInstance | Members) -> None:
+        inner = _unwrapped(env)
         if any(inner is other for other in self._unwrapped_envs):
             raise InputError(
                 "The factory returned the same environment twice, but training and evaluation each need their own. "
@@ -125,7 +179,7 @@ class EnvSource:
 
 
 def _unwrapped(env: Any) -> Any:
-    return env.unwrapped if isinstance(env, gymnasium.Env) else env
+    return env.unwrapped if isinstance(env, gymnasium.Env | VectorEnv) else env
 
 
 def _is_kept_by(factory: Factory | None, env: Any) -> bool:

@@ -7,10 +7,14 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import AutoresetMode
 
 from reverie.envs.config import EnvConfig
 from reverie.envs.hosted import masks
 from reverie.envs.hosted.checked import CheckedEnv, EnvFault, reset_result
+from reverie.envs.vector.batch import LOST_MASK, Batch
+from reverie.envs.vector.first import FirstMember, Specimen
+from reverie.envs.wrappers import frame_limit
 from reverie.errors import InputError
 from reverie.spaces.actions import Layout, Mismatch, as_array
 from reverie.spaces.describe import check_is_single_agent, describe_spaces, fits, is_in_doubt, leaves
@@ -20,7 +24,7 @@ from reverie.spaces.observations import Path, Spaces, entry_at
 MORE_CALLS = 32  # at most, where one reset and one step leave the reading in doubt
 
 Env = gymnasium.Env[Any, Any]
-Check = Callable[[Spaces], CheckedEnv]
+Check = Callable[[Spaces], CheckedEnv | FirstMember]
 
 
 def read_env(env: Env, config: EnvConfig, check: Check, stored: Spaces | None = None) -> Spaces:
@@ -44,6 +48,26 @@ def read_env(env: Env, config: EnvConfig, check: Check, stored: Spaces | None = 
     masks.warn_if_ignored(stored.actions, env, info, config)
     _Trial(check(stored)).step()
     return stored
+
+
+def read_vector_env(specimen: Specimen, config: EnvConfig, info_keys: tuple[str, ...], stored: Spaces | None) -> Spaces:
+    """By its first member. The others are checked too."""
+    members = specimen.members
+
+    def check(spaces: Spaces) -> FirstMember:
+        return FirstMember(Batch(members, spaces, config.max_steps, info_keys))
+
+    spaces = read_env(specimen, config, check, stored)
+    asks_for_mask = spaces.actions.masked and spaces.actions.mask_from[0] == "method"
+    if asks_for_mask and members.mode is AutoresetMode.SAME_STEP and frame_limit(specimen):
+        raise InputError(f"The environment has a time limit, and {LOST_MASK.format(spaces.actions.mask_from[-1])}")
+    if members.mode is AutoresetMode.DISABLED and not members.are_seeded_apart:
+        _Trial(first := check(spaces)).step()
+        try:
+            first.batch.restart({0: None})
+        except EnvFault as fault:
+            raise _refusal(fault, 1) from fault.__cause__
+    return spaces
 
 
 def _read_afresh(env: Env, config: EnvConfig, check: Check, observation: Any, info: Any) -> Spaces:
@@ -104,7 +128,7 @@ def _layout(trial: "_Trial", config: EnvConfig) -> Layout | None:
 class _Trial:
     """Episodes of random allowed actions. The first has begun."""
 
-    def __init__(self, instance: CheckedEnv) -> None:
+    def __init__(self, instance: CheckedEnv | FirstMember) -> None:
         self.instance, self._episodes, self._random = instance, 0, np.random.default_rng(0)
         self._is_first_step = True
         self.reset()

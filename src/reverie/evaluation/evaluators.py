@@ -12,12 +12,13 @@ from jaxtyping import Array, Bool, Float, Int
 from reverie.acting.player import Player
 from reverie.agents.protocol import Mode
 from reverie.compiler.options import jit
-from reverie.envs.hosted.checked import EnvFault
+from reverie.envs.hosted.checked import EnvFault, StepResult
 from reverie.envs.hosted.pool import episode_seed
 from reverie.envs.hosted.randomness import restore_generators
 from reverie.envs.native.pool import EnvStates, NativePool
 from reverie.envs.source import EnvSource
 from reverie.envs.tasks.minatar import MinAtar
+from reverie.envs.vector.generators import OwnGenerators
 from reverie.errors import RunError, warn
 from reverie.loops.keys import Purpose, key_for
 from reverie.settings.config import RunConfig
@@ -75,12 +76,11 @@ class HostedEvaluator:
         self.episodes, self.limit, self._must_stop = config.eval.episodes, step_limit(config, source), must_stop
         self._warns_of_cuts = not (config.eval.max_steps or source.max_steps)
         self._longest = _longest(self.limit, not self._warns_of_cuts, source.native)
-        is_cheap = source.is_light and not config.env.subprocess
-        self._instances = source.instances(min(self.episodes, CHEAP_INSTANCES if is_cheap else config.env.num_envs))
+        self._width = self._open(config, source)
         self._settings, rebuild = player.split()
         self._blank = player.spaces.blank()
         actor_structure = jax.tree.structure(player.actor_shapes())
-        self._first_memory, memory_structure = jax.tree.flatten(player.start(len(self._instances)))
+        self._first_memory, memory_structure = jax.tree.flatten(player.start(self._width))
 
         def act(settings: Any, actor: Any, memory: Any, frames: Observation, seed_and_tick: Array) -> Any:
             key = key_for(seed_and_tick[0], Purpose.EVALUATION, seed_and_tick[1])
@@ -96,12 +96,12 @@ class HostedEvaluator:
     def __call__(self, actor: Any, seed: int) -> Returns:
         leaves, is_cut = jax.device_put(jax.tree.leaves(actor)), False
         early, late = np.zeros((2, self.episodes))  # the rewards up to the limit, and after it
-        for first in range(0, self.episodes, len(self._instances)):
-            count = min(len(self._instances), self.episodes - first)
-            play = functools.partial(self._play, leaves, seed, first, [self._blank] * len(self._instances))
+        for first in range(0, self.episodes, self._width):
+            count = min(self._width, self.episodes - first)
+            play = functools.partial(self._play, leaves, seed, first, [self._blank] * self._width)
             playing, memory = play(range(count), self._first_memory, range(self.limit), early[first:])
-            for index in playing:  # one by one, because the first that is endless settles it
-                is_cut = is_cut or bool(play([index], memory, range(self.limit, self._longest), late[first:])[0])
+            for group in self._in_turns(playing):
+                is_cut = is_cut or bool(play(group, memory, range(self.limit, self._longest), late[first:])[0])
         if is_cut and self._warns_of_cuts:
             self._warns_of_cuts = False
             _warn_of_cut(self.limit, self._longest)
@@ -122,8 +122,9 @@ class HostedEvaluator:
         """Plays some instances through `ages`, adding to their `returns`. Gives those that go on, and the memory."""
         playing, step = list(indices), 0
         try:
-            for index in () if ages.start else playing:
-                frames[index] = self._instances[index].reset(episode_seed("evaluate", seed, first + index))
+            if not ages.start:
+                seeds = [episode_seed("evaluate", seed, first + index) for index in range(self._width)]
+                self._reset(playing, seeds, frames)
             for age in ages:
                 if not playing:
                     break
@@ -132,18 +133,66 @@ class HostedEvaluator:
                 tick = np.array([seed, (first * self.limit + age) % 2**32], np.uint32)
                 chosen, memory = self._act(self._settings, actor, memory, batch_frames(frames), tick)
                 actions, step = np.asarray(chosen).tolist(), age + 1
-                for index in playing:
-                    self._instances[index].send(actions[index])
-                for index in list(playing):
-                    frames[index], reward, terminated, truncated, *_ = self._instances[index].receive()
-                    returns[index] += reward
-                    if terminated or truncated:
+                for index, result in self._step(playing, actions, frames).items():
+                    returns[index] += result.reward
+                    if result.terminated or result.truncated:
                         playing.remove(index)
         except EnvFault as fault:
             raise fault.at(f"at step {step} of an evaluation episode") from fault.__cause__
         finally:
             restore_generators()
         return playing, memory
+
+    def _open(self, config: RunConfig, source: EnvSource) -> int:
+        """Makes the environments, and says how many episodes they play at a time."""
+        is_cheap = source.is_light and not config.env.subprocess
+        self._instances = source.instances(min(self.episodes, CHEAP_INSTANCES if is_cheap else config.env.num_envs))
+        return len(self._instances)
+
+    def _in_turns(self, playing: list[int]) -> list[list[int]]:
+        """Long episodes go on one by one, because the first that is endless settles it."""
+        return [[index] for index in playing]
+
+    def _reset(self, playing: list[int], seeds: list[int], frames: list[Observation]) -> None:
+        for index in playing:
+            frames[index] = self._instances[index].reset(seeds[index])
+
+    def _step(self, playing: list[int], actions: list[int], frames: list[Observation]) -> dict[int, StepResult]:
+        for index in playing:
+            self._instances[index].send(actions[index])
+        results = {index: self._instances[index].receive() for index in playing}
+        for index, result in results.items():
+            frames[index] = result.frame
+        return results
+
+
+class VectorEvaluator(HostedEvaluator):
+    """After each reset, it counts each member's first episode. The first episodes to end would be the short ones."""
+
+    def _open(self, config: RunConfig, source: EnvSource) -> int:
+        self._batch = source.batch()
+        return self._batch.count
+
+    def _in_turns(self, playing: list[int]) -> list[list[int]]:
+        return [playing]
+
+    def _reset(self, playing: list[int], seeds: list[int], frames: list[Observation]) -> None:
+        self._generators = OwnGenerators(seeds[0])
+        with self._generators:
+            self._batch.reset(seeds)
+        frames[:] = self._batch.frames
+
+    def _step(self, playing: list[int], actions: list[int], frames: list[Observation]) -> dict[int, StepResult]:
+        with self._generators:
+            results = self._batch.step(actions)
+        frames[:] = self._batch.frames
+        return {index: result for index in playing if (result := results[index])}
+
+
+def hosted_evaluator(
+    config: RunConfig, player: Player, source: EnvSource, must_stop: Callable[[], bool] = lambda: False
+) -> HostedEvaluator:
+    return (VectorEvaluator if source.batch_size else HostedEvaluator)(config, player, source, must_stop)
 
 
 class Played(NamedTuple):

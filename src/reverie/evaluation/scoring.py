@@ -6,7 +6,7 @@ import os
 from reverie.acting.player import build_acting_player
 from reverie.config.layers import Layer, replace, stack
 from reverie.errors import InputError
-from reverie.evaluation.evaluators import HostedEvaluator, Returns
+from reverie.evaluation.evaluators import Returns, hosted_evaluator
 from reverie.evaluation.variants import open_variant
 from reverie.settings.config import EvalConfig, RunConfig
 from reverie.settings.plan import reopen
@@ -38,5 +38,5 @@ def score_run(
             plan.require_spaces(policy.spaces, run)
         player = build_acting_player(plan.config, plan.source.spaces)
         source = plan.source if variant is None else open_variant(plan.config, plan.source, variant)
-        evaluate, shapes = HostedEvaluator(plan.config, player, source), player.actor_shapes()
+        evaluate, shapes = hosted_evaluator(plan.config, player, source), player.actor_shapes()
         return {own: evaluate(filled(shapes, policy.arrays), own) for own, policy in policies.items()}

@@ -11,9 +11,9 @@ from jaxtyping import Array, Bool
 
 from reverie.acting.player import Player
 from reverie.envs.hosted.checked import StepResult
-from reverie.envs.hosted.pool import FinishedEpisodes, HostedPool, OpenEpisodes
+from reverie.envs.hosted.pool import FinishedEpisodes, OpenEpisodes
 from reverie.envs.hosted.randomness import restore_generators
-from reverie.envs.source import EnvSource
+from reverie.envs.source import EnvSource, Pool
 from reverie.loops.blocks import build_block, copy_frames
 from reverie.loops.hosted_learner import HostedLearner
 from reverie.loops.hosted_programs import HostedPrograms
@@ -26,7 +26,7 @@ from reverie.storage.arrays import Arrays, filled, loaded, named, under, within
 
 @dataclass
 class SeedState:
-    pool: HostedPool
+    pool: Pool
     learner: HostedLearner
     memory: list[Array]
 
@@ -40,8 +40,7 @@ class HostedLoop:
         self.metric_names = self._programs.metric_names
         self.max_cycles = max(1, STEPS_PER_CALL // config.cycle)
         self.collectors, self._envs = player.agent.collectors, self._programs.block_shape[1]
-        may_carry_state = not source.resolved.is_stock
-        self._pools = [HostedPool(source.instances(self._envs), seed, may_carry_state) for seed in config.seeds]
+        self._pools = [source.pool(self.collectors, config.env.num_envs, seed) for seed in config.seeds]
         self._seeds: list[SeedState] = []
 
     def start(self, actors: Sequence[Any] | None) -> None:

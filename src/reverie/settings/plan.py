@@ -45,7 +45,7 @@ def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> 
     try:
         if not family:  # the spaces decide, so the vector and image tables never say how an environment is made
             of_preset = stack(RunConfig, preset.layers(family_of(source.spaces), tuning_id))
-        config = _for_source(overridden(suited_to(first, of_preset), given), source)
+        config = _for_source(overridden(suited_to(first, of_preset), given | _of_batch(source, given)), source)
         return Plan(preset.name, settled(config, of_preset), source, first)
     except BaseException:
         source.close()
@@ -107,6 +107,18 @@ def _open(config: RunConfig, resolved: ResolvedEnv, reading: "Spaces | None") ->
     from reverie.envs.source import EnvSource
 
     return EnvSource(config.env, resolved, config.log.info_keys, config.atari, reading)
+
+
+def _of_batch(source: "EnvSource", given: Values) -> Values:
+    """A vector environment's size wins over the preset's, and must agree with the user's."""
+    if (size := source.batch_size) is None:
+        return {}
+    if given.get("env.num_envs", size) != size:
+        raise InputError(
+            f"env.num_envs = {given['env.num_envs']}, but the vector environment has {size} members. Leave "
+            "env.num_envs out, and set the size where the factory makes it; env.kwargs go to the factory."
+        )
+    return read_layers(RunConfig, [Layer("the vector environment", {"env.num_envs": size})])
 
 
 def _for_source(config: RunConfig, source: "EnvSource") -> RunConfig:

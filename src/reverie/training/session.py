@@ -14,13 +14,14 @@ from reverie.compiler.devices import find_device
 from reverie.config.layers import replace
 from reverie.envs.source import EnvSource
 from reverie.errors import InputError, Interrupted, ReverieError, describe, warn
-from reverie.evaluation.evaluators import Evaluator, Evaluators, HostedEvaluator, NativeEvaluator, step_limit
+from reverie.evaluation.evaluators import Evaluator, Evaluators, NativeEvaluator, hosted_evaluator, step_limit
 from reverie.evaluation.recording import VideoRecorder, require_video
 from reverie.evaluation.variants import open_variant
 from reverie.loops.compiled import CompiledLoop
 from reverie.loops.hosted import HostedLoop
 from reverie.loops.loop import Loop
 from reverie.loops.memory import check_memory, naming_sizes
+from reverie.loops.staggered import StaggeredLoop
 from reverie.settings.plan import Plan
 from reverie.settings.provenance import code_digests
 from reverie.settings.stored import write_config
@@ -110,7 +111,8 @@ class _Session:
         native = source.native if config.env.native else None
         self.loop: Loop
         try:
-            self.loop = CompiledLoop(config, self.player, native) if native else HostedLoop(config, self.player, source)
+            hosted = StaggeredLoop if source.is_staggered else HostedLoop
+            self.loop = CompiledLoop(config, self.player, native) if native else hosted(config, self.player, source)
         except ReverieError:
             raise
         except Exception as error:
@@ -161,7 +163,7 @@ class _Session:
         config, source = self.plan.config, self.plan.source
 
         def hosted(own: EnvSource) -> Evaluator:
-            return HostedEvaluator(config, self.player, own, lambda: self.signals.received)
+            return hosted_evaluator(config, self.player, own, lambda: self.signals.received)
 
         def fastest(own: EnvSource) -> Evaluator:
             if config.env.native and own.native:

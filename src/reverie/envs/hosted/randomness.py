@@ -57,6 +57,14 @@ def restore_generators() -> None:
         loan.repay()
 
 
+def set_generators_aside() -> None:
+    """Frees the global generators for any use, until `restore_generators`."""
+    global _loan
+    if _loan is None or _loan.borrowers:
+        restore_generators()
+        _loan = _Loan()
+
+
 @contextlib.contextmanager
 def world_seeded() -> Iterator[None]:
     restore_generators()

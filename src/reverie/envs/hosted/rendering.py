@@ -1,18 +1,26 @@
 """One checked instance of an environment, with pictures of it."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium
 import numpy as np
 
-from reverie.envs.hosted.checked import CheckedEnv
 from reverie.envs.hosted.pictures import Picture, as_picture, drawn
+from reverie.envs.hosted.pool import EnvInstance
 from reverie.errors import InputError
 from reverie.spaces.data import Observation
+from reverie.spaces.observations import Spaces
+
+
+class Watched(EnvInstance, Protocol):
+    @property
+    def env(self) -> gymnasium.Env[Any, Any]: ...
+    @property
+    def spaces(self) -> Spaces: ...
 
 
 class RenderedEnv:
-    def __init__(self, instance: CheckedEnv, frame_skip: int) -> None:
+    def __init__(self, instance: Watched, frame_skip: int) -> None:
         env: gymnasium.Env[Any, Any] = instance.env
         self.instance, actions = instance, instance.spaces.actions
         frames_per_second = getattr(env, "metadata", {}).get("render_fps")

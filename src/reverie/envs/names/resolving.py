@@ -1,6 +1,7 @@
 """Resolves an id, `module:id`, `file.py:factory` or a Python factory into all that follows from the name."""
 
 import dataclasses
+import functools
 import importlib.util
 import sys
 from collections.abc import Callable
@@ -78,6 +79,8 @@ def _known(name: str) -> ResolvedEnv:
         raise InputError(f"{name} is a file. Add the name of its class or factory, as in {name}:make_env.")
     if name.startswith("MinAtar/"):
         return ResolvedEnv(name, factory=minatar_factory(name), family="minatar", is_stock=True)
+    if name.startswith("gymnax/") and registration.registered(name) is None:
+        return ResolvedEnv(name, factory=_gymnax_factory(name), is_stock=True)
     if spec := atari_spec(name):
         return ResolvedEnv(spec.id, spec=spec, family="atari", is_stock=registration.is_stock(spec))
     if name.startswith(("MiniGrid-", "BabyAI-")) and registration.registered(name) is None:
@@ -87,6 +90,15 @@ def _known(name: str) -> ResolvedEnv:
     name = name.removeprefix("ale_py:")
     spec = _registered(name)
     return ResolvedEnv(name, spec=spec, is_stock=registration.is_stock(spec))
+
+
+def _gymnax_factory(env_id: str) -> Factory:
+    if importlib.util.find_spec("gymnax") is None:
+        raise InputError(f"{env_id} needs gymnax. Install it with: pip install gymnax")
+    gymnax = plugins.import_module("gymnax")
+    if env_id not in (known := [f"gymnax/{name}" for name in gymnax.registered_envs]):
+        raise InputError(f"gymnax has no '{env_id}'.{nearest(env_id, known)} gymnax.registered_envs lists them.")
+    return functools.partial(gymnax.make, env_id.removeprefix("gymnax/"))
 
 
 def _imported(reference: str, search_path: str) -> ResolvedEnv:

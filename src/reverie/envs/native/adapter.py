@@ -30,7 +30,7 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
 
         def step(state: Any, action: Any, seed: Any) -> Any:
             state, reward, terminated = native.step(state, action, jax.random.key(seed))
-            return state, (shown(state), reward, terminated)
+            return state, (shown(state), reward, terminated, native.has_timed_out(state))
 
         self._reset, self._step = options.jit(reset), options.jit(step)
 
@@ -42,9 +42,9 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self.state, result = self._step(self.state, _as_integers(action, self.action_space), self._draw_seed())
-        (observation, info), reward, terminated = jax.tree.map(_on_host, result)
+        (observation, info), reward, terminated, has_timed_out = jax.tree.map(_on_host, result)
         self._age += 1
-        return observation, float(reward), bool(terminated), self._age == self.max_steps, info
+        return observation, float(reward), bool(terminated), bool(has_timed_out) or self._age == self.max_steps, info
 
     def render(self) -> Any:
         return self.native.render(self.state)

@@ -31,6 +31,10 @@ class NativeEnv(abc.ABC):
     def action_mask(self, state: Any) -> Bool[Array, " actions"] | None:
         return None
 
+    def has_timed_out(self, state: Any) -> Bool[Array, ""] | bool:
+        """Whether the episode is truncated in this state, beside `max_steps`."""
+        return False
+
     def render(self, state: Any) -> UInt8[np.ndarray, "height width 3"] | None:
         """A picture for `reverie watch`. It is not compiled, so it may use NumPy."""
         return None

@@ -39,7 +39,8 @@ class NativePool(NamedTuple):
         state, reward, terminated = jax.vmap(self.env.step)(envs.state, own_action, jax.random.split(key, len(action)))
         state = jax.tree.map(lambda new, old: new.astype(old.dtype), state, envs.state)
         stepped, terminated = EnvStates(state, envs.age + 1), terminated.astype(bool)
-        truncated = ~terminated & (self.max_steps is not None and stepped.age >= self.max_steps)
+        is_at_limit = self.max_steps is not None and stepped.age >= self.max_steps
+        truncated = ~terminated & (is_at_limit | jax.vmap(self.env.has_timed_out)(state))
         frames, following, reward = self._frames(envs), self._frames(stepped), reward.astype(jnp.float32)
         if isinstance(self.env, StandardEnv):
             # Compiled code cannot raise. The run stops at a reward of NaN, before anything is saved.

@@ -30,6 +30,9 @@ class StandardEnv(NativeEnv):
     def action_mask(self, state: Any) -> Bool[Array, " actions"] | None:
         return self._env.action_mask(self._live(state))
 
+    def has_timed_out(self, state: Any) -> Bool[Array, ""] | bool:
+        return self._env.has_timed_out(self._live(state))
+
     def _stored(self, state: Any) -> Any:
         def typed(shape: Any, leaf: Any) -> Array:
             return jax.random.key_data(leaf) if _is_key(shape) else jnp.asarray(leaf).astype(shape.dtype)

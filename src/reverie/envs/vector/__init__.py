@@ -1,0 +1,1 @@
+"""Gymnasium's vector environments, each stepped as one batch."""
