@@ -60,6 +60,7 @@ def test_a_function_gets_the_scheduled_rate_once(kind, expected):
         functools.partial(optax.sgd, 0.01),
         functools.partial(optax.sgd, learning_rate=0.01),
         lambda: optax.sgd(0.01),
+        optax.MultiSteps(optax.sgd(0.01), 1),
     ],
     ids=["ready", "partial", "partial by name", "no parameter"],
 )

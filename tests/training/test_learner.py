@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import signal
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -106,7 +107,7 @@ def trained(tmp_path_factory):
 
 
 def test_many_open_streams_learn_the_true_values(trained):
-    policy = reverie.load(trained)
+    policy = reverie.load(trained.folder)
     values = np.array([policy.values(door)[:2] for door in range(3)])
     np.testing.assert_allclose(values, [[0, 0.81], [0.9, 0], [0, 1]], atol=0.06)
     episodes = rows(trained.folder, "episodes.csv")
@@ -130,7 +131,7 @@ def test_its_folder_serves_every_command(trained, tmp_path, capsys):
         assert "Learner" in capsys.readouterr().err
     start = SMALL | {"train.init_from": folder}
     with lock_learner(tmp_path / "next", settings=start) as learner:
-        assert opens_every_door(reverie.load(learner))
+        assert opens_every_door(learner.policy())
     run = reverie.train("dqn", Lock, steps=120, out=tmp_path / "trained", overrides=start)
     assert run.eval_returns == {0: 1}
     with pytest.raises(InputError, match=r"reverie\.resume"):
@@ -155,16 +156,16 @@ def test_each_kind_of_replay_learns_and_reopening_changes_no_bit(preset, setting
             players.play(learner, learner.progress.step + 1)
     with Learner.open(tmp_path / "parts") as learner:
         players.play(learner, 1500)
-    assert opens_every_door(reverie.load(whole))
+    assert opens_every_door(reverie.load(whole.folder))
     assert rows(whole.folder, "episodes.csv") == rows(learner.folder, "episodes.csv")
-    np.testing.assert_equal(arrays(whole), arrays(learner))
+    np.testing.assert_equal(arrays(whole.folder), arrays(learner.folder))
 
 
 def test_an_agent_of_your_own_learns_from_streams(tmp_path):
     agent = {"agent.kind": f"{Path(__file__).parents[2]}/examples/agent.py:Tabular", "agent.gamma": 0.9}
     with lock_learner(tmp_path, settings=SMALL | agent | {"agent.n_step": 2, "train.every": 1}) as learner:
         Players(3).play(learner, 1000)
-    assert opens_every_door(reverie.load(learner))
+        assert opens_every_door(learner.policy())
 
 
 def test_threads_lose_no_step_while_checkpoints_are_written(tmp_path):
@@ -208,6 +209,7 @@ def test_a_bad_call_names_its_stream_and_changes_nothing(tmp_path):
             fill(learner)
             refused("Another process", Learner.open, out)
         refused("is closed", learner.act, [0])
+        refused("is closed", learner.save)
         refused(r"Learner\.open", line_learner, out)
         return arrays(out)
 
@@ -297,6 +299,8 @@ def test_after_a_loss_that_is_not_finite_it_still_acts_and_keeps_its_checkpoint(
                     learner.observe([0], 1, True)
     assert (summary(tmp_path)["status"], summary(tmp_path)["steps"]) == ("failed", 0)
     assert np.isfinite(reverie.load(tmp_path).values([1])).all()
+    with Learner.open(tmp_path) as learner:
+        fill(learner)
 
 
 @pytest.mark.parametrize(
@@ -321,3 +325,45 @@ def test_an_error_in_the_users_loop_still_saves(tmp_path):
         fill(learner)
         raise ZeroDivisionError
     assert (summary(tmp_path)["status"], summary(tmp_path)["steps"]) == ("interrupted", 20)
+
+
+def test_an_interruption_anywhere_in_a_call_leaves_every_step_whole(tmp_path):
+    """A counter, so each stored step must lead to the next number."""
+    previous, position = signal.signal(signal.SIGALRM, signal.default_int_handler), 0
+    try:
+        with line_learner(tmp_path) as learner:
+            for pause in np.random.default_rng(0).uniform(1e-4, 2e-3, 300):
+                with contextlib.suppress(KeyboardInterrupt):
+                    signal.setitimer(signal.ITIMER_REAL, pause)
+                    learner.reset()
+                    for _ in range(1000):  # far longer than the pause
+                        learner.act([position])
+                        position += 1
+                        learner.observe([position], 0, False)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    ring = {name.partition("replay/ring/")[2]: array for name, array in arrays(tmp_path).items()}
+    steps, written = summary(tmp_path)["steps"], int(ring["written/rows"])
+    assert steps == learner.progress.step > 100 and abs(written - steps) < 60
+    numbers = ring["frames/vector"].ravel()
+    kept = np.arange(max(written - len(numbers), 0), written) % len(numbers)
+    goes_on = ring["ending"][kept[:-1], 0] == 0
+    assert (np.diff(numbers[kept])[goes_on] == 1).all() and (np.diff(numbers[kept]) > 0).all()
+
+
+def test_actions_that_get_no_result_use_up_no_exploration(tmp_path):
+    with line_learner(tmp_path, steps=200) as learner:
+        actions = []
+        for _ in range(600):
+            actions.append(learner.act([0]))
+            learner.reset()
+    assert np.mean(actions[-300:]) == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_reset_that_loses_a_step_for_want_of_its_mask_says_so(tmp_path):
+    with line_learner(tmp_path, masks=True) as learner:
+        learner.act([0], "all")
+        learner.observe([1], 1, False)
+        with pytest.warns(ReverieWarning, match="Stream 0 was truncated with no action_mask"):
+            learner.reset()

@@ -79,7 +79,7 @@ class OptaxRule:
         made = self._given
         if callable(made):
             made = made() if self._rate_parameter is None else made(**{self._rate_parameter: rate})
-        if not isinstance(made, optax.GradientTransformation):
+        if not isinstance(made, optax.GradientTransformation | optax.MultiSteps):
             raise TypeError(f"it gives a {type(made).__name__}")
         return made
 

@@ -64,7 +64,8 @@ class HostedPrograms:
         spaces, envs = self.player.spaces, self.block_shape[1]
         starter = jax.jit(self._start).trace(self._settings, np.uint32(0))
         state, actor, memory = starter.out_info
-        frames = (spaces.blank((envs,)), np.int32(0), np.zeros(envs, bool) if self._config.atari.life_loss else None)
+        clock = np.zeros(2 if self._config.env.streams else (), np.int32)
+        frames = (spaces.blank((envs,)), clock, np.zeros(envs, bool) if self._config.atari.life_loss else None)
         self.frame_packing = Packing(frames)
         acting = jax.jit(self._act).trace(actor, memory, self.frame_packing.pack_host(frames))
         self.blank_block = self._blank_block(acting.out_info[2])
@@ -140,8 +141,9 @@ class HostedPrograms:
 
     def _act(self, packed: Packed, memory: Any, inputs: Packed) -> Any:
         settings, seed, actor = self._acting_packing.unpack(packed)
-        frames, step, lives_lost = self.frame_packing.unpack(inputs)
-        player, key = self._rebuild(settings), key_for(seed, Purpose.COLLECTING, step)
+        frames, clock, lives_lost = self.frame_packing.unpack(inputs)
+        step, decision_number = clock if clock.ndim else (clock, clock)  # a stream may act, and never hear a result
+        player, key = self._rebuild(settings), key_for(seed, Purpose.COLLECTING, decision_number)
         memory = jax.tree.unflatten(self.memory_structure, memory)
         memory = memory if lives_lost is None else player.after_lost_lives(memory, lives_lost)
         decision, memory = player.act(actor, memory, frames, key, step, Mode.TRAIN)

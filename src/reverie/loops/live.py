@@ -41,14 +41,15 @@ class LiveLoop:
         self._programs = HostedPrograms(config, player)
         self.metric_names = self._programs.metric_names
         self._knows_layout = config.env.mask_layout != "auto"
-        self._lock, self._thread = threading.Lock(), ThreadPoolExecutor(1, "reverie-updates")
-        self._streams, self._is_closed = Streams(), False
+        # Re-entrant, so that a signal handler may close the learner.
+        self._lock, self._thread = threading.RLock(), ThreadPoolExecutor(1, "reverie-updates")
+        self._streams, self._is_closed = Streams({}, []), False
         self.steps = 0  # observed
-        self._decisions, self._stored = 0, 0
+        self._decisions, self._stored = 0, 0  # actions chosen, and steps handed to the learner
         self._reopened: set[int] = set()  # streams with an episode from before, and no call since
         self._episodes: list[StreamEpisode] = []
         self._actions: list[int] = []
-        self._at_rollout: Arrays = {}
+        self._at_rollout = self._streams, 0
         self._warned: set[str] = set()
 
     def start(self, actor: Any | None) -> None:
@@ -64,8 +65,8 @@ class LiveLoop:
         self._streams = streams_from_arrays(within("streams", snapshot), self._programs)
         self.steps, self._decisions, self._stored = step, int(snapshot["decisions"]), int(snapshot["stored"])
         self._reopened = set(self._streams.open)
-        for stream in () if is_latest else self._streams.open.values():
-            stream.acted = None
+        if not is_latest:
+            self._streams.open = {number: own._replace(acted=None) for number, own in self._streams.open.items()}
 
     def act(self, observation: Any, mask: Any, stream: Any) -> Any:
         number, spaces = self._number(stream), self.player.spaces
@@ -74,7 +75,7 @@ class LiveLoop:
         except Mismatch as error:
             raise _refusal("act", number, f"was given {error}") from None
         with self._lock:
-            self._require_open()
+            self.require_open()
             before, goes_on = self._streams.open.get(number), self._streams.continued_by(number, frame)
             if before is not None and before.acted is not None and number not in self._reopened:
                 raise _refusal(
@@ -94,8 +95,10 @@ class LiveLoop:
                     f"On stream {number}, act() got another observation than observe() last gave, so a new episode "
                     "begins. Pass the same one to go on, and end an episode with terminated, truncated or reset().",
                 )
+            if goes_on is None and before is not None and not before.has_mask:
+                self._warn_of_lost_step(number)
             copy_frames([frame], self._shown)
-            self._clock[()] = min(self._decisions, MAX_STEPS)
+            self._clock[0], self._clock[1] = min(self.steps, MAX_STEPS), self._decisions % MAX_STEPS
             memory = self._first_memory if goes_on is None else goes_on.memory
             chosen, memory, extras = self._programs.act(self._learner.acting, memory, self._inputs)
             action = np.asarray(chosen).item()
@@ -113,7 +116,7 @@ class LiveLoop:
         except Mismatch as error:
             raise _refusal("observe", number, f"was given {error}") from None
         with self._lock:
-            self._require_open()
+            self.require_open()
             episode = self._streams.open.get(number)
             if episode is None or episode.acted is None:
                 raise _refusal("observe", number, "came with no action waiting for its result. Call act() first")
@@ -123,22 +126,20 @@ class LiveLoop:
                     raise _refusal("observe", number, "was given a mask that allows nothing. End the episode there")
                 frame = frame._replace(mask=~frame.mask)
             if truncated and not has_mask:
-                self._warn_once(
-                    "mask",
-                    f"Stream {number} was truncated with no action_mask for its last observation. The value of that "
-                    "state is unknown, so such a step is not learned from. Pass action_mask to observe() too.",
-                )
-            self._actions.append(episode.acted.action)
+                self._warn_of_lost_step(number)
             self._streams.observe(number, frame, has_mask, reward, terminated, truncated)
             self.steps += 1
+            self._actions.append(episode.acted.action)
             self._reopened.discard(number)
             if terminated or truncated:
-                self._episodes.append(StreamEpisode(self.steps, number, episode.total_reward, frame.age))
+                self._episodes.append(StreamEpisode(self.steps, number, episode.total_reward + reward, frame.age))
 
     def reset(self, stream: Any) -> None:
         number = self._number(stream)
         with self._lock:
-            self._require_open()
+            self.require_open()
+            if number in self._streams.open and not self._streams.open[number].has_mask:
+                self._warn_of_lost_step(number)
             self._streams.truncate(number)
             self._reopened.discard(number)
 
@@ -170,15 +171,20 @@ class LiveLoop:
             rollout = StreamRollout(self.steps, self._episodes, np.array(self._actions, int), sums)
             self._episodes, self._actions = [], []
             if for_snapshot:
-                counts = {"decisions": np.array(self._decisions), "stored": np.array(self._stored)}
-                self._at_rollout = under("streams", streams_as_arrays(self._streams)) | counts
+                self._at_rollout = Streams(dict(self._streams.open), list(self._streams.ready)), self._decisions
         return rollout
 
     def actors(self) -> list[Any]:
         return [self._learner.actor()]
 
     def snapshot(self) -> list[Arrays]:
-        return [named(self._learner.state(self._first_memory)) | dict(self._at_rollout)]
+        streams, decisions = self._at_rollout
+        counts = {"decisions": np.array(decisions), "stored": np.array(self._stored)}
+        return [named(self._learner.state(self._first_memory)) | under("streams", streams_as_arrays(streams)) | counts]
+
+    def require_open(self) -> None:
+        if self._is_closed:
+            raise InputError("This Learner is closed. Go on with reverie.Learner.open(folder).")
 
     def close(self) -> None:
         with self._lock:
@@ -210,9 +216,12 @@ class LiveLoop:
             )
         return operator.index(stream)
 
-    def _require_open(self) -> None:
-        if self._is_closed:
-            raise InputError("This Learner is closed. Go on with reverie.Learner.open(folder).")
+    def _warn_of_lost_step(self, number: int) -> None:
+        self._warn_once(
+            "mask",
+            f"Stream {number} was truncated with no action_mask for its last observation. The value of that state is "
+            "unknown, so such a step is not learned from. Pass action_mask to observe() too.",
+        )
 
     def _warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned:

@@ -43,15 +43,14 @@ def streams_from_arrays(arrays: Arrays, programs: HostedPrograms) -> Streams:
         table = filled(shapes, saved)
         return [jax.tree.map(lambda leaf, row=row: _plain(leaf[row]), table) for row in range(count)]
 
-    streams = Streams()
-    streams.ready = rows("ready", step)
+    streams = Streams({}, rows("ready", step))
     for own, leaves, *rest in rows("open", (number, memory, step.observation, np.True_, np.float64(0))):
         streams.open[own] = Stream(programs.memory_on_device(leaves), *rest)
     for name, example in zip(STEPS, (step, step, Acted(step.observation, step.action, extras, memory)), strict=True):
         for own, saved in rows(name, (number, example)):
             if isinstance(saved, Acted):
                 saved = saved._replace(memory=programs.memory_on_device(saved.memory))
-            setattr(streams.open[own], name, saved)
+            streams.open[own] = streams.open[own]._replace(**{name: saved})
     return streams
 
 

@@ -4,7 +4,6 @@ A step reaches the replay one step late. Only the next `act` shows whether its e
 next state allows.
 """
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from jaxtyping import Array
@@ -21,25 +20,31 @@ class Acted(NamedTuple):
     memory: list[Array]  # after it
 
 
-@dataclass(slots=True)
-class Stream:
+class Stream(NamedTuple):
     """One open episode."""
 
     memory: list[Array]
     frame: Observation  # the observation at which it stands
     has_mask: bool  # whether that frame's mask is known, or the task has none
     total_reward: float = 0.0
-    acted: Acted | None = None
     newest: Transition | None = None  # the step to `frame`
     earlier: Transition | None = None  # the one before, while `newest` lacks its mask
+    acted: Acted | None = None
+
+    def ending(self) -> list[Transition]:
+        """Its steps that are held back, ended at the last state whose mask is known."""
+        last = self.newest if self.has_mask else self.earlier
+        return [] if last is None else [last._replace(truncated=not last.terminated)]
 
 
 class Streams:
-    """`ready` gathers the transitions that nothing can change any more."""
+    """`ready` gathers the transitions that nothing can change any more.
 
-    def __init__(self) -> None:
-        self.open: dict[int, Stream] = {}
-        self.ready: list[Transition] = []
+    Each method changes the state only in its last line, so that Ctrl-C cannot leave half a step to be saved.
+    """
+
+    def __init__(self, open: dict[int, Stream], ready: list[Transition]) -> None:
+        self.open, self.ready = open, ready
 
     def continued_by(self, number: int, frame: Observation) -> Stream | None:
         """The stream's open episode, if it stands at this observation."""
@@ -48,38 +53,40 @@ class Streams:
 
     def act(self, number: int, acted: Acted, first_memory: list[Array]) -> None:
         """A frame of age 0 begins an episode."""
-        if acted.frame.age == 0:
-            self.truncate(number)
-            self.open[number] = Stream(first_memory, acted.frame, True)
-        stream = self.open[number]
-        if stream.newest is not None and acted.frame.mask is not None:
-            stream.newest = stream.newest._replace(next_observation=acted.frame)
-        if stream.earlier is not None:
-            self.ready.append(stream.earlier)
-        stream.frame, stream.has_mask, stream.acted, stream.earlier = acted.frame, True, acted, None
+        before, frame = self.open.get(number), acted.frame
+        if before is None or frame.age == 0:
+            return self._change(
+                number, Stream(first_memory, frame, True, acted=acted), before.ending() if before else []
+            )
+        memory, _, _, total_reward, newest, earlier, _ = before
+        if newest is not None and frame.mask is not None:
+            newest = newest._replace(next_observation=frame)
+        self._change(
+            number, Stream(memory, frame, True, total_reward, newest, None, acted), [earlier] if earlier else []
+        )
 
     def observe(
         self, number: int, frame: Observation, has_mask: bool, reward: float, terminated: bool, truncated: bool
     ) -> None:
-        stream = self.open[number]
-        assert stream.acted is not None
-        (before, action, extras, stream.memory), stream.acted = stream.acted, None
-        stream.frame, stream.has_mask = frame, has_mask or terminated
-        stream.total_reward += reward
-        if not stream.has_mask:
-            stream.earlier = stream.newest
-        elif stream.newest is not None:
-            self.ready.append(stream.newest)
-        stream.newest = Transition(before, action, reward, terminated, False, frame, extras, number)
-        if terminated or truncated:
-            self.truncate(number)
+        _, _, _, total_reward, earlier, _, acted = self.open[number]
+        assert acted is not None
+        step = Transition(acted.frame, acted.action, reward, terminated, False, frame, acted.extras, number)
+        has_mask = has_mask or terminated
+        stream = Stream(acted.memory, frame, has_mask, total_reward + reward, step, None if has_mask else earlier)
+        ready = [earlier] if earlier and has_mask else []
+        self._change(number, *((None, ready + stream.ending()) if terminated or truncated else (stream, ready)))
 
     def truncate(self, number: int) -> None:
-        """Ends the stream's episode, if it has not terminated, at the last state whose mask is known."""
-        if (stream := self.open.pop(number, None)) is None:
-            return
-        if (last := stream.newest if stream.has_mask else stream.earlier) is not None:
-            self.ready.append(last if last.terminated else last._replace(truncated=True))
+        if number in self.open:
+            self._change(number, None, self.open[number].ending())
+
+    def _change(self, number: int, stream: Stream | None, ready: list[Transition]) -> None:
+        # Python handles signals at calls and in loops, and there is neither here.
+        self.ready += ready
+        if stream is None:
+            del self.open[number]
+        else:
+            self.open[number] = stream
 
 
 def _is_same(first: Observation, second: Observation) -> bool:

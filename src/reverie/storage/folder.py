@@ -97,7 +97,9 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"Cannot write to {self.path}: {error.strerror}. Choose another folder.") from None
         if lock is None:
-            raise InputError(f"Another process is writing to {self.path}. Stop it, or wait for it.")
+            raise InputError(
+                f"Another process is writing to {self.path}, or a Learner has it open. End that, or wait for it."
+            )
         self._lock = lock
         try:
             yield

@@ -4,7 +4,7 @@ import atexit
 import contextlib
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -13,6 +13,7 @@ import jax
 from gymnasium import Space
 
 from reverie.acting.player import build_player
+from reverie.acting.policy import Policy
 from reverie.compiler import runtime
 from reverie.compiler.devices import find_device
 from reverie.errors import InputError, RunError
@@ -21,11 +22,13 @@ from reverie.loops.live import LiveLoop
 from reverie.loops.memory import check_memory, naming_sizes
 from reverie.settings.config import RunConfig
 from reverie.settings.objects import with_code_again
+from reverie.settings.policy_file import SavedPolicy
 from reverie.settings.provenance import code_digests
 from reverie.settings.stored import read_config, write_config
 from reverie.settings.without_env import config_for_spaces
 from reverie.spaces.observations import Spaces
 from reverie.storage.archive import Archive
+from reverie.storage.arrays import named
 from reverie.storage.checkpoints import load_checkpoint
 from reverie.storage.folder import RunFolder
 from reverie.training.arguments import PathLike, default_folder, user_layers
@@ -33,6 +36,7 @@ from reverie.training.edits import naming_edits, refuse_fixed_edits, warn_of_edi
 from reverie.training.first_weights import first_actors
 from reverie.training.progress import Progress
 from reverie.training.records import Records, RunDescription, seed_arrays, spaces_of
+from reverie.training.shelter import sheltered
 
 
 class Learner:
@@ -118,9 +122,7 @@ class Learner:
         loop = self._loop
         loop.observe(next_observation, reward, terminated, truncated, action_mask, stream)
         if loop.has_block or self._failure or self._is_log_due() or self._is_save_due():
-            with self._lock:
-                if self._scope is not None:
-                    self._catch_up()
+            self._while_open(self._catch_up)
 
     def reset(self, stream: int = 0) -> None:
         """Gives up the stream's open episode, and any action whose result will never come."""
@@ -128,9 +130,14 @@ class Learner:
 
     def save(self) -> None:
         """Writes a checkpoint and the policy now."""
+        self._loop.require_open()
+        self._while_open(lambda: self._save("running"))
+
+    def policy(self) -> Policy:
+        """The greedy policy as it is now. It does not change as learning goes on."""
         with self._lock:
-            if self._scope is not None:
-                self._save("running")
+            [actor] = self._loop.actors()
+        return Policy(SavedPolicy(self._loop.config, self._loop.player.spaces, named(actor), self._loop.steps))
 
     def close(self) -> None:
         """Saves, and frees the folder."""
@@ -145,9 +152,6 @@ class Learner:
         """The steps observed, and the metrics as they were last logged."""
         logged = self._progress
         return Progress(self._loop.steps, logged.total_steps, self._records.wall_seconds, logged.seeds)
-
-    def __fspath__(self) -> str:
-        return str(self.folder)
 
     def __enter__(self) -> Self:
         return self
@@ -173,6 +177,14 @@ class Learner:
         self._save("running")
         scope.callback(atexit.unregister, atexit.register(self.close))
         self._scope: contextlib.ExitStack | None = scope.pop_all()
+
+    def _while_open(self, work: Callable[[], None]) -> None:
+        def locked() -> None:
+            with self._lock:
+                if self._scope is not None:
+                    work()
+
+        sheltered(locked)
 
     def _catch_up(self) -> None:
         if self._failure is None:
