@@ -62,7 +62,7 @@ def test_a_function_gets_the_scheduled_rate_once(kind, expected):
         lambda: optax.sgd(0.01),
         optax.MultiSteps(optax.sgd(0.01), 1),
     ],
-    ids=["ready", "partial", "partial by name", "no parameter"],
+    ids=["ready", "partial", "partial by name", "no parameter", "MultiSteps"],
 )
 def test_an_optimiser_with_its_own_rate_keeps_it_and_says_so(kind):
     with pytest.warns(ReverieWarning, match="optimiser.learning_rate is not used"):
