@@ -2,6 +2,7 @@
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTHON ?= python3 python3.13 python3.12 python3.11 python
+KERNELS := hatch_build.py src/reverie/kernels/build.py $(wildcard src/reverie/kernels/native/*)
 
 .PHONY: demo test lint
 
@@ -18,12 +19,12 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Each stamp is written last, so that an interrupted install is done again.
-$(VENV)/installed: pyproject.toml | $(BIN)/pip
+# Each stamp is written last, so that an interrupted install is done again. Installing builds the kernels.
+$(VENV)/installed: pyproject.toml $(KERNELS) | $(BIN)/pip
 	$(BIN)/python -m pip install --disable-pip-version-check --editable .
 	@touch $@
 
-$(VENV)/installed-dev: pyproject.toml | $(BIN)/pip
+$(VENV)/installed-dev: pyproject.toml $(KERNELS) | $(BIN)/pip
 	$(BIN)/python -m pip install --disable-pip-version-check --editable ".[dev,atari,box2d,cluster,minatar,minigrid,onnx,report,tune,video]"
 	@touch $(VENV)/installed $@
 

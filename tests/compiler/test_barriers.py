@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from reverie.compiler.barriers import global_norm, image_as_floats, standard_normals
+from reverie.compiler.barriers import elementwise, global_norm, image_as_floats, standard_normals
 from reverie.compiler.philox import philox_key
 
 
@@ -26,3 +26,9 @@ def test_a_fenced_key_draws_what_a_plain_philox_key_draws():
         lambda words: (draws(philox_key(words)), draws(jax.random.wrap_key_data(words, impl="philox4x32")))
     )(words)
     np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("rows", [1, 20])
+def test_a_function_of_each_number_keeps_the_shape_and_the_order(rows):
+    x = np.arange(1, 1 + 3 * rows, dtype=np.float32).reshape(rows, 3)
+    np.testing.assert_allclose(jax.jit(lambda x: elementwise(jax.numpy.log, x))(x), np.log(x), atol=1e-6, strict=True)

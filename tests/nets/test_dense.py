@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from reverie.nets.config import NetConfig
-from reverie.nets.dense import Dense, NoisyDense, activate, with_noise
+from reverie.nets.dense import Dense, NoisyDense, with_noise
 
 INPUTS, OUTPUTS = 100, 400
 
@@ -103,7 +103,8 @@ def test_a_batch_shares_one_draw():
 def test_layer_norm_standardises_each_example_before_the_relu():
     x = np.random.default_rng(0).normal([[5], [-2]], [[3], [1]], (2, 16)).astype(np.float32)
     standard = (x - x.mean(axis=1, keepdims=True)) / x.std(axis=1, keepdims=True)
-    normalised, plain = jax.jit(lambda x: (activate(x, True), activate(x, False)))(x)
+    same = Dense(np.eye(16, dtype=np.float32), np.zeros(16, np.float32))
+    normalised, plain = jax.jit(lambda x: (same(x, relu=True, layer_norm=True), same(x, relu=True)))(x)
     np.testing.assert_allclose(normalised, np.maximum(standard, 0), atol=1e-4)
     np.testing.assert_array_equal(plain, np.maximum(x, 0))
 

@@ -13,6 +13,7 @@ from reverie.agents.kinds import OPTIMISERS
 from reverie.agents.optax_rule import OptaxRule
 from reverie.compiler.barriers import global_norm
 from reverie.config.fields import Schedule
+from reverie.kernels.calls import fused
 from reverie.maths.piecewise import Piecewise
 
 RMSPROP_DECAY = 0.95
@@ -39,28 +40,46 @@ class Optimiser(eqx.Module):
 
     def step(self, weights: Any, gradients: Any, state: Any, step: Int[Array, ""]) -> tuple[Any, Any, Float[Array, ""]]:
         """The new weights and state, and the gradients' norm before clipping."""
-        norm = global_norm(gradients)
-        if self.config.max_norm is not None:
-            # Not `optax.clip_by_global_norm`, which would take the norm again, and in the slow way.
-            gradients = optax.tree.scale(jnp.minimum(1, self.config.max_norm / norm), gradients)
-        if self.config.max_value is not None:
-            gradients = optax.tree.clip(gradients, -self.config.max_value, self.config.max_value)
-        rate = self.learning_rate.at(step)
-        if self.optax_rule is not None:
-            updates, state = self.optax_rule.update(gradients, state, weights, rate)
-            updates = optax.tree.scale(rate, updates) if self.has_own_rate else updates
-            return optax.apply_updates(weights, updates), state, norm
-        directions, state = self._rule().update(gradients, state)
-        return (
-            jax.tree.map(lambda weight, direction: weight - rate * direction, weights, directions),
-            state,
-            norm,
-        )
+        config, rate = self.config, self.learning_rate.at(step)
+        limits = {"max_norm": config.max_norm, "max_value": config.max_value}
+        if config.kind == "adam":
+            return _adam_step(weights, state, gradients, rate, epsilon=config.epsilon, **limits)
+        if self.optax_rule is None:
+            return _step(self._rule(), weights, state, gradients, rate, **limits)
+        gradients, norm = _clipped(gradients, **limits)
+        updates, state = self.optax_rule.update(gradients, state, weights, rate)
+        updates = optax.tree.scale(rate, updates) if self.has_own_rate else updates
+        return optax.apply_updates(weights, updates), state, norm
 
     def _rule(self) -> optax.GradientTransformation:
         if self.config.kind == "adam":
             return optax.scale_by_adam(eps=self.config.epsilon)
         return centred_rmsprop(self.config.epsilon, self.config.epsilon_in_root)
+
+
+def _clipped(gradients: Any, max_norm: float | None, max_value: float | None) -> tuple[Any, Float[Array, ""]]:
+    norm = global_norm(gradients)
+    if max_norm is not None:
+        # Not `optax.clip_by_global_norm`, which would take the norm again, and in the slow way.
+        gradients = optax.tree.scale(jnp.minimum(1, max_norm / norm), gradients)
+    if max_value is not None:
+        gradients = optax.tree.clip(gradients, -max_value, max_value)
+    return gradients, norm
+
+
+def _step(
+    rule: optax.GradientTransformation, weights: Any, state: Any, gradients: Any, rate: Array, **limits: float | None
+) -> tuple[Any, Any, Float[Array, ""]]:
+    gradients, norm = _clipped(gradients, **limits)
+    directions, state = rule.update(gradients, state)
+    return jax.tree.map(lambda weight, direction: weight - rate * direction, weights, directions), state, norm
+
+
+@fused("adam", in_place=2)
+def _adam_step(
+    weights: Any, state: Any, gradients: Any, rate: Array, *, epsilon: float, **limits: float | None
+) -> tuple[Any, Any, Float[Array, ""]]:
+    return _step(optax.scale_by_adam(eps=epsilon), weights, state, gradients, rate, **limits)
 
 
 class RMSPropState(NamedTuple):

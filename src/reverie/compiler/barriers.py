@@ -3,6 +3,7 @@
 `fenced` is for this package alone. Other code calls a function that says what it computes.
 """
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -11,6 +12,8 @@ import optax
 from jaxtyping import Array, Float, Num, PRNGKeyArray
 
 Tree = TypeVar("Tree")
+
+MIN_FLATTENED = 32  # for fewer numbers, one more operation costs more than it saves
 
 
 def fenced(arrays: Tree) -> Tree:
@@ -26,6 +29,11 @@ def global_norm(tree: Any) -> Float[Array, ""]:
 def standard_normals(key: PRNGKeyArray, count: int) -> Float[Array, " count"]:
     """XLA would otherwise redo the conversion from bits for every entry of an outer product of them."""
     return fenced(jax.random.normal(key, (count,), jnp.float32))
+
+
+def elementwise(function: Callable[[Array], Array], x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Over the flattened array, because in short rows XLA takes a logarithm one number at a time."""
+    return function(x) if x.size < MIN_FLATTENED else fenced(function(fenced(x.ravel()))).reshape(x.shape)
 
 
 def image_as_floats(image: Num[Array, "*shape"]) -> Float[Array, "*shape"]:

@@ -39,8 +39,8 @@ def devices_for(program: core.Jaxpr, at_once: int, cores: int, max_flops: float 
     return [_one_thread_cpu(index) or usual for index in range(at_once)]
 
 
-def product_flops(program: core.Jaxpr) -> list[int]:
-    """Of each matrix product and convolution that it runs. A loop of unknown length counts once."""
+def product_flops(program: core.Jaxpr, with_kernels: bool = True) -> list[int]:
+    """Of each matrix product, convolution and fused kernel that it runs. A loop of unknown length counts once."""
     flops = []
     for equation in program.eqns:
         name, settings = equation.primitive.name, equation.params
@@ -51,14 +51,17 @@ def product_flops(program: core.Jaxpr) -> list[int]:
         elif name == "conv_general_dilated":
             summed = arrays[1].size // arrays[1].shape[settings["dimension_numbers"].rhs_spec[0]]
             flops.append(2 * summed * arrays[2].size // math.prod(settings["lhs_dilation"]))
+        elif name == "reverie_kernel" and with_kernels and settings["flops"]:
+            flops.append(settings["flops"])
         for inner in core.jaxprs_in_params(settings):
-            flops += settings.get("length", 1) * product_flops(inner)
+            flops += settings.get("length", 1) * product_flops(inner, with_kernels)
     return flops
 
 
 def _gains_from_threads(program: core.Jaxpr, max_flops: float) -> bool:
-    flops = product_flops(program)
-    return max_flops < sum(flops) < 2 * sum(own for own in flops if own > LARGE_PRODUCT_FLOPS)
+    """A kernel runs on one thread, however large."""
+    shared = sum(own for own in product_flops(program, with_kernels=False) if own > LARGE_PRODUCT_FLOPS)
+    return max_flops < sum(product_flops(program)) < 2 * shared
 
 
 @functools.cache

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.compiler.barriers import standard_normals
-from reverie.compiler.products import by_transposed, times
+from reverie.compiler.products import by_transposed
+from reverie.kernels.dense import activate, dense
 from reverie.nets.config import NetConfig
 
 Network = TypeVar("Network")
@@ -60,15 +61,17 @@ class Dense(eqx.Module):
     def matrix(self) -> Float[Array, "inputs outputs"]:
         return self.weight.transposed.T if isinstance(self.weight, Transposed) else self.weight
 
-    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+    def __call__(
+        self, x: Float[Array, "*batch inputs"], relu: bool = False, layer_norm: bool = False
+    ) -> Float[Array, "*batch outputs"]:
+        """`layer_norm` comes before the ReLU, and only with it."""
         rows = x.reshape(-1, x.shape[-1])
-        if not isinstance(self.weight, Transposed):
-            product = times(rows.astype(jnp.result_type(rows, self.weight)), self.weight)
-        elif len(rows) <= FEW_ROWS:
-            product = by_transposed(rows, self.weight.transposed)
+        if isinstance(self.weight, Transposed):
+            product = by_transposed(rows, self.weight.transposed) if len(rows) <= FEW_ROWS else rows @ self.matrix
+            y = activate(product + self.bias, relu, layer_norm)
         else:
-            product = rows @ self.matrix
-        return (product + self.bias).reshape(*x.shape[:-1], -1)
+            y = dense(rows.astype(jnp.result_type(rows, self.weight)), self.weight, self.bias, relu, layer_norm)
+        return y.reshape(*x.shape[:-1], -1)
 
 
 class Layers(eqx.Module):
@@ -81,7 +84,7 @@ class Layers(eqx.Module):
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         for layer in self.layers[:-1]:
-            x = jax.nn.relu(layer(x))
+            x = layer(x, relu=True)
         return self.layers[-1](x)
 
 
@@ -105,8 +108,10 @@ class NoisyDense(eqx.Module):
         sigma = config.noise_scale / math.sqrt(inputs) if factorised else INDEPENDENT_SIGMA
         return NoisyDense(mean, jax.tree.map(lambda leaf: jnp.full_like(leaf, sigma), mean), factorised)
 
-    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        return self.mean(x)
+    def __call__(
+        self, x: Float[Array, "*batch inputs"], relu: bool = False, layer_norm: bool = False
+    ) -> Float[Array, "*batch outputs"]:
+        return self.mean(x, relu, layer_norm)
 
     @property
     def noise_size(self) -> int:
@@ -148,7 +153,3 @@ def transposed(layer: Network) -> Network:
     return jax.tree.map(  # type: ignore[no-any-return]
         lambda dense: Dense(Transposed(dense.matrix.T), dense.bias), layer, is_leaf=lambda node: isinstance(node, Dense)
     )
-
-
-def activate(x: Float[Array, "*batch width"], layer_norm: bool) -> Float[Array, "*batch width"]:
-    return jax.nn.relu(jax.nn.standardize(x) if layer_norm else x)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from reverie.compiler.barriers import image_as_floats
+from reverie.compiler.barriers import elementwise, image_as_floats
 from reverie.maths.moments import Moments
 from reverie.spaces.data import Observation
 from reverie.spaces.observations import Spaces
@@ -86,6 +86,10 @@ def _standardised(values: Array, moments: Moments | None, clips: bool) -> Float[
     if moments is None:
         return values
     scores = (values - moments.mean) / moments.deviation
+    return jnp.clip(scores, -CLIP, CLIP) if clips else elementwise(_softly_clipped, scores)
+
+
+def _softly_clipped(scores: Float[Array, "..."]) -> Float[Array, "..."]:
     clipped = jnp.clip(scores, -CLIP, CLIP)
     # An input that is seldom other than 0 is then always far out, and its sizes must still differ.
-    return clipped if clips else clipped + jnp.sign(scores) * jnp.log(1 + jnp.abs(scores - clipped))
+    return clipped + jnp.sign(scores) * jnp.log(1 + jnp.abs(scores - clipped))

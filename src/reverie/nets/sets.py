@@ -10,7 +10,7 @@ from reverie.compiler.columns import Columns, joined, turned
 from reverie.errors import InputError
 from reverie.nets.attention import Norm, Pooling, Sizes
 from reverie.nets.config import NetConfig
-from reverie.nets.dense import Dense, activate, key_stream
+from reverie.nets.dense import Dense, key_stream
 from reverie.nets.extractors import Extractor
 from reverie.nets.grids import Grid, one_hots
 from reverie.spaces.data import Observation
@@ -99,5 +99,5 @@ class SetTorso(eqx.Module):
         """Also for features that a model has predicted."""
         x = self.pooling(joined(features, self.objects.places))
         for layer in self.layers:
-            x = activate(layer(x), self.objects.config.layer_norm)
+            x = layer(x, relu=True, layer_norm=self.objects.config.layer_norm)
         return x

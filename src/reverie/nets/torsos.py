@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from reverie import plugins
 from reverie.errors import InputError, nearest
 from reverie.nets.config import NetConfig
-from reverie.nets.dense import Dense, activate
+from reverie.nets.dense import Dense
 from reverie.nets.grids import one_hots
 from reverie.nets.images import NAMES, ImageEncoder
 from reverie.nets.sets import SetTorso
@@ -118,7 +118,7 @@ class SpaceTorso(eqx.Module):
             pieces.append(observation.age[:, None])
         x = jnp.concatenate(pieces, axis=1)
         for layer in self.layers:
-            x = activate(layer(x), self.layer_norm)
+            x = layer(x, relu=True, layer_norm=self.layer_norm)
         return x
 
 

@@ -53,7 +53,7 @@ class Priorities(NamedTuple):
     def _assign(self, index: Int[Array, " n"], masses: Float[Array, " n"]) -> "Priorities":
         positive = jnp.where(masses > 0, masses, jnp.inf)
         return self._replace(
-            sums=trees.assign(self.sums, index, masses, jnp.sum),
+            sums=trees.assign_sums(self.sums, index, masses),
             minima=self.minima and trees.assign(self.minima, index, positive, jnp.min),
             maxima=self.maxima and trees.assign(self.maxima, index, masses, jnp.max),
         )

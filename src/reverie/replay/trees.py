@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from reverie.kernels.calls import fused
+
 MAX_BRANCHING = 48
 
 # Levels from the root's children down to the leaves; row i holds the children of node i above.
@@ -37,6 +39,12 @@ def assign(tree: Tree, index: Int[Array, " n"], values: Float[Array, " n"], comb
     return tuple(reversed(levels))
 
 
+@fused("tree_assign", in_place=1)
+def assign_sums(tree: Tree, index: Int[Array, " n"], values: Float[Array, " n"]) -> Tree:
+    return assign(tree, index, values, jnp.sum)
+
+
+@fused("tree_find")
 def find(tree: Tree, fractions: Float[Array, " n"]) -> tuple[Int[Array, " n"], Float[Array, " n"]]:
     """The leaves of a sum tree at these fractions of its total, and their values. None is ever zero."""
     branching = tree[0].shape[1]

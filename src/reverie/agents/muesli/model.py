@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.agents.protocol import Blueprint
-from reverie.nets.dense import Dense, Layers, activate
+from reverie.kernels.lstm import lstm
+from reverie.nets.dense import Dense, Layers
 from reverie.nets.torsos import build_torso
 from reverie.spaces.data import Observation
 
@@ -82,16 +83,12 @@ class RecurrentModel(Model):
 
     def represent(self, observation: Observation) -> Latent:
         x = self.torso(observation)
-        x = x if self.last is None else activate(self.last(x), self.layer_norm)
-        entry, candidate, exit_gate = jnp.split(self.first_step(x), 3, axis=-1)
-        cell = jax.nn.sigmoid(entry) * jnp.tanh(candidate)
-        return Latent(jax.nn.sigmoid(exit_gate) * jnp.tanh(cell), cell)
+        x = x if self.last is None else self.last(x, relu=True, layer_norm=self.layer_norm)
+        return Latent(*lstm(self.first_step(x), None))
 
     def advance(self, latent: Latent, action: Float[Array, "*batch actions"]) -> Latent:
-        gates = self.recurrent(latent.state) + action @ self.of_action
-        entry, forget, candidate, exit_gate = jnp.split(gates, 4, axis=-1)
-        cell = jax.nn.sigmoid(forget) * latent.inner + jax.nn.sigmoid(entry) * jnp.tanh(candidate)
-        return Latent(jax.nn.sigmoid(exit_gate) * jnp.tanh(cell), cell)
+        of_action = Dense(self.of_action, jnp.zeros_like(self.recurrent.bias))
+        return Latent(*lstm(self.recurrent(latent.state) + of_action(action), latent.inner))
 
     def embedding(self, latent: Latent, head: str, is_root: bool) -> Vectors:
         if self.projections is None:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.agents.config import AgentConfig
 from reverie.errors import InputError
+from reverie.kernels.calls import fused
 from reverie.maths import categorical
 from reverie.maths.losses import huber, midpoints, quantile_loss
 from reverie.maths.two_hot import Codec
@@ -134,19 +135,10 @@ class Histogram(Distribution):
         return self.config.atoms
 
     def mean(self, outputs: Float[Array, "*batch atoms"], support: Support) -> Float[Array, "*batch"]:
-        return (jax.nn.softmax(outputs) * self._values(support)).sum(axis=-1)
+        return _histogram_mean(outputs, self._values(support))
 
     def target(self, backup: Backup, outputs: Float[Array, "actions atoms"], source: Support, onto: Support) -> Target:
-        values, atoms = self._values(source), self._values(onto)
-        masses = backup.policy[:, None] * jax.nn.softmax(outputs)
-        if backup.bonus is None:
-            masses = masses.sum(axis=0)  # all actions' atoms coincide, so one projection serves
-        else:
-            masses, values = masses.ravel(), (values + backup.bonus[:, None]).ravel()
-        points = backup.reward + backup.discount * values
-        slack = 0.01 * (atoms[1] - atoms[0])
-        outside = (points < atoms[0] - slack) | (points > atoms[-1] + slack)
-        return Target(categorical.project(points, masses, atoms), (masses * points).sum(), (masses * outside).sum())
+        return _histogram_target(outputs, self._values(source), self._values(onto), backup)
 
     def loss(self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None) -> Float[Array, ""]:
         return categorical.cross_entropy(target.atoms, outputs)
@@ -157,6 +149,27 @@ class Histogram(Distribution):
     def _values(self, support: Support) -> Float[Array, " atoms"]:
         assert support is not None
         return support[0] + (support[1] - support[0]) * (jnp.arange(self.atoms, dtype=jnp.float32) / (self.atoms - 1))
+
+
+@fused("histogram_mean")
+def _histogram_mean(logits: Float[Array, "*batch atoms"], values: Float[Array, " atoms"]) -> Float[Array, "*batch"]:
+    return (jax.nn.softmax(logits) * values).sum(axis=-1)
+
+
+@fused("histogram_target")
+def _histogram_target(
+    logits: Float[Array, "actions atoms"], values: Float[Array, " atoms"], atoms: Float[Array, " atoms"], backup: Backup
+) -> Target:
+    """Backs up histograms over `values`, and projects the result onto `atoms`."""
+    masses = backup.policy[:, None] * jax.nn.softmax(logits)
+    if backup.bonus is None:
+        masses = masses.sum(axis=0)  # all actions' atoms coincide, so one projection serves
+    else:
+        masses, values = masses.ravel(), (values + backup.bonus[:, None]).ravel()
+    points = backup.reward + backup.discount * values
+    slack = 0.01 * (atoms[1] - atoms[0])
+    outside = (points < atoms[0] - slack) | (points > atoms[-1] + slack)
+    return Target(categorical.project(points, masses, atoms), (masses * points).sum(), masses.sum(where=outside))
 
 
 class TwoHot(Histogram):

@@ -11,8 +11,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.agents.protocol import Blueprint
 from reverie.agents.value.distributions import MEAN
+from reverie.compiler.cosines import cos_pi
 from reverie.nets.config import NetConfig
-from reverie.nets.dense import Dense, NoisyDense, activate, transposed, with_noise
+from reverie.nets.dense import Dense, NoisyDense, transposed, with_noise
 from reverie.nets.torsos import build_torso
 from reverie.spaces.data import Observation
 
@@ -27,7 +28,7 @@ def dueling(value: Float[Array, "*batch 1 atoms"], advantages: Float[Array, "*ba
 
 def cosines(fractions: Float[Array, "*batch"], count: int) -> Float[Array, "*batch count"]:
     """cos(πkτ) for k from 1 (arXiv 1806.06923, eq. 4)."""
-    return jnp.cos(jnp.pi * jnp.arange(1, count + 1, dtype=jnp.float32) * fractions[..., None])
+    return cos_pi(jnp.arange(1, count + 1, dtype=jnp.float32) * fractions[..., None])
 
 
 class Head(eqx.Module):
@@ -58,12 +59,12 @@ class Head(eqx.Module):
         self.actions, self.layer_norm = actions, config.layer_norm
 
     def __call__(self, features: Float[Array, "*batch features"]) -> Float[Array, "*batch actions atoms"]:
-        hidden = activate(self.hidden(features), self.layer_norm)
+        hidden = self.hidden(features, relu=True, layer_norm=self.layer_norm)
         outputs = self.output(hidden).reshape(*features.shape[:-1], self.actions, -1)
         if self.value_output is None:
             return outputs
         if self.value_hidden is not None:
-            hidden = activate(self.value_hidden(features), self.layer_norm)
+            hidden = self.value_hidden(features, relu=True, layer_norm=self.layer_norm)
         return dueling(self.value_output(hidden)[..., None, :], outputs)
 
 
@@ -115,7 +116,7 @@ class ValueNetwork(eqx.Module):
         def of_one(embedding: Dense | None, head: Head, own: Array) -> Float[Array, "batch actions atoms"]:
             if embedding is None or fractions is None:
                 return head(own)
-            embedded = jax.nn.relu(embedding(cosines(fractions, len(embedding.matrix))))
+            embedded = embedding(cosines(fractions, len(embedding.matrix)), relu=True)
             embedded = jnp.where(fractions[..., None] == MEAN, 1, embedded)
             return head(own[:, None] * embedded)[..., 0].swapaxes(1, 2)
 

@@ -1,0 +1,1 @@
+"""Fused CPU kernels in C++, each of which stands in for a plain JAX function."""
