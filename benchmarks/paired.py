@@ -1,7 +1,7 @@
-"""Times whole runs with the CPU kernels against runs without them, or against another version of reverie.
+"""Times whole runs against another version of reverie, or against runs without the CPU kernels.
 
-Each side is a process with an empty compilation cache. The two take short turns, so that a busy machine slows both
-alike, and the table gives medians. To compare on one core, start this under `taskset -c 0`.
+Each side is a process with an empty compilation cache, and both have the other side's settings. The two take short
+turns, so that a busy machine slows both alike, and the table gives medians.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from measuring import Row, markdown, note, parser_for, read_rows, scratch, store_row
+from measuring import HERE, Row, markdown, note, parser_for, read_rows, scratch, store_row
 
 
 class Workload(NamedTuple):
@@ -37,21 +37,33 @@ DQN = {
     "train.burst": 5,
     "train.every": 4,
 }
+RAINBOW = {"agent.atoms": 51, "net.hidden": [64, 64], "train.batch_size": 64}
+LANDER = DQN | {"net.hidden": [256, 256], "train.batch_size": 64}
+PLAIN = DQN | {"net.layer_norm": False, "net.dueling": False, "net.noisy": False}
+MINATAR = PLAIN | {"net.torso": "minatar", "net.hidden": [128], "env.num_envs": 32, "train.burst": 8}
+PONG = PLAIN | {
+    "net.torso": "nature",
+    "net.hidden": [512],
+    "optimiser.kind": "adam",
+    "optimiser.epsilon_in_root": False,
+}
 WORKLOADS = {
-    "rainbow": Workload("rainbow", "CartPole-v1", 4_000, {"agent.atoms": 51, "train.batch_size": 64}),
+    "dqn-hosted": Workload("dqn", "CartPole-v1", 4_000, DQN | {"env.native": False}),
+    "rainbow-hosted": Workload("rainbow", f"{HERE / 'tasks.py'}:Inventory", 2_000, RAINBOW),
+    "rainbow": Workload("rainbow", "CartPole-v1", 4_000, RAINBOW),
     "dqn": Workload("dqn", "CartPole-v1", 10_000, DQN),
-    "dqn-32-seeds": Workload("dqn", "CartPole-v1", 1_000, DQN, seeds=32),
-    "dqn-256": Workload("dqn", "CartPole-v1", 1_000, DQN | {"net.hidden": [256, 256], "train.batch_size": 64}),
-    "dqn-minatar": Workload("dqn", "MinAtar/Breakout-v1", 640, {}),
-    "bootstrapped": Workload("bootstrapped", "CartPole-v1", 1_000, {}),
+    "dqn-32-seeds": Workload("dqn", "CartPole-v1", 2_000, DQN, seeds=32),
+    "dqn-lander": Workload("dqn", "LunarLander-v3", 1_000, LANDER),
+    "dqn-minatar": Workload("dqn", "MinAtar/Breakout-v1", 1_280, MINATAR),
+    "dqn-pong": Workload("dqn", "PongNoFrameskip-v4", 100, PONG),
     "m-iqn": Workload("m-iqn", "CartPole-v1", 2_000, {}),
     "muesli": Workload("muesli", "CartPole-v1", 1_280, {}),
-    "cp": Workload("cp", "DistShift-v0", 256, {}),
+    "cp": Workload("cp", "DistShift-v0", 512, {}),
 }
 WARMUP, ENDLESS = 1_000, 100_000_000
 
 
-def work(workload: Workload, has_kernels: bool, out: str) -> None:
+def work(workload: Workload, has_kernels: bool, out: str, config: str | None) -> None:
     """Trains, and after each stretch prints its clocks and waits for a line of input."""
     import reverie
 
@@ -73,17 +85,26 @@ def work(workload: Workload, has_kernels: bool, out: str) -> None:
 
     settings = {"eval.episodes": 0, "train.device": "cpu", "train.warmup": WARMUP, "log.every": workload.log_every}
     options = {"seeds": workload.seeds, "overrides": workload.overrides | settings, "callbacks": [end_turn]}
-    reverie.train(workload.preset, workload.env, steps=ENDLESS, out=out, **options)
+    reverie.train(workload.preset, workload.env, steps=ENDLESS, out=out, config=config, **options)
 
 
 class Side:
-    def __init__(self, name: str, folder: Path, has_kernels: bool = True, source: Path | None = None) -> None:
+    def __init__(
+        self, name: str, folder: Path, has_kernels: bool = True, source: Path | None = None, config: Path | None = None
+    ) -> None:
         variables = {"XDG_CACHE_HOME": str(folder / "cache")} | ({"PYTHONPATH": str(source)} if source else {})
-        command = [sys.executable, __file__, "--worker", json.dumps([name, has_kernels, str(folder / "run")])]
+        command = [
+            sys.executable,
+            __file__,
+            "--worker",
+            json.dumps([name, has_kernels, str(folder / "run"), config and str(config)]),
+        ]
+        began = time.monotonic()
         self.process = subprocess.Popen(
             command, env=os.environ | variables, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
-        self.start_seconds = self._answer()["cpu"]
+        self._answer()
+        self.start_seconds = time.monotonic() - began  # to the end of the first stretch
 
     def turn(self) -> Row:
         print(file=self.process.stdin, flush=True)
@@ -95,14 +116,12 @@ class Side:
 
 def measure(name: str, options: argparse.Namespace) -> Row:
     with scratch() as folder:
-        sides = {
-            "ours": Side(name, folder / "ours"),
-            "other": Side(name, folder / "other", has_kernels=bool(options.against), source=options.against),
-        }
+        other = Side(name, folder / "other", has_kernels=bool(options.against), source=options.against)
+        sides = {"ours": Side(name, folder / "ours", config=folder / "other/run/config.toml"), "other": other}
         turns = [{label: side.turn() for label, side in sides.items()} for _ in range(options.turns)]
         for side in sides.values():
             side.process.communicate()
-    row: Row = {"against": "another version" if options.against else "no kernels"}
+    row: Row = {"against": "the other version" if options.against else "without kernels"}
     for label, side in sides.items():
         rates = {
             clock: WORKLOADS[name].seeds * statistics.median(own[label]["step"] / own[label][clock] for own in turns)
@@ -116,13 +135,12 @@ def line(name: str, row: Row) -> Row:
     ours, other = row["ours"], row["other"]
     return {
         "workload": name,
-        "steps per CPU second": f"{ours['cpu']:,.0f}",
-        "against": row["against"],
-        "its steps": f"{other['cpu']:,.0f}",
-        "ratio": f"{ours['cpu'] / other['cpu']:.2f}×",
-        "by the wall clock": f"{ours['wall'] / other['wall']:.2f}×",
-        "first start, CPU s": f"{ours['start']:.1f}",
-        "its start": f"{other['start']:.1f}",
+        "steps/s": f"{ours['wall']:,.0f}",
+        row["against"]: f"{other['wall']:,.0f}",
+        "ratio": f"{ours['wall'] / other['wall']:.2f}×",
+        "ratio by CPU time": f"{ours['cpu'] / other['cpu']:.2f}×",
+        "first start, s": f"{ours['start']:.1f}",
+        "its start, s": f"{other['start']:.1f}",
     }
 
 
@@ -135,7 +153,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.worker:
         return work(WORKLOADS[options.worker[0]], *options.worker[1:])
-    file = options.results / "kernels.json"
+    file = options.results / "paired.json"
     for name in () if options.show else options.rows:
         store_row(file, name, measure(name, options))
         note(name)
