@@ -49,9 +49,13 @@ class Packing:
 
     def buffers(self) -> tuple[list[Any], Any]:
         """Packed arrays to pass, and a tree of views through which to fill them on the host. Flags are int32 there."""
+        return self.staged_buffers()[1:]
+
+    def staged_buffers(self) -> tuple[list[np.ndarray], list[Any], Any]:
+        """The packed arrays as the host sees them, and then `buffers`."""
         small, *large = self.pack_host([np.zeros(shape, dtype) for shape, dtype in self._shapes])
         words, passed = shared_words(len(small))
-        return [passed, *large], self._tree([words, *large], lambda own: own)
+        return [words, *large], [passed, *large], self._tree([words, *large], lambda own: own)
 
     def unpack(self, packed: Sequence[Any]) -> Any:
         """For JAX and NumPy arrays alike."""

@@ -1,5 +1,6 @@
 """Gathers what was collected in Python into the arrays that compiled code takes."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,20 +12,16 @@ from reverie.spaces.batches import batch_frames
 from reverie.spaces.data import Observation, Transition
 
 
-def build_block(
-    frames: list[Observation], actions: list[int], outcomes: list[StepResult], extras: list[Any], shape: tuple[int, int]
-) -> Transition:
-    """A cycle's transitions, shaped `[rows, envs]`. `extras` has an entry for each row."""
-    following, rewards, terminated, truncated, _, life_lost = zip(*outcomes, strict=True)
-    return Transition(
-        observation=batch_frames(frames, shape),
-        action=np.array(actions, np.int32).reshape(shape),
-        reward=np.array(rewards, np.float32).reshape(shape),
-        terminated=np.logical_or(terminated, life_lost).reshape(shape),
-        truncated=np.array(truncated).reshape(shape),
-        next_observation=batch_frames(following, shape),
-        extras=_stacked(extras),
-    )
+def copy_block(
+    frames: list[Observation], actions: list[int], outcomes: list[StepResult], extras: list[Any], block: Transition
+) -> None:
+    """Into the arrays of `HostedLearner.block`. Each entry of `extras` is shaped `[some rows, envs]`."""
+    following, block.reward[:], terminated, block.truncated[:], _, life_lost = zip(*outcomes, strict=True)
+    block.action[:], block.terminated[:] = actions, list(map(operator.or_, terminated, life_lost))
+    _copy_columns(frames, block.observation)
+    _copy_columns(following, block.next_observation)
+    if block.extras is not None:
+        jax.tree.map(lambda into, *runs: np.concatenate(runs, out=into), block.extras, *extras)
 
 
 def copy_frames(frames: Sequence[Observation], batch: Observation) -> None:
@@ -55,6 +52,15 @@ def stream_block(steps: Sequence[Transition]) -> Transition:
         extras=_stacked(extras),
         stream=np.array(streams, np.int32).reshape(shape),
     )
+
+
+def _copy_columns(frames: Sequence[Observation], batch: Observation) -> None:
+    vector, codes, images, mask, batch.age[:] = zip(*frames, strict=True)
+    for into, rows in ((batch.vector, vector), (batch.codes, codes), (batch.mask, mask)):
+        if into is not None:
+            into[:] = rows
+    for number, into in enumerate(batch.images):
+        into[:] = [own[number] for own in images]
 
 
 def _stacked(extras: Sequence[Any]) -> Any:

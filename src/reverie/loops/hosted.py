@@ -1,26 +1,23 @@
-"""The hosted loop: Gymnasium steps in Python, with one compiled call to act and one to end each cycle."""
+"""The hosted loop: Gymnasium steps in Python, while compiled programs choose the actions and end each cycle."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Array, Bool
 
 from reverie.acting.player import Player
-from reverie.envs.hosted.checked import StepResult
 from reverie.envs.hosted.pool import FinishedEpisodes, OpenEpisodes
 from reverie.envs.hosted.randomness import restore_generators
 from reverie.envs.source import EnvSource, Pool
-from reverie.loops.blocks import build_block, copy_frames
+from reverie.loops.hosted_collector import HostedCollector
 from reverie.loops.hosted_learner import HostedLearner
 from reverie.loops.hosted_programs import HostedPrograms
 from reverie.loops.learning import LearnerState
 from reverie.loops.loop import STEPS_PER_CALL, Rollout
 from reverie.settings.config import RunConfig
-from reverie.spaces.data import Observation, Transition
 from reverie.storage.arrays import Arrays, filled, loaded, named, under, within
 
 
@@ -34,6 +31,8 @@ class SeedState:
 class HostedLoop:
     """Seeds take turns, each on its own instances of the environment."""
 
+    collector_kind = HostedCollector
+
     def __init__(self, config: RunConfig, player: Player, source: EnvSource) -> None:
         self.config, self.player = config, player
         self._programs = HostedPrograms(config, player)
@@ -44,7 +43,7 @@ class HostedLoop:
         self._seeds: list[SeedState] = []
 
     def start(self, actors: Sequence[Any] | None) -> None:
-        self._programs.compile(with_starter=True)
+        self._compile(with_starter=True)
         for index, pool in enumerate(self._pools):
             pool.start()
             restore_generators()
@@ -53,7 +52,7 @@ class HostedLoop:
 
     def restore(self, snapshots: Sequence[Arrays], step: int) -> list[Bool[np.ndarray, " envs"]]:
         programs, losses = self._programs, []
-        programs.compile(with_starter=False)
+        self._compile(with_starter=False)
         for pool, snapshot in zip(self._pools, snapshots, strict=True):
             (state, replay), memory, acting = filled(programs.template, snapshot)
             saved = loaded(within("envs", snapshot))
@@ -82,37 +81,21 @@ class HostedLoop:
             for seed in self._seeds
         ]
 
+    def _compile(self, with_starter: bool) -> None:
+        self._programs.compile(with_starter, self.collector_kind.may_ask_host)
+        self._collector = self.collector_kind(self._programs, self.config.env.num_envs)
+
     def _advance_seed(self, seed: SeedState, start: int, cycles: int, thread: ThreadPoolExecutor) -> Rollout:
-        programs, cycle = self._programs, self.config.cycle
-        with jax.default_device(programs.device):
-            buffers = programs.frame_packing.buffers()
+        cycle, collect, learner = self.config.cycle, self._collector.collect, seed.learner
         actions, results = [], []
         for step in range(start, start + cycles * cycle, cycle):
-            block, outcomes = self._collect(seed, step, buffers)
-            actions.append(block.action)
+            chosen, outcomes, seed.memory = collect(seed.pool, learner.acting, seed.memory, step, learner.block)
+            actions += chosen
             results += [(one.reward, one.terminated or one.truncated, *one.info) for one in outcomes]
-            seed.learner.learn(block, step, thread)
+            learner.learn_block(step, thread)
         restore_generators()
         envs = self.config.env.num_envs
         table = np.array(results, float).reshape(cycles * cycle // envs, self._envs, -1)[:, :envs]
-        infos, taken = table[..., 2:] if self.config.log.info_keys else None, np.concatenate(actions)[:, :envs]
-        return Rollout(table[..., 0], table[..., 1] > 0, taken, infos, seed.learner.take_sums())
-
-    def _collect(self, seed: SeedState, step: int, buffers: Any) -> tuple[Transition, list[StepResult]]:
-        act, shape, (inputs, (shown, clock, lives_lost)) = self._programs.act, self._programs.block_shape, buffers
-        pool, acting = seed.pool, seed.learner.acting
-        frames: list[Observation] = []
-        actions: list[int] = []
-        outcomes: list[StepResult] = []
-        extras = []
-        for now in range(step, step + self.config.cycle, self.config.env.num_envs):
-            frames += pool.frames
-            copy_frames(pool.frames, shown)
-            clock[()] = now
-            if lives_lost is not None:
-                lives_lost[:] = pool.lives_lost
-            chosen, seed.memory, extra = act(acting, seed.memory, inputs)
-            actions += np.asarray(chosen).tolist()
-            outcomes += pool.step(actions[-self._envs :], now)
-            extras.append(extra)
-        return build_block(frames, actions, outcomes, extras, shape), outcomes
+        taken = np.array(actions, np.int32).reshape(-1, self._envs)[:, :envs]
+        infos = table[..., 2:] if self.config.log.info_keys else None
+        return Rollout(table[..., 0], table[..., 1] > 0, taken, infos, learner.take_sums())

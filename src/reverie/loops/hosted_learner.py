@@ -23,8 +23,9 @@ class HostedLearner:
     def __init__(self, programs: HostedPrograms, state: Packed, acting: Packed, newest: Packed) -> None:
         self._programs, self._state, self.acting, self._newest = programs, state, acting, newest
         self._updating: Future[Any] | None = None
-        self._sums: MetricSums | None = None  # None while no block has come since they were taken
+        self._sums: list[np.ndarray] | None = None  # packed; None while no block has come since they were taken
         self._waits = programs.player.agent.acting_lag == 0
+        self._buffers = [programs.block_buffers() for _ in range(2)]  # the updates read one while the other fills
 
     @classmethod
     def start(cls, programs: HostedPrograms, seed: int, actor: Any | None) -> tuple["HostedLearner", list[Array]]:
@@ -42,11 +43,22 @@ class HostedLearner:
         actors = (programs.pack_actor(seed, actor) for actor in (acting, newest))
         return cls(programs, programs.pack(seed, learner), *actors)
 
+    @property
+    def block(self) -> Transition:
+        """Arrays to fill for `learn_block`. Its extras are shaped `[rows, envs]`, and the others `[rows × envs]`."""
+        return self._buffers[0].block
+
     def learn(self, block: Transition, step: int, thread: Executor) -> None:
         """Stores the block that began at `step`, and makes its updates."""
-        clears_sums = self._updating is None and self._sums is None
-        inputs = self._programs.block_packing.pack_host((block, np.array([step, clears_sums], np.int32)))
+        jax.tree.map(lambda into, own: np.copyto(into, own.reshape(into.shape)), self.block, block)
+        self.learn_block(step, thread)
+
+    def learn_block(self, step: int, thread: Executor) -> None:
+        """`learn`, for what has been written into `block`."""
+        inputs, _, header = self._buffers[0]
+        header[0], header[1] = step, self._updating is None and self._sums is None
         self._act_on_newest()
+        self._buffers.reverse()  # only now that no update reads the other, since Ctrl-C may cut that wait short
         if threading.main_thread().is_alive():
             self._updating = thread.submit(self._programs.end_cycle, self._state, inputs)
         else:  # a server's threads may outlive the main one, and executors then take no more work
@@ -58,13 +70,15 @@ class HostedLearner:
     @property
     def has_failed(self) -> bool:
         """Whether a finished update had a metric that was not finite."""
-        return self._sums is not None and bool(self._sums.failed_at)
+        return self._sums is not None and bool(self._sums[0][-1])  # failed_at is packed last
 
     def take_sums(self) -> MetricSums:
         """Of the updates since the last call."""
         self._wait()
         sums, self._sums = self._sums, None
-        return sums or MetricSums(np.zeros(len(self._programs.metric_names)), 0, 0)  # type: ignore[arg-type]
+        if sums is None:
+            return MetricSums(np.zeros(len(self._programs.metric_names)), 0, 0)  # type: ignore[arg-type]
+        return self._programs.sums_packing.unpack(sums)  # type: ignore[no-any-return]
 
     def actor(self) -> Any:
         self._wait()
@@ -85,4 +99,4 @@ class HostedLearner:
     def _wait(self) -> None:
         if self._updating is not None:
             self._state, self._newest, sums = self._updating.result()
-            self._sums, self._updating = MetricSums(*map(np.asarray, sums)), None  # type: ignore[arg-type]
+            self._sums, self._updating = list(map(np.asarray, sums)), None

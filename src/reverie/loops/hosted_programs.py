@@ -1,16 +1,19 @@
 """The compiled programs for collectors that run in Python, and the packed arrays that they work on."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, UInt
+from jaxtyping import Array, Bool, Int, UInt
 
 from reverie.acting.player import Player, PlayerState
 from reverie.agents.protocol import Mode
 from reverie.compiler import options
 from reverie.compiler.devices import MAX_HOSTED_FLOPS, devices_for
+from reverie.compiler.host_calls import ask_until_refused, should_ask_host
 from reverie.compiler.packing import Packing
 from reverie.compiler.placing import on_device
 from reverie.compiler.runtime import compile_programs, usable_cores
@@ -46,8 +49,19 @@ class ActingState(NamedTuple):
     actor: Any
 
 
+class BlockBuffers(NamedTuple):
+    """The inputs of `end_cycle`, and views through which to fill them."""
+
+    inputs: Packed
+    block: Transition
+    header: Int[np.ndarray, "2"]  # the block's first step, and whether the sums start again
+
+
 class HostedPrograms:
-    """`compile` makes `act` and `end_cycle` and the packings of their inputs, and chooses their `device`."""
+    """`compile` makes `act` and `end_cycle` and the packings of their inputs, and chooses their `device`.
+
+    If it sets `asks_host`, then `act` is a loop, to be run by a `Host`.
+    """
 
     def __init__(self, config: RunConfig, player: Player) -> None:
         self._config, self.player = config, player
@@ -58,22 +72,27 @@ class HostedPrograms:
         acting = jax.eval_shape(self._acting, state)
         self.template = HostedState(state.learner, memory, acting.actor)
         self._packing, self._acting_packing = Packing(state), Packing(acting)
+        self.sums_packing = Packing(state.sums)
         self.memory_structure = jax.tree.structure(memory)
 
-    def compile(self, with_starter: bool) -> None:
+    def compile(self, with_starter: bool, may_ask_host: bool = False) -> None:
         spaces, envs = self.player.spaces, self.block_shape[1]
         starter = jax.jit(self._start).trace(self._settings, np.uint32(0))
         state, actor, memory = starter.out_info
         clock = np.zeros(2 if self._config.env.streams else (), np.int32)
         frames = (spaces.blank((envs,)), clock, np.zeros(envs, bool) if self._config.atari.life_loss else None)
         self.frame_packing = Packing(frames)
-        acting = jax.jit(self._act).trace(actor, memory, self.frame_packing.pack_host(frames))
+        act, arguments = jax.jit(self._act), (actor, memory, self.frame_packing.pack_host(frames))
+        acting = act.trace(*arguments)
         self.blank_block = self._blank_block(acting.out_info[2])
         inputs = (self.blank_block, np.zeros(2, np.int32))
         self.block_packing = Packing(inputs)
         ending = jax.jit(self._end_cycle, donate_argnums=0).trace(state, self.block_packing.pack_host(inputs))
         [self.device] = devices_for(ending.jaxpr.jaxpr, 1, usable_cores(), MAX_HOSTED_FLOPS)
+        self.asks_host = may_ask_host and self.block_shape[0] > 1 and should_ask_host(acting.jaxpr.jaxpr, self.device)
         with jax.default_device(self.device):
+            if self.asks_host:
+                acting = jax.jit(functools.partial(self._act_and_ask, act)).trace(*arguments)
             lowered = [program.lower() for program in (acting, ending, starter)[: 2 + with_starter]]
         self.act, self.end_cycle, *self._starters = compile_programs(lowered)
 
@@ -105,6 +124,12 @@ class HostedPrograms:
     def memory_on_device(self, memory: PlayerState | list[Array]) -> list[Array]:
         with jax.default_device(self.device):
             return [on_device(leaf) for leaf in jax.tree.leaves(memory)]
+
+    def block_buffers(self) -> BlockBuffers:
+        with jax.default_device(self.device):
+            inputs, (block, header) = self.block_packing.buffers()
+        steps = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), block._replace(extras=None))
+        return BlockBuffers(inputs, steps._replace(extras=block.extras), header)
 
     def cut(self, replay: Any, which: Bool[np.ndarray, " envs"], final: Observation) -> Any:
         """The agent's `cut`, in place."""
@@ -149,9 +174,20 @@ class HostedPrograms:
         decision, memory = player.act(actor, memory, frames, key, step, Mode.TRAIN)
         return decision.action, jax.tree.leaves(memory), decision.extras
 
-    def _end_cycle(self, packed: Packed, inputs: Packed) -> tuple[Packed, Packed, MetricSums]:
+    def _act_and_ask(self, act: Callable[..., Any], packed: Packed, memory: Any, inputs: Packed) -> Any:
+        """Acts, and asks the host for the next inputs, until it gives none. The extras have a row for each turn."""
+
+        def turn(row: Array, inputs: Packed, carry: Any) -> Any:
+            action, memory, extras = act(packed, carry[0], inputs)
+            return action, (memory, jax.tree.map(lambda rows, new: rows.at[row].set(new), carry[1], extras))
+
+        rows = jax.tree.map(jnp.zeros_like, self.blank_block.extras)
+        action, (memory, rows) = ask_until_refused(turn, self.block_shape[1], inputs, (memory, rows))
+        return action, memory, rows
+
+    def _end_cycle(self, packed: Packed, inputs: Packed) -> tuple[Packed, Packed, Packed]:
         settings, seed, learner, sums = self._packing.unpack(packed)
         block, (step, clears_sums) = self.block_packing.unpack(inputs)
         sums = select(clears_sums > 0, self._no_sums(), sums)
         learner, sums = store_and_update(self._rebuild(settings), self._config, learner, sums, block, seed, step)
-        return *self._packed_results(DeviceState(settings, seed, learner, sums)), sums
+        return *self._packed_results(DeviceState(settings, seed, learner, sums)), self.sums_packing.pack(sums)

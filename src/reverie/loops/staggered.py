@@ -4,30 +4,43 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Array
 
 from reverie.envs.hosted.checked import StepResult
+from reverie.envs.source import Pool
 from reverie.envs.vector.staggered import StaggeredPool, Taken
-from reverie.loops.blocks import build_block, copy_frames
-from reverie.loops.hosted import HostedLoop, SeedState
+from reverie.loops.blocks import copy_block, copy_frames
+from reverie.loops.hosted import HostedLoop
+from reverie.loops.hosted_collector import HostedCollector
+from reverie.loops.hosted_programs import Packed
 from reverie.spaces.data import Transition
 
 
-class StaggeredLoop(HostedLoop):
+class StaggeredCollector(HostedCollector):
     """It acts as often as it takes to fill a block with real steps."""
 
-    def _collect(self, seed: SeedState, step: int, buffers: Any) -> tuple[Transition, list[StepResult]]:
-        pool, (inputs, (shown, clock, _)) = seed.pool, buffers
+    may_ask_host = False  # the pool needs each call's extras at once
+
+    def collect(
+        self, pool: Pool, acting: Packed, memory: list[Array], step: int, block: Transition
+    ) -> tuple[list[int], list[StepResult], list[Array]]:
         assert isinstance(pool, StaggeredPool)
-        rows = []
-        for now in range(step, step + self.config.cycle, self.config.env.num_envs):
+        (shown, clock, _), stride, rows = self._views, self._steps_per_row, []
+        for now in range(step, step + self._programs.block_shape[0] * stride, stride):
             while (row := pool.take_row()) is None:
                 copy_frames(pool.frames, shown)
                 clock[()] = now
-                chosen, seed.memory, extras = self._programs.act(seed.learner.acting, seed.memory, inputs)
+                chosen, memory, extras = self._programs.act(acting, memory, self._inputs)
                 pool.play(np.asarray(chosen).tolist(), jax.tree.map(np.asarray, extras), now)
             rows.append(row)
         frames, actions, outcomes, _ = map(list, zip(*(taken for row in rows for taken in row), strict=True))
-        return build_block(frames, actions, outcomes, list(map(extras_of, rows)), self._programs.block_shape), outcomes
+        runs = [jax.tree.map(lambda own: own[None], extras_of(row)) for row in rows]
+        copy_block(frames, actions, outcomes, runs, block)
+        return actions, outcomes, memory
+
+
+class StaggeredLoop(HostedLoop):
+    collector_kind = StaggeredCollector
 
 
 def extras_of(row: list[Taken]) -> Any:

@@ -1,10 +1,11 @@
+import itertools
 import math
 
 import numpy as np
 import pytest
 from envs.toy_tasks import Counter, spaces_for
 
-from reverie.envs.hosted.checked import CheckedEnv
+from reverie.envs.hosted.checked import CheckedEnv, EnvFault
 
 
 def started(env, max_steps=None, info_keys=()):
@@ -36,3 +37,17 @@ def test_an_info_value_lasts_until_its_episode_ends():
     values = [checked.receive().info[0] for _ in range(3)]
     checked.reset(seed=0)
     np.testing.assert_array_equal([*values, checked.receive().info[0]], [math.nan, 1, 1, math.nan])
+
+
+def test_the_short_way_agrees_with_the_general_one():
+    def outcome(is_plain, rest):
+        checked = started(Counter(lambda shown, *_: (shown, *rest)))
+        checked._is_plain = is_plain
+        try:
+            return repr((checked.receive(), checked.given))
+        except EnvFault as fault:
+            return str(fault)
+
+    rewards, flags = [1.5, 2, np.float32(1e18), -1e18, math.nan, True, None], [False, np.False_, np.True_, 0, None]
+    for rest in itertools.product(rewards, flags, flags, [{}, {"score": 1}, {"action_mask": [1, 1]}, None]):
+        assert outcome(True, rest) == outcome(False, rest)

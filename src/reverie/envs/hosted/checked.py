@@ -18,6 +18,7 @@ from reverie.spaces.describe import action_choices
 from reverie.spaces.observations import MAX_MAGNITUDE, OutsideCategories, Spaces
 
 ENV_ERRORS = (Exception, SystemExit)  # an environment that calls sys.exit() has failed, whatever its status
+_NUMBERS = frozenset((float, int, np.float64, np.float32))
 _OLD_API = "which looks like the old Gym API"
 _STEP_RESULT = "(observation, reward, terminated, truncated, info)"
 
@@ -59,6 +60,7 @@ class CheckedEnv:
         self._mask_key = str(actions.mask_from[-1])
         self._mask_method: Callable[[], Any] | None = None
         self._late_keys = frozenset(() if actions.masked else WATCHED_KEYS[actions.mask_search])
+        self._is_plain = not (actions.masked or info_keys)
         self._declarer: Any = env  # of the action space; asking it directly spares each step the wrappers
         self._action_space: Any = None
         self._choices: Any = None
@@ -85,12 +87,32 @@ class CheckedEnv:
             raise EnvFault(f"step() {failure(error)}{_advice_under_wrapper(error)}") from error
         self._age += 1
         try:
-            return self._outcome(result)
+            return (self._is_plain and self._ordinary_outcome(result)) or self._outcome(result)
         except Mismatch as error:
             raise EnvFault(f"step() returned {error}.") from None
 
     def close(self) -> None:
         close_env(self.env)
+
+    def _ordinary_outcome(self, result: Any) -> StepResult | None:
+        """A short way for a sound step in the middle of an episode. It leaves all else to `_outcome`."""
+        if type(result) is not tuple or len(result) != 5:
+            return None
+        observation, reward, terminated, truncated, info = result
+        if (
+            (terminated is False or terminated is np.False_)
+            and (truncated is False or truncated is np.False_)
+            and type(reward) in _NUMBERS
+            and -MAX_MAGNITUDE < reward < MAX_MAGNITUDE
+            and type(info) is dict
+            and (not info or self._late_keys.isdisjoint(info))
+            and self._age != self.max_steps
+            and self._declarer.action_space is self._action_space
+        ):
+            frame = self._latest = self.spaces.encode(observation, None, self._age)
+            self.given = observation, None
+            return tuple.__new__(StepResult, (frame, float(reward), False, False, (), False))
+        return None
 
     def _outcome(self, result: Any) -> StepResult:
         count = len(result) if isinstance(result, (tuple, list)) else 1

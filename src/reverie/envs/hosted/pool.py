@@ -65,8 +65,8 @@ class HostedPool:
 
     def step(self, actions: Sequence[int], step: int) -> list[StepResult]:
         """Steps every instance. `step` is how many the run has taken, for messages."""
-        for instance, action in zip(self.instances, actions, strict=True):
-            instance.send(action)
+        for index, instance in enumerate(self.instances):
+            instance.send(actions[index])
         outcomes, frames = [], []
         for index, instance in enumerate(self.instances):
             age = self.frames[index].age + 1
@@ -78,16 +78,15 @@ class HostedPool:
                 raise fault.at(
                     f"at step {step + index + 1} of the run (step {age} of the episode)"
                 ) from fault.__cause__
-            self._rewards[index] += outcome.reward
-            self.lives_lost[index] = outcome.life_lost
-            outcomes.append(outcome)
-            if outcome.terminated or outcome.truncated:
+            frame, reward, terminated, truncated, _, self.lives_lost[index] = outcome
+            self._rewards[index] += reward
+            if terminated or truncated:
                 if self._may_carry_state:
-                    self._finished[index] = self._whole_log(index, age), _digest(outcome.frame, self._rewards[index])
+                    self._finished[index] = self._whole_log(index, age), _digest(frame, self._rewards[index])
                 self._numbers[index] += 1
-                frames.append(self._reset(index, step + index + 1))
-            else:
-                frames.append(outcome.frame)
+                frame = self._reset(index, step + index + 1)
+            outcomes.append(outcome)
+            frames.append(frame)
         self.frames = frames
         return outcomes
 
