@@ -53,10 +53,12 @@ WORKLOADS = {
     "rainbow": Workload("rainbow", "CartPole-v1", 4_000, RAINBOW),
     "dqn": Workload("dqn", "CartPole-v1", 10_000, DQN),
     "dqn-32-seeds": Workload("dqn", "CartPole-v1", 2_000, DQN, seeds=32),
+    "dqn-256": Workload("dqn", "CartPole-v1", 2_000, LANDER),
     "dqn-lander": Workload("dqn", "LunarLander-v3", 1_000, LANDER),
     "dqn-minatar": Workload("dqn", "MinAtar/Breakout-v1", 1_280, MINATAR),
     "dqn-pong": Workload("dqn", "PongNoFrameskip-v4", 100, PONG),
     "m-iqn": Workload("m-iqn", "CartPole-v1", 2_000, {}),
+    "bootstrapped": Workload("bootstrapped", "CartPole-v1", 1_000, {}),
     "muesli": Workload("muesli", "CartPole-v1", 1_280, {}),
     "cp": Workload("cp", "DistShift-v0", 512, {}),
 }
