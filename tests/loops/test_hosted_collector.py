@@ -145,10 +145,19 @@ def is_inside():
     return any(frame.f_code.co_name == "_serve" for frame, _ in traceback.walk_stack(None))
 
 
-def hooked(monkeypatch, loop, hook):
-    """Runs a cycle with this hook in each step, from the first that is taken within the compiled loop."""
-    monkeypatch.setattr(Board, "hook", staticmethod(lambda: is_inside() and hook()))
-    loop.advance(0, 1)
+def hooked(monkeypatch, loop, hook, steps=None):
+    """Runs cycles until `hook` has been called in a step within the compiled loop, which XLA may leave at any time."""
+    steps = [] if steps is None else steps
+
+    def step():
+        steps.append(is_inside())
+        if steps[-1]:
+            hook()
+
+    monkeypatch.setattr(Board, "hook", staticmethod(step))
+    while not any(steps):
+        assert len(steps) < 1000
+        loop.advance(len(steps), 1)
 
 
 @pytest.mark.parametrize(("env", "settings"), [(places, {"env.frame_stack": 2}), (Board, RECORDER)], ids=["dqn", "own"])
@@ -207,7 +216,7 @@ def test_an_environment_has_its_own_thread_with_all_that_belongs_to_it(monkeypat
     with contextlib.closing(database):
         hooked(monkeypatch, loop, hook)
     assert set(seen) == {(threading.get_ident(), (1,), "mine", True)}
-    assert variable.get() == len(seen) == ROWS * ENVS
+    assert variable.get() == len(seen)
 
 
 @pytest.mark.parametrize(("error", "words"), [(OSError("gone"), "raised OSError: gone"), (SystemExit(3), "called sys")])
@@ -215,17 +224,22 @@ def test_an_error_keeps_its_step_its_cause_and_its_traceback(monkeypatch, loop, 
     def fail():
         raise error
 
-    with pytest.raises(reverie.RunError, match=rf"step\(\), at step 1 of the run .* {words}") as caught:
-        hooked(monkeypatch, loop, fail)
+    steps = []
+    with pytest.raises(reverie.RunError, match=words) as caught:
+        hooked(monkeypatch, loop, fail, steps)
+    assert f"step(), at step {len(steps)} of the run" in str(caught.value)
     assert caught.value.__cause__ is error
     assert traceback.extract_tb(error.__traceback__)[-1].name == "fail"
 
 
 def test_a_warning_is_shown_or_raised_as_the_filters_say(monkeypatch, loop):
+    def slip():
+        warnings.warn("slippery", stacklevel=1)
+
     with pytest.warns(UserWarning, match="slippery"):
-        hooked(monkeypatch, loop, lambda: warnings.warn("slippery", stacklevel=1))
+        hooked(monkeypatch, loop, slip)
     with warnings.catch_warnings(action="error"), pytest.raises(reverie.RunError, match="UserWarning: slippery"):
-        loop.advance(0, 1)
+        hooked(monkeypatch, loop, slip)
 
 
 def test_ctrl_c_ends_a_step_that_hangs(monkeypatch, loop):

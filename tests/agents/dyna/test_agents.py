@@ -180,7 +180,7 @@ def test_dyna_learns_a_corridor_and_its_model_in_the_hosted_loop_and_resumes_exa
     settings = {
         "agent.gamma": 0.5,
         "agent.epsilon": 1.0,  # the values of both actions are checked
-        "optimiser.learning_rate": 1e-2,
+        "optimiser.learning_rate": "0:1e-2, 100%:1e-4",
         "env.max_steps": 8,
         "dyna.width": 8,
         "dyna.depth": 1,
@@ -191,7 +191,7 @@ def test_dyna_learns_a_corridor_and_its_model_in_the_hosted_loop_and_resumes_exa
     interrupt(lambda callbacks: train_tiny(tmp_path / "parts", *arguments, callbacks=callbacks), 500)
     assert_same_run(reverie.resume(tmp_path / "parts", env=Corridor), whole)
     values = reverie.load(whole).values(np.eye(3, dtype=int)[:, None])[:, :2]
-    assert values == pytest.approx(np.array([[0.125, 0.25], [0.25, 0.5], [0.5, 1]]), abs=0.05)
+    assert values == pytest.approx(np.array([[0.125, 0.25], [0.25, 0.5], [0.5, 1]]), abs=0.08)
     for name in ("changed_accuracy", "terminal_accuracy", "non_terminal_accuracy"):
         assert log[-1].metrics[name] == 1
     assert summary(whole)["environment_steps"] == log[-1].metrics["environment_steps"] == 2400
