@@ -96,7 +96,7 @@ def scores(steps: int, seeds: range) -> Iterator[tuple[str, Row]]:
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--parts", nargs="+", default=["scores", "cost"], choices=["scores", "cost"])
-    parser.add_argument("--steps", type=int, default=60_000)
+    parser.add_argument("--steps", type=int, default=100_000)
     parser.add_argument("--seed", type=int, default=400, help="the first seed")
     parser.add_argument("--seeds", type=int, default=5, help="how many")
     options = parser.parse_args()
