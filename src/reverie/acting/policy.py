@@ -19,6 +19,7 @@ from reverie.settings.policy_file import SavedPolicy, open_policy
 from reverie.spaces.actions import Mismatch, as_array
 from reverie.spaces.batches import batch_frames
 from reverie.spaces.data import Observation
+from reverie.spaces.given import allows_all, refuse_reset_pair
 from reverie.storage.arrays import filled
 
 
@@ -144,10 +145,7 @@ class Policy:
 
     def _encode(self, observation: Any) -> tuple[Observation, bool]:
         spaces, first = self._spaces, self._spaces.parts[0]
-        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
-            is_tuple_space = first.path and isinstance(first.path[0], int)
-            if not is_tuple_space:
-                raise Mismatch("the pair (observation, info) that reset() returns. Pass the observation alone")
+        refuse_reset_pair(spaces, observation)
         if first.path and isinstance(observation, list | np.ndarray) and len(observation):
             try:  # a list of dicts or tuples
                 return batch_frames([spaces.encode(single, None, 0) for single in observation]), True
@@ -163,14 +161,14 @@ class Policy:
 
     def _masks(self, given: Any, count: int, is_batch: bool) -> np.ndarray:
         actions = self._spaces.actions
-        if given is None or _allows_all(given):
+        if given is None or allows_all(given):
             return np.ones((count, actions.count), bool)
         if is_batch and isinstance(given, Mapping):
             given = _rows_of(given)
         elif is_batch and not np.iterable(given):
             given = [given]
         rows, everything = given if is_batch else [given], np.ones(actions.count, bool)
-        masks = np.array([everything if _allows_all(row) else actions.read_mask(row) for row in rows])
+        masks = np.array([everything if allows_all(row) else actions.read_mask(row) for row in rows])
         if len(masks) != count:
             raise Mismatch(f"{len(masks)} action masks for {count} observations. Give one for each")
         return masks
@@ -181,7 +179,3 @@ def _rows_of(batch: Any) -> list[Any]:
     if not isinstance(batch, Mapping):
         return list(batch) if np.iterable(batch) else []
     return [dict(zip(batch, row, strict=True)) for row in zip(*map(_rows_of, batch.values()), strict=False)]
-
-
-def _allows_all(mask: Any) -> bool:
-    return isinstance(mask, str) and mask == "all"

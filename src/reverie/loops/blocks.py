@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from reverie.envs.hosted.checked import StepResult
-from reverie.spaces.batches import batch_frames
 from reverie.spaces.data import Observation, Transition
 
 
@@ -38,20 +37,15 @@ def copy_frames(frames: Sequence[Observation], batch: Observation) -> None:
             batch.images[number][index] = image
 
 
-def stream_block(steps: Sequence[Transition]) -> Transition:
-    """Single transitions in their order of arrival, shaped `[rows, 1]`."""
-    (frames, actions, rewards, terminated, truncated, following, extras, streams) = zip(*steps, strict=True)
-    shape = (len(steps), 1)
-    return Transition(
-        observation=batch_frames(frames, shape),
-        action=np.array(actions, np.int32).reshape(shape),
-        reward=np.array(rewards, np.float32).reshape(shape),
-        terminated=np.array(terminated).reshape(shape),
-        truncated=np.array(truncated).reshape(shape),
-        next_observation=batch_frames(following, shape),
-        extras=_stacked(extras),
-        stream=np.array(streams, np.int32).reshape(shape),
-    )
+def copy_steps(steps: Sequence[Transition], block: Transition) -> None:
+    """The same as `copy_block`, for single transitions of streams, in their order of arrival."""
+    columns = Transition(*zip(*steps, strict=True))
+    block.action[:], block.reward[:], block.stream[:] = columns.action, columns.reward, columns.stream
+    block.terminated[:], block.truncated[:] = columns.terminated, columns.truncated
+    _copy_columns(columns.observation, block.observation)  # type: ignore[arg-type]
+    _copy_columns(columns.next_observation, block.next_observation)  # type: ignore[arg-type]
+    if block.extras is not None:
+        jax.tree.map(lambda into, *rows: np.stack(rows, out=into), block.extras, *columns.extras)
 
 
 def _copy_columns(frames: Sequence[Observation], batch: Observation) -> None:
@@ -61,7 +55,3 @@ def _copy_columns(frames: Sequence[Observation], batch: Observation) -> None:
             into[:] = rows
     for number, into in enumerate(batch.images):
         into[:] = [own[number] for own in images]
-
-
-def _stacked(extras: Sequence[Any]) -> Any:
-    return None if extras[0] is None else jax.tree.map(lambda *rows: np.stack(rows), *extras)

@@ -48,13 +48,8 @@ class HostedLearner:
         """Arrays to fill for `learn_block`. Its extras are shaped `[rows, envs]`, and the others `[rows × envs]`."""
         return self._buffers[0].block
 
-    def learn(self, block: Transition, step: int, thread: Executor) -> None:
-        """Stores the block that began at `step`, and makes its updates."""
-        jax.tree.map(lambda into, own: np.copyto(into, own.reshape(into.shape)), self.block, block)
-        self.learn_block(step, thread)
-
     def learn_block(self, step: int, thread: Executor) -> None:
-        """`learn`, for what has been written into `block`."""
+        """Stores what has been written into `block`, which began at `step`, and makes its updates."""
         inputs, _, header = self._buffers[0]
         header[0], header[1] = step, self._updating is None and self._sums is None
         self._act_on_newest()

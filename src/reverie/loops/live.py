@@ -14,7 +14,7 @@ import numpy as np
 from reverie.acting.player import Player
 from reverie.errors import InputError, RunError, warn
 from reverie.loops import calls
-from reverie.loops.blocks import copy_frames, stream_block
+from reverie.loops.blocks import copy_frames, copy_steps
 from reverie.loops.hosted_learner import HostedLearner
 from reverie.loops.hosted_programs import HostedPrograms
 from reverie.loops.loop import StreamEpisode, StreamRollout
@@ -22,6 +22,7 @@ from reverie.loops.stream_arrays import streams_as_arrays, streams_from_arrays
 from reverie.loops.streams import Acted, Streams
 from reverie.settings.config import MAX_STEPS, RunConfig
 from reverie.spaces.actions import Mismatch
+from reverie.spaces.given import read_reward
 from reverie.spaces.observations import OutsideCategories
 from reverie.storage.arrays import Arrays, filled, named, under, within
 
@@ -110,7 +111,7 @@ class LiveLoop:
     def observe(self, observation: Any, reward: Any, terminated: Any, truncated: Any, mask: Any, stream: Any) -> None:
         number = self._number(stream)
         try:
-            reward, terminated = calls.read_reward(reward), calls.read_flag(terminated, "terminated")
+            reward, terminated = read_reward(reward), calls.read_flag(terminated, "terminated")
             truncated = calls.read_flag(truncated, "truncated") and not terminated
             frame, has_mask = self._next_frame(observation, mask, terminated)
         except Mismatch as error:
@@ -157,7 +158,8 @@ class LiveLoop:
         while self.has_block:
             if (self._stored + cycle) * self.config.train.updates > MAX_STEPS:
                 raise RunError("The run has reached its limit of steps. Start a new one with train.init_from.")
-            self._learner.learn(stream_block(ready[:cycle]), self._stored, self._thread)
+            copy_steps(ready[:cycle], self._learner.block)
+            self._learner.learn_block(self._stored, self._thread)
             del ready[:cycle]
             self._stored += cycle
 

@@ -75,10 +75,6 @@ class SeedStatistics:
         self._recent.extend((episode.total_reward, episode.length, *episode.info) for episode in episodes)
         return episodes
 
-    @property
-    def episodes(self) -> int:
-        return self._episodes
-
     def drop_open(self, which: np.ndarray) -> None:
         self._returns[which], self._lengths[which] = 0, 0
 

@@ -12,9 +12,10 @@ from gymnasium.spaces import Discrete
 
 from reverie.envs.hosted.masks import WATCHED_KEYS, mask_method
 from reverie.errors import RunError, describe, warn
-from reverie.spaces.actions import Mismatch, as_array
+from reverie.spaces.actions import Mismatch
 from reverie.spaces.data import Observation
 from reverie.spaces.describe import action_choices
+from reverie.spaces.given import read_number, read_reward
 from reverie.spaces.observations import MAX_MAGNITUDE, OutsideCategories, Spaces
 
 ENV_ERRORS = (Exception, SystemExit)  # an environment that calls sys.exit() has failed, whatever its status
@@ -121,19 +122,16 @@ class CheckedEnv:
                 f"{count} value(s){f', {_OLD_API}' if count == 4 else ''}. Return {_STEP_RESULT}, as Gymnasium asks"
             )
         observation, reward, terminated, truncated, info = result
-        if not isinstance(reward, (float, int)):
-            reward = _scalar(reward, "reward")
-        if not abs(reward) < MAX_MAGNITUDE:
-            raise Mismatch(f"a reward of {reward}. Keep rewards finite, never NaN; look for a division by zero")
+        reward = read_reward(reward)
         if not (isinstance(terminated, bool) and isinstance(truncated, bool)):
             terminated, truncated = (
-                bool(_scalar(terminated, "terminated")),
-                bool(_scalar(truncated, "truncated")),
+                bool(read_number(terminated, "terminated")),
+                bool(read_number(truncated, "truncated")),
             )
         info = info if isinstance(info, (dict, Mapping)) else {}
         if self.info_keys:
             self._info = tuple(
-                _scalar(info[key], f"info[{key!r}]") if info.get(key) is not None else before
+                read_number(info[key], f"info[{key!r}]") if info.get(key) is not None else before
                 for key, before in zip(self.info_keys, self._info, strict=True)
             )
         truncated = not terminated and (truncated or self._age == self.max_steps)
@@ -148,7 +146,7 @@ class CheckedEnv:
             if not (terminated and (observation is None or isinstance(error, OutsideCategories))):
                 raise
             frame = self._latest._replace(age=self._age)  # no target reads a terminal observation
-        return StepResult(frame, float(reward), terminated, truncated, self._info)
+        return StepResult(frame, reward, terminated, truncated, self._info)
 
     def _frame(self, observation: Any, info: Mapping[str, Any], call: str | None, is_last: bool) -> Observation:
         """`call` is what gave the observation; None if that has terminated, and left no state to ask for a mask."""
@@ -243,10 +241,3 @@ def _advice_under_wrapper(error: BaseException) -> str:
     if isinstance(error, ValueError) and isinstance(frame.f_locals.get("self"), gymnasium.Wrapper):
         return f" The error arose in a wrapper. If what it wraps has the old Gym API, return {_STEP_RESULT} there."
     return ""
-
-
-def _scalar(value: Any, name: str) -> float:
-    array = as_array(value)
-    if array.size != 1 or array.dtype.kind not in "biuf":
-        raise Mismatch(f"{value!r:.60} as its {name}. Give one number")
-    return float(array.item())
