@@ -3,7 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from reverie.compiler.columns import layer_norm, mean_of_objects, mixtures, products, unscaled_weights
+from reverie.compiler.columns import mean_of_objects, mixtures, products, unscaled_weights
+from reverie.kernels.columns import layer_norm
 
 
 def test_layer_norm_and_the_mean_match_numpy_with_the_batch_first():

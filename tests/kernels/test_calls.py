@@ -16,12 +16,11 @@ def calls_a_kernel(*arguments, **options):
     return "@reverie_" in jax.jit(lambda *own: dense(*own)).trace(*arguments).lower(**options).as_text()
 
 
-def test_only_small_float32_programs_for_a_cpu_call_kernels():
+def test_only_float32_programs_for_a_cpu_call_kernels():
     assert calls_a_kernel(*ARGUMENTS)
     assert not calls_a_kernel(*ARGUMENTS, lowering_platforms=("cuda",))
     assert not calls_a_kernel(*(own.astype(jnp.bfloat16) for own in ARGUMENTS))
     assert not calls_a_kernel(*normals((0, 5), (5, 7), 7))
-    assert not calls_a_kernel(*normals((64, 512), (512, 512), 512))
     with jax.enable_x64():
         assert not calls_a_kernel(*ARGUMENTS)
 

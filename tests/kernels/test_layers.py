@@ -1,11 +1,11 @@
 import jax
 import numpy as np
 import pytest
-from hypothesis import assume, example, given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from kernel_builds import assert_agree, normals, spoilt, with_gradients, with_kernels
 
-from reverie.kernels.dense import MAX_FLOPS, dense
+from reverie.kernels.dense import dense
 from reverie.kernels.lstm import lstm
 
 ACTIVATIONS = {"none": (False, False), "relu": (True, False), "norm": (True, True)}
@@ -22,11 +22,13 @@ def layer(activation):
 @example(3, 300, 139, True)
 @example(14, 40, 139, True)
 @example(300, 9, 2, False)
+@example(2, 5, 333, False)
+@example(900, 131, 70, True)  # these two are shared between threads
+@example(33, 700, 515, True)
 def test_products_of_any_size_are_numpys(rows, inputs, outputs, relu):
     x, weight, bias, upstream = normals((rows, inputs), (inputs, outputs), outputs, (rows, outputs))
     # Halves, so that every sum is exact.
     x, weight, bias, upstream = (np.round(2 * own) / 2 for own in (x, weight, bias, upstream))
-    assume(2 * rows * inputs * outputs <= MAX_FLOPS)
     y = x @ weight + bias
     slopes = upstream * (y > 0) if relu else upstream
     expected = [np.maximum(y, 0) if relu else y, slopes @ weight.T, x.T @ slopes, slopes.sum(axis=0)]

@@ -33,38 +33,12 @@ def joined(x: Columns, *more: Float[Array, "width #objects #batch"]) -> Columns:
     return jnp.concatenate([x, *(jnp.broadcast_to(own, (len(own), *x.shape[1:])) for own in more)])
 
 
-def affine(weight: Float[Array, "inputs outputs"], bias: Float[Array, " outputs"], x: Columns) -> Columns:
-    """`object @ weight + bias`, for each object."""
-    return _affine(weight, bias, x.reshape(len(x), -1)).reshape(-1, *x.shape[1:])
-
-
-@jax.custom_vjp
-def _affine(
-    weight: Float[Array, "inputs outputs"], bias: Float[Array, " outputs"], x: Float[Array, "inputs rest"]
-) -> Float[Array, "outputs rest"]:
-    return fenced(weight.T) @ x + bias[:, None]
-
-
-# One barrier for all three, or XLA leaves the weight's gradient until its operands have left the cache.
-_affine.defvjp(
-    lambda weight, bias, x: (_affine(weight, bias, x), (weight, x)),
-    lambda saved, upstream: fenced((saved[1] @ upstream.T, upstream.sum(axis=1), fenced(saved[0]) @ upstream)),
-)
-
-
-def layer_norm(x: Columns, gain: Float[Array, " width"], bias: Float[Array, " width"], epsilon: float) -> Columns:
-    rows = _long_rows(x)
-    rows -= fenced(rows.mean(axis=0))
-    rows *= fenced(jax.lax.rsqrt((rows * rows).mean(axis=0) + epsilon))
-    return fenced(rows * gain[:, None] + bias[:, None]).reshape(x.shape)
-
-
 def mean_of_objects(x: Columns) -> Float[Array, "batch width"]:
     return fenced(x.mean(axis=1)).T
 
 
 def attend(query: ByHead, key: ByHead, value: ByHead, top: int | None) -> tuple[Columns, Pairs]:
-    """Scaled dot-product attention, with the heads' results side by side; and its weights."""
+    """As `kernels.columns.attend`, where no kernel serves."""
     logits = products(key, query / math.sqrt(key.shape[1]))
     weights = unscaled_weights(_long_rows(logits), top)
     shares = fenced(1 / weights.sum(axis=1, keepdims=True))

@@ -17,12 +17,11 @@ Weight = Float[Array, "inputs outputs"]
 Bias = Float[Array, " outputs"]
 
 NORM_EPSILON = 1e-5  # that of `jax.nn.standardize`
-MAX_FLOPS, MAX_WEIGHTS = 2**24, 2**16  # XLA is as fast at a larger product, and can share it between threads
 
 
 def dense(x: Inputs, weight: Weight, bias: Bias, relu: bool = False, layer_norm: bool = False) -> Outputs:
     """`x @ weight + bias`; with `relu` its ReLU, and with `layer_norm` too, standardised before that."""
-    if weight.size <= MAX_WEIGHTS and 2 * len(x) * weight.size <= MAX_FLOPS and can_fuse(x, weight, bias):
+    if can_fuse(x, weight, bias):
         return _fused_dense(x, weight, bias, relu, relu and layer_norm)
     return activate(times(x, weight) + bias, relu, layer_norm)
 

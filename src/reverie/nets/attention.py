@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.compiler.columns import ByHead, Columns, Pairs, affine, attend, joined, layer_norm, mean_of_objects
+from reverie.compiler.columns import ByHead, Columns, Pairs, joined, mean_of_objects
 from reverie.errors import InputError
+from reverie.kernels.columns import affine, attend, layer_norm
 from reverie.nets.dense import Dense, Layers
 
 NORM_EPSILON = 1e-3
@@ -28,11 +28,12 @@ class Sizes(NamedTuple):
         return Layers((inputs, *(self.width,) * (self.depth - 1), outputs), self.init, keys)
 
 
-def through(layers: Dense | Layers, x: Columns) -> Columns:
-    """Applies the layers to each object."""
-    for index, layer in enumerate(layers.layers if isinstance(layers, Layers) else (layers,)):
-        x = affine(layer.matrix, layer.bias, jax.nn.relu(x) if index else x)
-    return x
+def through(layers: Dense | Layers, x: Columns, relu: bool = False) -> Columns:
+    """Applies the layers to each object; with `relu`, one follows the last layer too."""
+    *hidden, last = layers.layers if isinstance(layers, Layers) else (layers,)
+    for layer in hidden:
+        x = affine(x, layer.matrix, layer.bias, relu=True)
+    return affine(x, last.matrix, last.bias, relu)
 
 
 class Norm(eqx.Module):
@@ -107,4 +108,4 @@ class Pooling(eqx.Module):
     def __call__(self, x: Columns) -> Float[Array, "batch size"]:
         for layer in self.layers:
             x = layer(x)
-        return mean_of_objects(jax.nn.relu(through(self.dense, x)))
+        return mean_of_objects(through(self.dense, x, relu=True))

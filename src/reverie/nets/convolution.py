@@ -8,8 +8,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from reverie.compiler.convolution import Maps, convolve
-from reverie.compiler.products import plus_bias
+from reverie.compiler.convolution import Maps
+from reverie.kernels.convolution import convolve
 from reverie.nets.dense import Dense
 
 
@@ -67,10 +67,7 @@ class Convolution(eqx.Module):
     def without_bias(self) -> "Convolution":
         return eqx.tree_at(lambda layer: layer.dense.bias, self, None)  # type: ignore[no-any-return]
 
-    def __call__(self, x: Maps) -> Maps:
-        return self._product(x) if self.dense.bias is None else plus_bias(self._product(x), self.dense.bias)
-
-    def _product(self, x: Maps) -> Maps:
+    def __call__(self, x: Maps, relu: bool = False) -> Maps:
         if self.filters.padded:
             x = jnp.pad(x, ((0, 0), *map(self.filters.padding, x.shape[1:3]), (0, 0)))
-        return convolve(x, self.dense.matrix, self.filters.kernel, self.filters.stride)
+        return convolve(x, self.dense.matrix, self.dense.bias, self.filters.kernel, self.filters.stride, relu)

@@ -75,8 +75,8 @@ class Convolutions(eqx.Module):
             if isinstance(step, Filters):
                 x = next(layers)(x)
             elif isinstance(step, int):
-                inner = next(layers)(jax.nn.relu(x))
-                x += next(layers)(jax.nn.relu(inner))
+                inner = next(layers)(jax.nn.relu(x), relu=True)
+                x += next(layers)(inner)
             else:
                 x = {"relu": jax.nn.relu, "max": max_pooled, "mean": _mean_pooled}[step](x)  # type: ignore[operator]
         return x

@@ -54,7 +54,7 @@ class ImpalaStage(eqx.Module):
     def __call__(self, x: Maps) -> Maps:
         x = max_pooled(self.first(x))
         for first, second in self.blocks:
-            x += second(jax.nn.relu(first(jax.nn.relu(x))))
+            x += second(first(jax.nn.relu(x), relu=True))
         return x
 
 
@@ -97,7 +97,7 @@ class ImageEncoder(eqx.Module):
             # Working on pixels that the last layer does not depend on would be wasted.
             x = x[:, : reach(stack, x.shape[1]), : reach(stack, x.shape[2])]
         for layer in self.layers:
-            x = jax.nn.relu(layer(x))
+            x = layer(x, relu=True)
         for stage in self.stages:
             x = stage(x)
         return (jax.nn.relu(x) if self.stages else x).reshape(len(x), -1)

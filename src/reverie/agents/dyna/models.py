@@ -112,5 +112,5 @@ def _flat_inputs(codec: FrameCodec, stack: Observation, action: Actions) -> Floa
 
 def _through(layers: tuple[Convolution, ...], x: Maps) -> Maps:
     for layer in layers:
-        x = jax.nn.relu(layer(x))
+        x = layer(x, relu=True)
     return x

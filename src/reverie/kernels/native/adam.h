@@ -13,6 +13,16 @@ inline float sum_of_squares(const float* x, Size size) {
   return sum(sums[0] + sums[1] + sums[2] + sums[3]);
 }
 
+// A large array is taken in a fixed number of parts, so that its sum does not depend on the threads.
+constexpr Size MIN_SHARED_WEIGHTS = 1 << 18, WEIGHT_PARTS = 16;
+
+template <class Step>
+INLINE void each_part(Size size, Threads threads, Step step) {
+  if (size < MIN_SHARED_WEIGHTS) return step(0, 0, size);
+  Size each = padded(parts_for(size, WEIGHT_PARTS));
+  threads.share(WEIGHT_PARTS, [&](Size part) { step(part, part * each, smaller(each, size - part * each)); });
+}
+
 // weights…, count, means…, squares…, gradients…, rate → the first four, in place; and the gradients' norm.
 inline void adam(Call& call) {
   constexpr double MEAN_DECAY = 0.9, SQUARE_DECAY = 0.999;
@@ -22,7 +32,11 @@ inline void adam(Call& call) {
   for (int index = 0; index < arrays; index++) {
     const float* gradient = call.input(gradients + index, call.size(index));
     if (call.failure) return;
-    total += sum_of_squares(gradient, call.size(index));
+    float sums[WEIGHT_PARTS] = {};
+    each_part(call.size(index), call.threads(), [&](Size part, Size first, Size length) {
+      sums[part] = sum_of_squares(gradient + first, length);
+    });
+    total += sum(sums, WEIGHT_PARTS);
   }
   if (call.failure) return;
 
@@ -38,13 +52,16 @@ inline void adam(Call& call) {
     float *weight = call.output(index, size), *mean = call.output(means + index, size);
     float* square = call.output(squares + index, size);
     if (call.failure) return;
-    each_vector(size, [=](Size at, Size count) {
+    auto step = [=](Size at, Size count) INLINED {
       Floats slope = at_most(at_least(scale * load(gradient + at, count), all(-limit)), all(limit));
       Floats first = float(1 - MEAN_DECAY) * slope + float(MEAN_DECAY) * load(mean + at, count);
       Floats second = float(1 - SQUARE_DECAY) * (slope * slope) + float(SQUARE_DECAY) * load(square + at, count);
       store(mean + at, first, count);
       store(square + at, second, count);
       store(weight + at, load(weight + at, count) - of_mean * first / (root(of_square * second) + epsilon), count);
+    };
+    each_part(size, call.threads(), [=](Size, Size first, Size length) {
+      each_vector(length, [=](Size at, Size count) { step(first + at, count); });
     });
   }
 }

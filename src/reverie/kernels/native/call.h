@@ -1,4 +1,4 @@
-// What a kernel sees of a call from XLA: the arrays of one example, the options, and scratch memory.
+// What a kernel sees of a call from XLA: the arrays of one example, the options, scratch memory and threads.
 //
 // Only XLA's C interface is used, so that the build needs no C++ library.
 #pragma once
@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "threads.h"
 #include "vectors.h"
 #include "xla/ffi/api/c_api.h"
 
@@ -19,15 +20,19 @@ class Call {
     mapped_ = option("mapped");
     if (mapped_ > MAX_MAPPED) failure = "A kernel of reverie is under too many calls of vmap.";
   }
-  ~Call() { free(scratch_); }
+  ~Call() {
+    for (void* block : scratch_) free(block);
+  }
 
   // Under `vmap` every array has as many leading axes. An input that the examples share has ones there.
   Size examples() const { return product_of(result(0), 0, mapped_); }
   void next_example() {
+    scratches_ = 0;
     for (int axis = mapped_ - 1; axis >= 0 && ++example_[axis] == result(0).dims[axis]; axis--) example_[axis] = 0;
   }
 
   Size size(int input) const { return size_of(argument(input)); }
+  Size length(int input, int axis) const { return argument(input).dims[mapped_ + axis]; }
   Size width(int input) const {  // the length of the last axis
     const XLA_FFI_Buffer& array = argument(input);
     return array.rank > mapped_ ? array.dims[array.rank - 1] : 1;
@@ -53,20 +58,25 @@ class Call {
     return otherwise;
   }
 
-  // One block for the whole call, so a kernel asks once for all that it needs.
-  float* scratch(Size floats) {
+  // Each example gets the same blocks again, so a kernel always asks for the same sizes in the same order.
+  template <class Number = float>
+  Number* scratch(Size count) {
     constexpr size_t CACHE_LINE = 64;
-    if (!scratch_) scratch_ = malloc(floats * sizeof(float) + CACHE_LINE);
-    if (!scratch_) failure = "A kernel of reverie ran out of memory.";
-    return (float*)(((uintptr_t)scratch_ + CACHE_LINE - 1) & -CACHE_LINE);
+    void*& block = scratch_[scratches_++];
+    if (!block) block = malloc(count * sizeof(Number) + CACHE_LINE);
+    if (!block) failure = "A kernel of reverie ran out of memory.";
+    return (Number*)(((uintptr_t)block + CACHE_LINE - 1) & -CACHE_LINE);
   }
 
+  Threads threads() const { return Threads(frame_); }
+
  private:
-  static constexpr int MAX_MAPPED = 16;
+  static constexpr int MAX_MAPPED = 16, MAX_SCRATCHES = 3;
   const XLA_FFI_CallFrame& frame_;
   int mapped_;
   Size example_[MAX_MAPPED] = {};
-  void* scratch_ = nullptr;
+  void* scratch_[MAX_SCRATCHES] = {};
+  int scratches_ = 0;
 
   const XLA_FFI_Buffer& argument(int index) const { return *(const XLA_FFI_Buffer*)frame_.args.args[index]; }
   const XLA_FFI_Buffer& result(int index) const { return *(const XLA_FFI_Buffer*)frame_.rets.rets[index]; }

@@ -41,9 +41,8 @@ inline void dense(Call& call) {
   float* scales = layer_norm ? call.output(2, rows) : nullptr;
   if (call.failure) return;
 
-  if (!relu && 2 * outputs <= LANES && inputs <= MAX_DEPTH)
-    return multiply_narrow(x, weight, y, rows, inputs, outputs, bias);
-  multiply({x, inputs}, {weight, outputs}, scores, rows, inputs, outputs, {bias, 0}, relu && !layer_norm);
+  Result result = {scores, outputs, {bias, 0}, relu && !layer_norm};
+  multiply(Matrix{x, inputs}, {weight, outputs}, result, {rows, inputs, outputs}, call.threads());
   if (layer_norm) normalise(scores, scales, y, rows, outputs);
 }
 
@@ -85,7 +84,8 @@ inline void dense_gradients(Call& call) {
                         own + row * stride, outputs);
     slopes = {own, stride};
   }
-  multiply({&ONE, 0, 0}, slopes, of_bias, 1, rows, outputs);
-  multiply(Matrix{x, inputs}.transposed(), slopes, of_weight, inputs, rows, outputs);
-  if (wants_x) multiply(slopes, Matrix{weight, outputs}.transposed(), of_x, rows, outputs, inputs);
+  Threads threads = call.threads();
+  sum_rows(slopes, of_bias, rows, outputs);
+  multiply(Matrix{x, inputs}.transposed(), slopes, {of_weight, outputs}, {inputs, rows, outputs}, threads);
+  if (wants_x) multiply(slopes, Matrix{weight, outputs}.transposed(), {of_x, inputs}, {rows, outputs, inputs}, threads);
 }

@@ -5,6 +5,9 @@
 #endif
 
 #include "adam.h"
+#include "attention.h"
+#include "columns.h"
+#include "convolution.h"
 #include "dense.h"
 #include "histograms.h"
 #include "lstm.h"
@@ -15,6 +18,14 @@
   EXPORT XLA_FFI_Error* reverie_##name(XLA_FFI_CallFrame* frame) { return handle<name>(frame); }
 
 KERNEL(adam)
+KERNEL(attention)
+KERNEL(attention_gradients)
+KERNEL(column_dense)
+KERNEL(column_dense_gradients)
+KERNEL(column_norm)
+KERNEL(column_norm_gradients)
+KERNEL(convolution)
+KERNEL(convolution_gradients)
 KERNEL(dense)
 KERNEL(dense_gradients)
 KERNEL(histogram_mean)

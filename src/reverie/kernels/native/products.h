@@ -1,165 +1,138 @@
-// Matrix products. The order of a sum is fixed, and a row's result does not depend on the other rows.
+// Matrix products. The order of a sum is fixed, so a row's result depends neither on other rows nor on the threads.
 #pragma once
 
-#include "vectors.h"
+#include "matrices.h"
+#include "threads.h"
 
 // A tile of the result stays in registers. x86 has 16 of them before AVX-512; the others have 32.
-constexpr int TILE_ROWS = 6;
 #if LANES == 16 || defined(__aarch64__)
 constexpr int TILE_VECTORS = 4;
 #else
 constexpr int TILE_VECTORS = 2;
 #endif
 constexpr int LONE_ROW_VECTORS = 8;
-constexpr Size MAX_DEPTH = 256;  // terms summed at a time, so that a panel stays in the first cache
+constexpr Size MAX_DEPTH = 128;  // terms summed at a time, so that a panel stays in the first cache
+constexpr Size MAX_ROWS = 384;   // taken at a time, so that they stay in the second
+constexpr Size MIN_SHARED_FLOPS = 16e6;  // a smaller product is over before another thread has woken
 
 constexpr float ZERO = 0, ONE = 1;
 
-// A view. One of its strides is 1, or 0 to repeat a row or a column.
-struct Matrix {
-  const float* data;
-  Size row_stride, column_stride = 1;
+struct Shape {
+  Size rows, depth, columns;
+};
 
-  Matrix transposed() const { return {data, column_stride, row_stride}; }
-  Matrix from(Size row, Size column) const {
-    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
+// Where a product goes: it is added to `start`, and passes the ReLU if asked.
+struct Result {
+  float* data;
+  Size stride;
+  Matrix start = {&ZERO, 0, 0};
+  bool relu = false;
+  const Size* scattered = nullptr;  // if given, each row is instead added to what lies at its offset. They may overlap.
+
+  Result from(Size row, Size column) const {
+    if (scattered) return {data + column, 0, start, false, scattered + row};
+    return {data + row * stride + column, stride, start.from(row, column), relu};
   }
-  float at(Size row, Size column) const { return *from(row, column).data; }
+  Result continued() const { return scattered ? *this : Result{data, stride, {data, stride}, relu}; }
 };
 
-// result = start + left · right, for a few whole vectors of columns, or for less than one.
-struct Strip {
-  Matrix left, right, start;
-  float* result;
-  Size result_stride, rows, depth, columns;
-  bool relu;
-};
-
-template <int ROWS, int VECTORS, bool IS_WHOLE>
-INLINE void multiply_tile(const Strip& strip, Size first_row) {
-  const Size count = IS_WHOLE ? LANES : strip.columns;
-  Floats sums[ROWS][VECTORS];
-  const float* start = strip.start.from(first_row, 0).data;
-  auto begin = [&](auto value) {
-    UNROLLED for (int row = 0; row < ROWS; row++) {
-      UNROLLED for (int own = 0; own < VECTORS; own++)
-        sums[row][own] = value(start + row * strip.start.row_stride, own);
-    }
+// The rows of `right` have whole vectors. Those of the result end with `last` floats.
+template <int ROWS, int VECTORS, class Left>
+INLINE void multiply_tile(const Left left, const Matrix right, const Result result, Size depth, Size last) {
+  auto each = [&](auto step) INLINED {
+    repeat<ROWS>([&](int row) INLINED {
+      repeat<VECTORS>([&](int own) INLINED { step(row, own, own == VECTORS - 1 ? last : LANES); });
+    });
   };
-  if (!strip.start.column_stride) begin([&](const float* row, int) { return all(*row); });
-  else if (!strip.start.row_stride) begin([&](const float*, int own) { return load(start + own * LANES, count); });
-  else begin([&](const float* row, int own) { return load(row + own * LANES, count); });
+  Floats sums[ROWS][VECTORS];
+  const float* rows[ROWS];
+  repeat<ROWS>([&](int row) INLINED { rows[row] = left.row(row); });
+  if (const Matrix start = result.start; start.column_stride)
+    each([&](int row, int own, Size count) INLINED { sums[row][own] = load(start.row(row) + own * LANES, count); });
+  else each([&](int row, int own, Size) INLINED { sums[row][own] = all(*start.row(row)); });
 
-  const Matrix left = strip.left.from(first_row, 0), right = strip.right;
   // Unrolled, this loop would need more registers than there are.
-  _Pragma("GCC unroll 1") for (Size term = 0; term < strip.depth; term++) {
-    Floats others[VECTORS];
-    UNROLLED for (int own = 0; own < VECTORS; own++) others[own] = load(right.from(term, 0).data + own * LANES);
-    UNROLLED for (int row = 0; row < ROWS; row++) {
-      UNROLLED for (int own = 0; own < VECTORS; own++) sums[row][own] += left.at(row, term) * others[own];
-    }
+  _Pragma("GCC unroll 1") for (Size term = 0; term < depth; term++) {
+    const Size offset = left.offset(term);
+    const float* others = right.row(term);
+    each([&](int row, int own, Size) INLINED { sums[row][own] += rows[row][offset] * load(others + own * LANES); });
   }
 
-  const Floats floor = all(strip.relu ? 0 : -INFINITE);
-  float* result = strip.result + first_row * strip.result_stride;
-  UNROLLED for (int row = 0; row < ROWS; row++, result += strip.result_stride) {
-    UNROLLED for (int own = 0; own < VECTORS; own++)
-      store(result + own * LANES, at_least(sums[row][own], floor), count);
+  if (result.scattered) {
+    return each([&](int row, int own, Size count) INLINED {
+      float* place = result.data + result.scattered[row] + own * LANES;
+      store(place, load(place, count) + sums[row][own], count);
+    });
   }
+  const Floats floor = all(result.relu ? 0 : -INFINITE);
+  each([&](int row, int own, Size count) INLINED {
+    store(result.data + row * result.stride + own * LANES, at_least(sums[row][own], floor), count);
+  });
 }
 
-template <int VECTORS, bool IS_WHOLE>
-__attribute__((flatten, noinline)) void multiply_rows(const Strip strip) {
+// For columns that fill at most VECTORS vectors.
+template <int VECTORS, class Left>
+__attribute__((noinline)) void multiply_strip(const Left& left, const Matrix& right, const Result& result, Shape shape) {
+  const Size last = shape.columns - (VECTORS - 1) * LANES;
+  if constexpr (VECTORS > 1) {
+    if (last <= 0) return multiply_strip<VECTORS - 1>(left, right, result, shape);
+  }
   Size row = 0;
   if constexpr (VECTORS <= TILE_VECTORS) {
     // With fewer than eight sums, each waits for its last term. So no two rows are left over if that can be helped.
-    for (; row + TILE_ROWS <= strip.rows && row + TILE_ROWS + 2 != strip.rows; row += TILE_ROWS)
-      multiply_tile<TILE_ROWS, VECTORS, IS_WHOLE>(strip, row);
-    for (; row + 4 <= strip.rows; row += 4) multiply_tile<4, VECTORS, IS_WHOLE>(strip, row);
+    constexpr int ROWS = VECTORS < TILE_VECTORS ? 8 : 6;
+    for (; row + ROWS <= shape.rows && (ROWS == 8 || row + 8 != shape.rows); row += ROWS)
+      multiply_tile<ROWS, VECTORS>(left.from(row, 0), right, result.from(row, 0), shape.depth, last);
+    for (; row + 4 <= shape.rows; row += 4)
+      multiply_tile<4, VECTORS>(left.from(row, 0), right, result.from(row, 0), shape.depth, last);
   }
-  for (; row < strip.rows; row++) multiply_tile<1, VECTORS, IS_WHOLE>(strip, row);
+  for (; row < shape.rows; row++)
+    multiply_tile<1, VECTORS>(left.from(row, 0), right, result.from(row, 0), shape.depth, last);
 }
 
-// Chooses the code that was compiled for the strip's width.
-template <int VECTORS = LONE_ROW_VECTORS>
-INLINE void multiply_strip(const Strip& strip) {
-  if (strip.columns == VECTORS * LANES) return multiply_rows<VECTORS, true>(strip);
-  if constexpr (VECTORS > 1) multiply_strip<VECTORS - 1>(strip);
-  else multiply_rows<1, false>(strip);
-}
-
-INLINE void transpose_block(const float* from, Size from_stride, float* to, Size to_stride) {
-  FourFloats rows[4], pairs[4];
-  UNROLLED for (int row = 0; row < 4; row++) __builtin_memcpy(&rows[row], from + row * from_stride, sizeof *rows);
-  UNROLLED for (int half = 0; half < 2; half++) {
-    pairs[2 * half] = __builtin_shufflevector(rows[half], rows[half + 2], 0, 4, 1, 5);
-    pairs[2 * half + 1] = __builtin_shufflevector(rows[half], rows[half + 2], 2, 6, 3, 7);
-  }
-  UNROLLED for (int half = 0; half < 2; half++) {
-    rows[2 * half] = __builtin_shufflevector(pairs[half], pairs[half + 2], 0, 4, 1, 5);
-    rows[2 * half + 1] = __builtin_shufflevector(pairs[half], pairs[half + 2], 2, 6, 3, 7);
-  }
-  UNROLLED for (int row = 0; row < 4; row++) __builtin_memcpy(to + row * to_stride, &rows[row], sizeof *rows);
-}
-
-// A copy whose rows are adjacent, and padded with zeros to whole vectors.
-inline Matrix packed(Matrix source, Size rows, Size columns, float* panel) {
-  Size stride = padded(columns);
-  if (source.column_stride == 1) {
-    for (Size row = 0; row < rows; row++) {
-      const float* from = source.from(row, 0).data;
-      each_vector(columns, [&](Size at, Size count) { store(panel + row * stride + at, load(from + at, count)); });
-    }
-    return {panel, stride};
-  }
-  for (Size row = 0; columns < stride && row < rows; row++) store(panel + (row + 1) * stride - LANES, Floats{});
-  Size block_rows = rows / 4 * 4, block_columns = columns / 4 * 4;
-  for (Size column = 0; column < block_columns; column += 4) {
-    for (Size row = 0; row < block_rows; row += 4)
-      transpose_block(source.from(row, column).data, source.column_stride, panel + row * stride + column, stride);
-  }
-  for (Size column = 0; column < columns; column++) {
-    for (Size row = column < block_columns ? block_rows : 0; row < rows; row++)
-      panel[row * stride + column] = source.at(row, column);
-  }
-  return {panel, stride};
-}
-
-// For so few columns that they would leave a vector mostly empty, and at most MAX_DEPTH terms. The vectors run along
-// the terms instead.
-inline void multiply_narrow(const float* left, const float* right, float* result, Size rows, Size depth, Size columns,
-                            const float* bias) {
-  alignas(64) float column[MAX_DEPTH];
-  for (Size own = 0; own < columns; own++) {
-    for (Size term = 0; term < depth; term++) column[term] = right[term * columns + own];
-    for (Size row = 0; row < rows; row++) {
-      Floats sums = {};
-      each_vector(depth, [&](Size at, Size count) {
-        sums += load(left + row * depth + at, count) * load(column + at, count);
-      });
-      result[row * columns + own] = bias[own] + sum(sums);
-    }
-  }
-}
-
-// result[rows, columns] = start + left[rows, depth] · right[depth, columns], and then the ReLU if asked.
-inline void multiply(Matrix left, Matrix right, float* result, Size rows, Size depth, Size columns,
-                     Matrix start = {&ZERO, 0, 0}, bool relu = false) {
-  alignas(64) float panel[MAX_DEPTH * TILE_VECTORS * LANES];
-  Size widest = rows < 4 && right.column_stride == 1 ? LONE_ROW_VECTORS : TILE_VECTORS;
-  for (Size column = 0, width; column < columns; column += width) {
-    width = LANES * smaller(smaller(vectors_for(columns - column), columns / LANES), widest);
-    if (!width) width = columns;
-    column = smaller(column, columns - width);  // the last strip overlaps the one before, so as to be whole
-    for (Size term = 0; term < depth; term += MAX_DEPTH) {
-      Size terms = smaller(depth - term, MAX_DEPTH);
+template <class Left>
+void multiply_alone(const Left& left, const Matrix& right, const Result& result, Shape shape) {
+  constexpr Size TILE_COLUMNS = TILE_VECTORS * LANES, LONE_COLUMNS = LONE_ROW_VECTORS * LANES;
+  alignas(64) float panel[MAX_DEPTH * TILE_COLUMNS];
+  const bool has_lone_rows = shape.rows < 4 && right.column_stride == 1;
+  for (Size term = 0; term < shape.depth; term += MAX_DEPTH) {
+    const Size terms = smaller(shape.depth - term, MAX_DEPTH);
+    // Many rows that are far apart evict each other from the cache, which matters if they are read again and again.
+    const bool is_spread = right.row_stride > 128 && terms > 32 && shape.rows > 12;
+    for (Size column = 0, width; column < shape.columns; column += width) {
+      const Size rest = shape.columns - column;
+      width = has_lone_rows && rest > TILE_COLUMNS ? smaller(rest / LANES * LANES, LONE_COLUMNS)
+                                                   : smaller(rest, TILE_COLUMNS);
       Matrix own = right.from(term, column);
-      // Many rows that are far apart evict each other from the cache, which matters if they are read again and again.
-      bool is_scattered = own.row_stride > 128 && terms > 32 && rows > 2 * TILE_ROWS;
-      if (own.column_stride != 1 || width % LANES || is_scattered) own = packed(own, terms, width, panel);
-      Matrix before = term ? Matrix{result + column, columns} : start.from(0, column);
-      multiply_strip({left.from(0, term), own, before, result + column, columns, rows, terms, width,
-                      relu && term + terms == depth});
+      if (own.column_stride != 1 || width % LANES || is_spread) own = packed(own, terms, width, panel);
+      Result part = (term ? result.continued() : result).from(0, column);
+      part.relu = result.relu && term + terms == shape.depth;
+      if (width > TILE_COLUMNS) multiply_strip<LONE_ROW_VECTORS>(left.from(0, term), own, part, {shape.rows, terms, width});
+      else multiply_strip<TILE_VECTORS>(left.from(0, term), own, part, {shape.rows, terms, width});
     }
   }
+}
+
+// result[rows, columns] = left[rows, depth] · right[depth, columns]
+template <class Left>
+void multiply(const Left& left, const Matrix& right, const Result& result, Shape shape, Threads threads = {}) {
+  const bool is_large = 2 * shape.rows * shape.depth * shape.columns >= MIN_SHARED_FLOPS;
+  if (!is_large && shape.rows <= MAX_ROWS) return multiply_alone(left, right, result, shape);
+  if (!is_large) threads = {};
+  // A few parts for each thread, so that one which comes late still finds some. Tiles divide a part's sides.
+  constexpr Size ROW_STEP = 24, COLUMN_STEP = TILE_VECTORS * LANES;
+  const Size count = threads.count(), wanted = count > 1 ? 4 * count : 1;
+  Size height = MAX_ROWS, width = shape.columns;
+  if (shape.columns >= shape.rows) width = parts_for(shape.columns, wanted * COLUMN_STEP) * COLUMN_STEP;
+  const Size across = parts_for(shape.columns, width);
+  height = smaller(height, parts_for(shape.rows, parts_for(wanted, across) * ROW_STEP) * ROW_STEP);
+  threads.share(parts_for(shape.rows, height) * across, [&](Size part) {
+    const Size row = part / across * height, column = part % across * width;
+    multiply_alone(left.from(row, 0), right.from(0, column), result.from(row, column),
+                   {smaller(height, shape.rows - row), shape.depth, smaller(width, shape.columns - column)});
+  });
+}
+
+inline void sum_rows(const Matrix& matrix, float* sums, Size rows, Size columns) {
+  multiply_alone(Matrix{&ONE, 0, 0}, matrix, {sums, columns}, {1, rows, columns});
 }

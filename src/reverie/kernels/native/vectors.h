@@ -2,8 +2,12 @@
 #pragma once
 
 #include <stdint.h>
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
 
 #define INLINE inline __attribute__((always_inline))
+#define INLINED __attribute__((always_inline))  // for a lambda
 #define UNROLLED _Pragma("GCC unroll 16")
 
 #ifndef LANES
@@ -24,7 +28,8 @@ using FourFloats = float __attribute__((vector_size(16)));
 constexpr float INFINITE = __builtin_inff();
 
 INLINE Size smaller(Size a, Size b) { return a < b ? a : b; }
-INLINE Size vectors_for(Size count) { return (count + LANES - 1) / LANES; }
+INLINE Size parts_for(Size count, Size each) { return (count + each - 1) / each; }
+INLINE Size vectors_for(Size count) { return parts_for(count, LANES); }
 INLINE Size padded(Size count) { return vectors_for(count) * LANES; }
 INLINE Floats all(float value) { return value - Floats{}; }
 
@@ -34,29 +39,54 @@ INLINE Ints lane_numbers() {
   return numbers;
 }
 
+// The first `count` lanes alone. Neither touches the memory of the others.
+#if defined(__AVX512F__)
+INLINE Floats load_some(const float* from, Size count, float fill) {
+  return _mm512_mask_loadu_ps(all(fill), (1 << count) - 1, from);
+}
+INLINE void store_some(float* to, Floats vector, Size count) { _mm512_mask_storeu_ps(to, (1 << count) - 1, vector); }
+#elif defined(__AVX2__)
+INLINE Floats load_some(const float* from, Size count, float fill) {
+  Ints is_read = lane_numbers() < int32_t(count);
+  return is_read ? Floats(_mm256_maskload_ps(from, (__m256i)is_read)) : all(fill);
+}
+INLINE void store_some(float* to, Floats vector, Size count) {
+  _mm256_maskstore_ps(to, (__m256i)(lane_numbers() < int32_t(count)), vector);
+}
+#else
+INLINE Floats load_some(const float* from, Size count, float fill) {
+  Floats vector = all(fill);
+  UNROLLED for (int lane = 0; lane < LANES - 1; lane++) {
+    if (lane < count) vector[lane] = from[lane];
+  }
+  return vector;
+}
+INLINE void store_some(float* to, Floats vector, Size count) {
+  UNROLLED for (int lane = 0; lane < LANES - 1; lane++) {
+    if (lane < count) to[lane] = vector[lane];
+  }
+}
+#endif
+
 // Reads `count` floats, or a whole vector if there are more. The other lanes hold `fill`.
 INLINE Floats load(const float* from, Size count = LANES, float fill = 0) {
-  Floats vector = all(fill);
-  if (count >= LANES) {
-    __builtin_memcpy(&vector, from, sizeof vector);
-  } else {
-    UNROLLED for (int lane = 0; lane < LANES - 1; lane++) {
-      if (lane >= count) break;
-      vector[lane] = from[lane];
-    }
-  }
+  if (count < LANES) return load_some(from, count, fill);
+  Floats vector;
+  __builtin_memcpy(&vector, from, sizeof vector);
   return vector;
 }
 
 INLINE void store(float* to, Floats vector, Size count = LANES) {
-  if (count >= LANES) {
-    __builtin_memcpy(to, &vector, sizeof vector);
-  } else {
-    UNROLLED for (int lane = 0; lane < LANES - 1; lane++) {
-      if (lane >= count) break;
-      to[lane] = vector[lane];
-    }
-  }
+  if (count < LANES) return store_some(to, vector, count);
+  __builtin_memcpy(to, &vector, sizeof vector);
+}
+
+// Calls `step(0)` to `step(COUNT - 1)` in straight code. Only so does an array that they index stay in registers: a
+// loop may be unrolled after the compiler has put it in memory.
+template <int COUNT, class Step>
+INLINE void repeat(Step step) {
+  if constexpr (COUNT > 1) repeat<COUNT - 1>(step);
+  step(COUNT - 1);
 }
 
 // Calls `step(start, count)` for each vector of a row. Only the last can have fewer than LANES floats.
