@@ -23,7 +23,7 @@ def test_a_large_sum_of_products_of_broadcast_arrays_is_right(is_loop):
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="other devices get no such options")
 def test_an_option_that_xla_does_not_know_costs_no_other(monkeypatch):
-    monkeypatch.setattr(runtime, "_WIDE_VECTORS", {"xla_cpu_no_such_option": 1})
+    monkeypatch.setattr(runtime, "_QUICKER_CODE", {"xla_cpu_no_such_option": 1})
     lowered = mock.Mock(wraps=jax.jit(lambda x: 2 * x).lower(1.0))
     assert runtime.compile_programs([lowered])[0](3.0) == 6
     assert "xla_disable_hlo_passes" in lowered.compile.call_args.args[0]

@@ -16,7 +16,8 @@ from reverie.compiler.options import safe_options
 # The first pass drops optimisation barriers before fusion, when they are needed (JAX 0.10). The second splits each
 # sum over more than 32 numbers into two slow operations.
 _FEWER_PASSES = {"xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter"}
-_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # where the processor has them
+# Wide vectors, where the processor has them; and the loop emitter, which takes half the time of the MLIR ones.
+_QUICKER_CODE = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_use_fusion_emitters": False}
 
 
 @contextlib.contextmanager
@@ -54,8 +55,8 @@ def compile_programs(programs: Sequence[Any], at_once: int = 1) -> list[Any]:
     device = jax.config.jax_default_device or jax.devices()[0]  # type: ignore[attr-defined]
 
     def compile_one(lowered: Any) -> Any:
-        # Not every XLA has a vector width, and JAX 0.10 cannot keep a barrier in a tiny loop.
-        for faster in (_FEWER_PASSES | _WIDE_VECTORS, _FEWER_PASSES) if device.platform == "cpu" else ():
+        # Not every XLA has those options, and JAX 0.10 cannot keep a barrier in a tiny loop.
+        for faster in (_FEWER_PASSES | _QUICKER_CODE, _FEWER_PASSES) if device.platform == "cpu" else ():
             with contextlib.suppress(jax.errors.JaxRuntimeError):
                 return lowered.compile(safe_options() | faster)
         return lowered.compile(safe_options())

@@ -41,6 +41,7 @@ inline void dense(Call& call) {
   float* scales = layer_norm ? call.output(2, rows) : nullptr;
   if (call.failure) return;
 
+  if (!relu && is_narrow(inputs, outputs)) return multiply_narrow(x, weight, bias, y, {rows, inputs, outputs});
   Result result = {scores, outputs, {bias, 0}, relu && !layer_norm};
   multiply(Matrix{x, inputs}, {weight, outputs}, result, {rows, inputs, outputs}, call.threads());
   if (layer_norm) normalise(scores, scales, y, rows, outputs);
@@ -86,6 +87,7 @@ inline void dense_gradients(Call& call) {
   }
   Threads threads = call.threads();
   sum_rows(slopes, of_bias, rows, outputs);
-  multiply(Matrix{x, inputs}.transposed(), slopes, {of_weight, outputs}, {inputs, rows, outputs}, threads);
+  if (is_narrow(inputs, outputs)) multiply_transposed_narrow(x, slopes, of_weight, {rows, inputs, outputs});
+  else multiply(Matrix{x, inputs}.transposed(), slopes, {of_weight, outputs}, {inputs, rows, outputs}, threads);
   if (wants_x) multiply(slopes, Matrix{weight, outputs}.transposed(), {of_x, inputs}, {rows, outputs, inputs}, threads);
 }

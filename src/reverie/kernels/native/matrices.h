@@ -25,14 +25,20 @@ struct Gathered {
   Gathered transposed() const { return {data, columns, rows}; }
 };
 
+// Lanes from FIRST on, of `a` and `b` in turn.
+template <int FIRST, int... LANE>
+INLINE Floats interleaved(Floats a, Floats b) {
+  if constexpr (sizeof...(LANE) < LANES) return interleaved<FIRST, LANE..., sizeof...(LANE)>(a, b);
+  else return __builtin_shufflevector(a, b, (FIRST + LANE / 2 + LANE % 2 * LANES)...);
+}
+
 // Interleaving the first half of the rows with the second, once for each bit of a lane's number, transposes them.
 template <int LEFT = LANES>
 INLINE void transpose(Floats (&rows)[LANES]) {
   Floats mixed[LANES];
-  repeat<LANES>([&](int row) INLINED {
-    Floats first = rows[row / 2], second = rows[row / 2 + LANES / 2], own = {};
-    repeat<LANES>([&](int lane) INLINED { own[lane] = (lane % 2 ? second : first)[row % 2 * LANES / 2 + lane / 2]; });
-    mixed[row] = own;
+  repeat<LANES / 2>([&](int row) INLINED {
+    mixed[2 * row] = interleaved<0>(rows[row], rows[row + LANES / 2]);
+    mixed[2 * row + 1] = interleaved<LANES / 2>(rows[row], rows[row + LANES / 2]);
   });
   repeat<LANES>([&](int row) INLINED { rows[row] = mixed[row]; });
   if constexpr (LEFT > 2) transpose<LEFT / 2>(rows);
@@ -48,17 +54,20 @@ __attribute__((noinline)) inline Matrix packed(Matrix source, Size rows, Size co
     }
     return {panel, stride};
   }
-  for (Size column = 0; column < columns; column += LANES) {
-    each_vector(rows, [=](Size row, Size count) {
-      Floats block[LANES];
-      repeat<LANES>([&](int own) INLINED {
-        block[own] = column + own < columns ? load(source.from(row, column + own).data, count) : Floats{};
-      });
-      transpose(block);
-      repeat<LANES>([&](int own) INLINED {
-        if (own < count) store(panel + (row + own) * stride + column, block[own]);
-      });
+  auto block = [=](Size row, Size height, Size column, Size width) INLINED {
+    Floats vectors[LANES];
+    const float* from = source.from(row, column).data;
+    repeat<LANES>([&](int own) INLINED { vectors[own] = own < width ? load(from + source.offset(own), height) : Floats{}; });
+    transpose(vectors);
+    repeat<LANES>([&](int own) INLINED {
+      if (own < height) store(panel + (row + own) * stride + column, vectors[own]);
     });
+  };
+  for (Size column = 0; column < columns; column += LANES) {
+    for (Size row = 0; row < rows; row += LANES) {
+      if (row + LANES <= rows && column + LANES <= columns) block(row, LANES, column, LANES);
+      else block(row, rows - row, column, columns - column);
+    }
   }
   return {panel, stride};
 }

@@ -15,7 +15,7 @@ constexpr Size MAX_DEPTH = 128;  // terms summed at a time, so that a panel stay
 constexpr Size MAX_ROWS = 384;   // taken at a time, so that they stay in the second
 constexpr Size MIN_SHARED_FLOPS = 16e6;  // a smaller product is over before another thread has woken
 
-constexpr float ZERO = 0, ONE = 1;
+constexpr float ZERO = 0;
 
 struct Shape {
   Size rows, depth, columns;
@@ -134,5 +134,39 @@ void multiply(const Left& left, const Matrix& right, const Result& result, Shape
 }
 
 inline void sum_rows(const Matrix& matrix, float* sums, Size rows, Size columns) {
-  multiply_alone(Matrix{&ONE, 0, 0}, matrix, {sums, columns}, {1, rows, columns});
+  each_vector(columns, [=](Size at, Size count) {
+    Floats even = {}, odd = {};  // two chains of additions, which run side by side
+    for (Size row = 0; row + 1 < rows; row += 2)
+      even += load(matrix.row(row) + at, count), odd += load(matrix.row(row + 1) + at, count);
+    store(sums + at, even + odd + (rows % 2 ? load(matrix.row(rows - 1) + at, count) : Floats{}), count);
+  });
+}
+
+// So few columns would leave a vector mostly empty. The two products below lay their vectors along the other side.
+constexpr Size MAX_NARROW = LANES / 4, MAX_NARROW_DEPTH = 512;
+
+INLINE bool is_narrow(Size depth, Size columns) { return columns <= MAX_NARROW && depth <= MAX_NARROW_DEPTH; }
+
+// result[rows, columns] = left · right + bias
+inline void multiply_narrow(const float* left, const float* right, const float* bias, float* result, Shape shape) {
+  const Size depth = shape.depth, columns = shape.columns;
+  alignas(64) float column[MAX_NARROW_DEPTH];
+  for (Size own = 0; own < columns; own++) {
+    for (Size term = 0; term < depth; term++) column[term] = right[term * columns + own];
+    for (Size row = 0; row < shape.rows; row++) {
+      Floats sums = {};
+      each_vector(depth, [&](Size at, Size count) { sums += load(left + row * depth + at, count) * load(column + at, count); });
+      result[row * columns + own] = bias[own] + sum(sums);
+    }
+  }
+}
+
+// result[depth, columns] = leftᵀ · right, for left[rows, depth] and right[rows, columns]
+inline void multiply_transposed_narrow(const float* left, const Matrix& right, float* result, Shape shape) {
+  const Size depth = shape.depth, columns = shape.columns;
+  alignas(64) float turned[MAX_NARROW * MAX_NARROW_DEPTH];
+  multiply_alone(right.transposed(), {left, depth}, {turned, depth}, {columns, shape.rows, depth});
+  for (Size own = 0; own < columns; own++) {
+    for (Size term = 0; term < depth; term++) result[term * columns + own] = turned[own * depth + term];
+  }
 }
