@@ -277,20 +277,11 @@ with started() as loop:
     subprocess.run([sys.executable, "-c", script], env=os.environ | settings, check=True, timeout=120)
 
 
-def test_no_block_is_written_where_an_update_reads_even_after_ctrl_c(loop):
-    class Unfinished:
-        def submit(self, _, state, inputs):
-            self.read = inputs[0]
-            return self
-
-        def result(self):
-            raise KeyboardInterrupt
-
-    learner, updates = HostedLearner.start(loop._programs, 0, None)[0], Unfinished()
-    learner.learn_block(0, updates)
-    before = np.array(updates.read)
-    for _ in range(2):
-        learner.block.reward[:] = 7
-        with pytest.raises(KeyboardInterrupt):
-            learner.learn_block(ROWS * ENVS, updates)
-    assert np.array_equal(np.array(updates.read), before)
+def test_no_block_is_written_where_an_update_may_still_read(loop, monkeypatch):
+    learner, end_cycle, read = HostedLearner.start(loop._programs, 0, None)[0], loop._programs.end_cycle, []
+    monkeypatch.setattr(loop._programs, "end_cycle", lambda state, own: read.append(own[0]) or end_cycle(state, own))
+    for cycle in range(3):
+        learner.learn_block(cycle * ROWS * ENVS)
+        before = np.array(read[-1])
+        learner.block.reward[:] = 7 + cycle
+        assert len(learner._pending) == 1 and np.array_equal(np.array(read[-1]), before)

@@ -12,11 +12,12 @@ from typing import Any
 import jax
 from jax.extend import core
 
-from reverie.compiler.runtime import usable_cores, visible_cores
+from reverie.compiler.runtime import chosen_threads, usable_cores, visible_cores
 from reverie.errors import InputError, missing_extra
 
 # A second thread wins more than it costs only where there is much to multiply, and mostly in large products.
-MAX_ONE_THREAD_FLOPS, LARGE_PRODUCT_FLOPS = 25e6, 2e6
+MAX_ONE_THREAD_FLOPS = 25e6
+LARGE_PRODUCT_FLOPS, LARGE_KERNEL_FLOPS = 2e6, 16e6  # the second is MIN_SHARED_FLOPS of kernels/native/products.h
 MAX_HOSTED_FLOPS = 200e6  # in place of the first, where the environments take a core
 MAX_CLIENTS = 4  # a program is lowered and compiled again for each
 
@@ -29,14 +30,23 @@ def find_device(kind: str) -> Any:
         raise InputError(f"train.device = {kind}, but JAX finds none. Use auto. {advice}") from None
 
 
-def devices_for(program: core.Jaxpr, at_once: int, cores: int, max_flops: float = MAX_ONE_THREAD_FLOPS) -> list[Any]:
+def devices_for(program: core.Jaxpr, at_once: int, cores: int) -> list[Any]:
     """A device for each of the calls of a program that run at once."""
     usual = jax.config.jax_default_device or jax.devices()[0]  # type: ignore[attr-defined]
     has_threads = cores > 1 or usable_cores() < visible_cores()
-    can_choose = usual.platform == "cpu" and has_threads and at_once <= MAX_CLIENTS and "PJRT_NPROC" not in os.environ
-    if not can_choose or (at_once < cores and _gains_from_threads(program, max_flops)):
+    can_choose = usual.platform == "cpu" and has_threads and at_once <= MAX_CLIENTS and not chosen_threads()
+    if not can_choose or (at_once < cores and _gains_from_threads(program, MAX_ONE_THREAD_FLOPS)):
         return [usual] * at_once
-    return [_one_thread_cpu(index) or usual for index in range(at_once)]
+    return [_own_cpu(index, threads=1) or usual for index in range(at_once)]
+
+
+def background_device(program: core.Jaxpr, cores: int) -> Any:
+    """One whose calls return at once, and run beside Python. A Python thread would have to share its lock."""
+    usual = jax.config.jax_default_device or jax.devices()[0]  # type: ignore[attr-defined]
+    if usual.platform != "cpu":
+        return usual
+    threads = chosen_threads() or (cores if _gains_from_threads(program, MAX_HOSTED_FLOPS) else 1)
+    return _own_cpu(0, threads, asynchronous=True) or usual
 
 
 def product_flops(program: core.Jaxpr, with_kernels: bool = True) -> list[int]:
@@ -59,21 +69,23 @@ def product_flops(program: core.Jaxpr, with_kernels: bool = True) -> list[int]:
 
 
 def _gains_from_threads(program: core.Jaxpr, max_flops: float) -> bool:
-    """A kernel runs on one thread, however large."""
-    shared = sum(own for own in product_flops(program, with_kernels=False) if own > LARGE_PRODUCT_FLOPS)
-    return max_flops < sum(product_flops(program)) < 2 * shared
+    plain, every = product_flops(program, with_kernels=False), product_flops(program)
+    shared = sum(own for own in plain if LARGE_PRODUCT_FLOPS < own < LARGE_KERNEL_FLOPS)
+    shared += sum(own for own in every if own >= LARGE_KERNEL_FLOPS)
+    return max_flops < sum(every) < 2 * shared
 
 
 @functools.cache
-def _one_thread_cpu(index: int) -> Any | None:
+def _own_cpu(index: int, threads: int, asynchronous: bool = False) -> Any | None:
     """None if this jaxlib makes clients in another way."""
-    os.environ["PJRT_NPROC"] = "1"
+    before, os.environ["PJRT_NPROC"] = os.environ.get("PJRT_NPROC"), str(threads)
     try:
         from jaxlib.xla_client import make_cpu_client
 
-        client: Any = make_cpu_client(asynchronous=False, num_devices=1)
+        client: Any = make_cpu_client(asynchronous=asynchronous, num_devices=1)
         return client.devices()[0]
     except (ImportError, TypeError):
         return None
     finally:
         del os.environ["PJRT_NPROC"]
+        os.environ.update({} if before is None else {"PJRT_NPROC": before})

@@ -41,8 +41,7 @@ def configure() -> None:
     # Handing a call to another thread costs more than a small network's whole step.
     if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
         jax.config.update("jax_cpu_enable_async_dispatch", False)
-    chosen = os.environ.get("PJRT_NPROC", "")
-    threads = int(chosen) if chosen.isdecimal() else visible_cores()
+    threads = chosen_threads() or visible_cores()
     if jax.config.jax_compilation_cache_dir is None and (folder := cache_folder(threads)):  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
@@ -72,6 +71,12 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any
         return [function(items[0])]
     with ThreadPoolExecutor(len(items)) as threads:
         return list(threads.map(function, items))
+
+
+def chosen_threads() -> int:
+    """By the user; 0 if none."""
+    chosen = os.environ.get("PJRT_NPROC", "")
+    return int(chosen) if chosen.isdecimal() else 0
 
 
 def usable_cores() -> int:

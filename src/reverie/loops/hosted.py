@@ -1,7 +1,6 @@
 """The hosted loop: Gymnasium steps in Python, while compiled programs choose the actions and end each cycle."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,8 +66,7 @@ class HostedLoop:
         return losses
 
     def advance(self, step: int, cycles: int) -> list[Rollout]:
-        with ThreadPoolExecutor(1) as thread:
-            return [self._advance_seed(seed, step, cycles, thread) for seed in self._seeds]
+        return [self._advance_seed(seed, step, cycles) for seed in self._seeds]
 
     def actors(self) -> list[Any]:
         return [seed.learner.actor() for seed in self._seeds]
@@ -85,14 +83,14 @@ class HostedLoop:
         self._programs.compile(with_starter, self.collector_kind.may_ask_host)
         self._collector = self.collector_kind(self._programs, self.config.env.num_envs)
 
-    def _advance_seed(self, seed: SeedState, start: int, cycles: int, thread: ThreadPoolExecutor) -> Rollout:
+    def _advance_seed(self, seed: SeedState, start: int, cycles: int) -> Rollout:
         cycle, collect, learner = self.config.cycle, self._collector.collect, seed.learner
         actions, results = [], []
         for step in range(start, start + cycles * cycle, cycle):
             chosen, outcomes, seed.memory = collect(seed.pool, learner.acting, seed.memory, step, learner.block)
             actions += chosen
             results += [(one.reward, one.terminated or one.truncated, *one.info) for one in outcomes]
-            learner.learn_block(step, thread)
+            learner.learn_block(step)
         restore_generators()
         envs = self.config.env.num_envs
         table = np.array(results, float).reshape(cycles * cycle // envs, self._envs, -1)[:, :envs]

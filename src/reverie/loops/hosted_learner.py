@@ -1,11 +1,9 @@
 """One seed's learner, for any collector that runs in Python.
 
-A block's updates run on another thread while the next block is collected. Acting therefore always uses the weights
-from one cycle earlier, whichever thread finishes first. An agent whose `acting_lag` is 0 waits instead.
+A block's updates run in the background while the next block is collected. Acting therefore always uses the weights
+from one cycle earlier, whichever finishes first. An agent whose `acting_lag` is 0 waits instead.
 """
 
-import threading
-from concurrent.futures import Executor, Future
 from typing import Any
 
 import jax
@@ -22,9 +20,9 @@ class HostedLearner:
 
     def __init__(self, programs: HostedPrograms, state: Packed, acting: Packed, newest: Packed) -> None:
         self._programs, self._state, self.acting, self._newest = programs, state, acting, newest
-        self._updating: Future[Any] | None = None
+        self._pending: list[tuple[Packed, Packed]] = []  # the acting state and the sums of each cycle under way
         self._sums: list[np.ndarray] | None = None  # packed; None while no block has come since they were taken
-        self._waits = programs.player.agent.acting_lag == 0
+        self._lag = min(programs.player.agent.acting_lag, 1)
         self._buffers = [programs.block_buffers() for _ in range(2)]  # the updates read one while the other fills
 
     @classmethod
@@ -48,19 +46,17 @@ class HostedLearner:
         """Arrays to fill for `learn_block`. Its extras are shaped `[rows, envs]`, and the others `[rows × envs]`."""
         return self._buffers[0].block
 
-    def learn_block(self, step: int, thread: Executor) -> None:
+    def learn_block(self, step: int) -> None:
         """Stores what has been written into `block`, which began at `step`, and makes its updates."""
         inputs, _, header = self._buffers[0]
-        header[0], header[1] = step, self._updating is None and self._sums is None
-        self._act_on_newest()
-        self._buffers.reverse()  # only now that no update reads the other, since Ctrl-C may cut that wait short
-        if threading.main_thread().is_alive():
-            self._updating = thread.submit(self._programs.end_cycle, self._state, inputs)
-        else:  # a server's threads may outlive the main one, and executors then take no more work
-            self._updating = Future()
-            self._updating.set_result(self._programs.end_cycle(self._state, inputs))
-        if self._waits:
-            self._act_on_newest()
+        header[0], header[1] = step, not self._pending and self._sums is None
+        # Queued behind the last block's updates, so that the learner never waits for Python to wake.
+        self._state, acting, sums = self._programs.end_cycle(self._state, inputs)
+        self._pending.append((acting, sums))
+        self._wait(leaving=self._lag)
+        self._buffers.reverse()
+        if not self.has_failed:
+            self.acting = self._newest
 
     @property
     def has_failed(self) -> bool:
@@ -86,12 +82,8 @@ class HostedLearner:
         unpacked = jax.tree.unflatten(programs.memory_structure, memory)
         return HostedState(programs.unpack(self._state), unpacked, programs.unpack_actor(self.acting))
 
-    def _act_on_newest(self) -> None:
-        self._wait()
-        if not self.has_failed:
-            self.acting = self._newest
-
-    def _wait(self) -> None:
-        if self._updating is not None:
-            self._state, self._newest, sums = self._updating.result()
-            self._sums, self._updating = list(map(np.asarray, sums)), None
+    def _wait(self, leaving: int = 0) -> None:
+        while len(self._pending) > leaving:
+            acting, sums = self._pending[0]
+            self._sums, self._newest = list(map(np.asarray, sums)), self._programs.for_acting(acting)
+            del self._pending[0]

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Int, UInt
 from reverie.acting.player import Player, PlayerState
 from reverie.agents.protocol import Mode
 from reverie.compiler import options
-from reverie.compiler.devices import MAX_HOSTED_FLOPS, devices_for
+from reverie.compiler.devices import background_device, devices_for
 from reverie.compiler.host_calls import ask_until_refused, should_ask_host
 from reverie.compiler.packing import Packing
 from reverie.compiler.placing import on_device
@@ -58,7 +58,7 @@ class BlockBuffers(NamedTuple):
 
 
 class HostedPrograms:
-    """`compile` makes `act` and `end_cycle` and the packings of their inputs, and chooses their `device`.
+    """`compile` makes `act` and `end_cycle` and the packings of their inputs, and chooses a device for each.
 
     If it sets `asks_host`, then `act` is a loop, to be run by a `Host`.
     """
@@ -88,24 +88,36 @@ class HostedPrograms:
         inputs = (self.blank_block, np.zeros(2, np.int32))
         self.block_packing = Packing(inputs)
         ending = jax.jit(self._end_cycle, donate_argnums=0).trace(state, self.block_packing.pack_host(inputs))
-        [self.device] = devices_for(ending.jaxpr.jaxpr, 1, usable_cores(), MAX_HOSTED_FLOPS)
+        [self.device] = devices_for(acting.jaxpr.jaxpr, 1, usable_cores())
+        self._background = background_device(ending.jaxpr.jaxpr, usable_cores())
         self.asks_host = may_ask_host and self.block_shape[0] > 1 and should_ask_host(acting.jaxpr.jaxpr, self.device)
         with jax.default_device(self.device):
             if self.asks_host:
                 acting = jax.jit(functools.partial(self._act_and_ask, act)).trace(*arguments)
-            lowered = [program.lower() for program in (acting, ending, starter)[: 2 + with_starter]]
+            lowered = [acting.lower()]
+        with jax.default_device(self._background):
+            lowered += [program.lower() for program in (ending, starter)[: 1 + with_starter]]
         self.act, self.end_cycle, *self._starters = compile_programs(lowered)
 
     def start(self, seed: int) -> tuple[Packed, Packed, list[Array]]:
         """The first device state, acting state and memory."""
-        with jax.default_device(self.device):
-            return self._starters[0](jax.device_get(self._settings), np.uint32(seed))  # type: ignore[no-any-return]
+        with jax.default_device(self._background):
+            state, acting, memory = self._starters[0](jax.device_get(self._settings), np.uint32(seed))
+        return state, self.for_acting(acting), self.memory_on_device(jax.device_get(memory))
+
+    def for_acting(self, acting: Packed) -> Packed:
+        """An acting state of `end_cycle` as an argument of `act`, in the same memory."""
+        if self._background == self.device:
+            return acting
+        views: list[Any] = list(map(np.asarray, acting))
+        # One call serves a whole cycle where it asks the host, and can then take NumPy's arrays more cheaply itself.
+        return views if self.asks_host else jax.device_put(views, self.device, may_alias=True)  # type: ignore[no-any-return]
 
     def pack(self, seed: int, learner: LearnerState) -> Packed:
         """Takes over the replay if it is on the device, and copies the rest."""
         # By way of the host, because one array may stand in several places, and each place needs its own.
         settings, agent = jax.tree.map(np.asarray, (self._settings, learner.agent))
-        with jax.default_device(self.device):
+        with jax.default_device(self._background):
             state = DeviceState(settings, jnp.uint32(seed), learner._replace(agent=agent), self._no_sums())
             return self._packing.pack_device(state)
 
@@ -126,7 +138,7 @@ class HostedPrograms:
             return [on_device(leaf) for leaf in jax.tree.leaves(memory)]
 
     def block_buffers(self) -> BlockBuffers:
-        with jax.default_device(self.device):
+        with jax.default_device(self._background):
             inputs, (block, header) = self.block_packing.buffers()
         steps = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), block._replace(extras=None))
         return BlockBuffers(inputs, steps._replace(extras=block.extras), header)
@@ -134,7 +146,7 @@ class HostedPrograms:
     def cut(self, replay: Any, which: Bool[np.ndarray, " envs"], final: Observation) -> Any:
         """The agent's `cut`, in place."""
         cut = options.jit(lambda *arguments: self.player.agent.cut(*arguments), donate_argnums=0)
-        with jax.default_device(self.device):
+        with jax.default_device(self._background):
             return cut(jax.tree.map(on_device, replay), which, final)
 
     def _blank_block(self, extras_of_row: Any) -> Transition:

@@ -5,7 +5,6 @@
 
 import operator
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -43,7 +42,7 @@ class LiveLoop:
         self.metric_names = self._programs.metric_names
         self._knows_layout = config.env.mask_layout != "auto"
         # Re-entrant, so that a signal handler may close the learner.
-        self._lock, self._thread = threading.RLock(), ThreadPoolExecutor(1, "reverie-updates")
+        self._lock = threading.RLock()
         self._streams, self._is_closed = Streams({}, []), False
         self.steps = 0  # observed
         self._decisions, self._stored = 0, 0  # actions chosen, and steps handed to the learner
@@ -159,7 +158,7 @@ class LiveLoop:
             if (self._stored + cycle) * self.config.train.updates > MAX_STEPS:
                 raise RunError("The run has reached its limit of steps. Start a new one with train.init_from.")
             copy_steps(ready[:cycle], self._learner.block)
-            self._learner.learn_block(self._stored, self._thread)
+            self._learner.learn_block(self._stored)
             del ready[:cycle]
             self._stored += cycle
 
@@ -191,7 +190,6 @@ class LiveLoop:
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
-        self._thread.shutdown()
 
     def _compile(self, with_starter: bool) -> None:
         self._programs.compile(with_starter)
