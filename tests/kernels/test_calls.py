@@ -38,10 +38,11 @@ def test_a_kernel_refuses_arrays_that_the_plain_version_would_broadcast():
             jax.block_until_ready(program(x, weight, bias[:1]))
 
 
-def test_a_kernels_products_are_counted_but_ask_for_no_threads():
+def test_a_kernels_products_are_counted_one_example_at_a_time():
     layers = jax.make_jaxpr(jax.vmap(dense))(*normals((9, 64, 256), (9, 256, 256), (9, 256))).jaxpr
-    assert product_flops(layers) == [2 * 9 * 64 * 256 * 256]
+    assert product_flops(layers) == [2 * 64 * 256 * 256] * 9
     assert not _gains_from_threads(layers, 25e6)
+    assert _gains_from_threads(jax.make_jaxpr(dense)(*normals((9 * 64, 256), (256, 256), 256)).jaxpr, 25e6)
 
 
 def test_a_tree_is_changed_in_place_but_not_under_its_readers():

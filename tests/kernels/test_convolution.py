@@ -58,3 +58,9 @@ def test_a_penalty_on_its_gradient_has_a_gradient():
         return (jax.grad(lambda x: (convolve(x, weight, bias, 2, 1) ** 2).sum())(x) ** 2).sum()
 
     assert_agree(jax.value_and_grad(penalty, (0, 1, 2)), normals((2, 4, 3, 2), (8, 3), 3), tolerance=1e-4)
+
+
+def test_it_has_a_gradient_outside_jit():
+    x, weight = normals((1, 2, 2, 1), (4, 1))
+    gradient = jax.grad(lambda own: convolve(x, own, None, 2, 1).sum())(weight)
+    np.testing.assert_allclose(gradient.ravel(), x.ravel(), rtol=1e-6)

@@ -5,6 +5,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from kernel_builds import assert_agree, normals, spoilt, with_gradients, with_kernels
 
+from reverie.agents.config import OptimiserConfig
+from reverie.agents.optimiser import Optimiser
+from reverie.compiler import devices
+from reverie.config.fields import Schedule
 from reverie.kernels.dense import dense
 from reverie.kernels.lstm import lstm
 
@@ -109,3 +113,18 @@ def test_the_gradients_of_an_lstm_have_gradients_under_vmap():
         return (jax.grad(lambda own: sum(map(jax.numpy.sum, lstm(own, cell))))(gates) ** 2).sum()
 
     assert_agree(jax.vmap(jax.value_and_grad(penalty, (0, 1))), normals((2, 3, 20), (2, 3, 5)))
+
+
+def test_threads_change_no_bit_of_a_large_layer_or_of_its_step():
+    optimiser = Optimiser(OptimiserConfig(learning_rate=Schedule.constant(0.01), max_norm=0.1))
+
+    def step(x, *weights):
+        gradients = jax.grad(lambda own: dense(x, *own, relu=True)[:, 0::3].sum())(weights)
+        return optimiser.step(weights, gradients, optimiser.init(weights), np.int32(0))
+
+    arguments, results = normals((50, 701), (701, 403), 403), []
+    for threads in (1, 3):
+        with jax.default_device(devices._own_cpu(0, threads)):
+            results.append(jax.device_get(jax.jit(step)(*arguments)))
+    jax.tree.map(np.testing.assert_array_equal, *results)
+    assert_agree(lambda *own: step(*own)[1:], arguments, tolerance=1e-4)

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from reverie.compiler import convolution
+from reverie.kernels import library
 from reverie.nets.convolution import Convolution, Filters
 from reverie.nets.dense import Dense
 
@@ -20,8 +21,9 @@ from reverie.nets.dense import Dense
     ],
 )
 @pytest.mark.parametrize("on_cpu", [True, False])
-def test_values_and_gradients_match_the_plain_convolution(shape, filters, on_cpu, monkeypatch):
+def test_without_kernels_values_and_gradients_match_the_plain_convolution(shape, filters, on_cpu, monkeypatch):
     monkeypatch.setattr(convolution, "is_for_cpu", lambda: on_cpu)
+    monkeypatch.setattr(library, "load", lambda: None)
 
     def ours(kernel, bias, images):
         return Convolution(Dense(kernel.reshape(-1, filters.channels), bias), filters)(images)

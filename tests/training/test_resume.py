@@ -175,7 +175,7 @@ def test_a_deleted_newest_checkpoint_falls_back_with_a_warning(straight, halfway
     assert_same_run(folder, straight)
 
 
-@pytest.mark.filterwarnings("error::reverie.ReverieWarning")
+@pytest.mark.filterwarnings("error::reverie.ReverieWarning", "ignore:agent.atoms will do nothing")
 def test_logs_that_a_spreadsheet_saved_again_lose_no_row(straight, halfway, tmp_path):
     folder = copied(halfway, tmp_path)
     later = (straight / "episodes.csv").read_text()  # with rows past the checkpoint, as after a kill

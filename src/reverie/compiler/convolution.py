@@ -1,4 +1,4 @@
-"""Convolutions that stay fast on the CPU inside a compiled loop. Other devices use the plain operation.
+"""Convolutions that stay fast in a loop on the CPU, where no kernel was built.
 
 There, XLA's kernel for the weight gradient is about 15 times slower than outside. So each stride is folded into
 channels. A small map then becomes one matrix product, and a large one gets gradients that are written as
@@ -24,7 +24,7 @@ def convolve(x: Maps, weight: Float[Array, "inputs filters"], size: int, stride:
     """Without padding. The inputs are in the order [row, column, channel], and `size` is a multiple of `stride`."""
     outputs = weight.shape[1]
     if not is_for_cpu():
-        return _plain(x, weight.reshape(size, size, -1, outputs), stride)
+        return plain_convolve(x, weight, size, stride)
     span, folded = size // stride, space_to_depth(x, stride)
     kernel = weight.reshape(span, stride, span, -1, outputs).swapaxes(1, 2).reshape(span, span, -1, outputs)
     height, width = folded.shape[1] - span + 1, folded.shape[2] - span + 1
@@ -35,6 +35,10 @@ def convolve(x: Maps, weight: Float[Array, "inputs filters"], size: int, stride:
     patches = jnp.concatenate([strips[:, i : i + height] for i in range(span)], axis=-1)
     product = times(patches.reshape(-1, len(weight)), kernel.reshape(-1, outputs))
     return product.reshape(-1, height, width, outputs)
+
+
+def plain_convolve(x: Maps, weight: Float[Array, "inputs filters"], size: int, stride: int) -> Maps:
+    return _plain(x, weight.reshape(size, size, -1, weight.shape[1]), stride)
 
 
 def max_pooled(x: Maps) -> Maps:

@@ -61,8 +61,8 @@ def product_flops(program: core.Jaxpr, with_kernels: bool = True) -> list[int]:
         elif name == "conv_general_dilated":
             summed = arrays[1].size // arrays[1].shape[settings["dimension_numbers"].rhs_spec[0]]
             flops.append(2 * summed * arrays[2].size // math.prod(settings["lhs_dilation"]))
-        elif name == "reverie_kernel" and with_kernels and settings["flops"]:
-            flops.append(settings["flops"])
+        elif name == "reverie_kernel" and with_kernels and settings["kernel"].flops:
+            flops += settings["kernel"].examples * [settings["kernel"].flops]
         for inner in core.jaxprs_in_params(settings):
             flops += settings.get("length", 1) * product_flops(inner, with_kernels)
     return flops

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -18,6 +19,7 @@ from reverie.compiler.options import safe_options
 _FEWER_PASSES = {"xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter"}
 # Wide vectors, where the processor has them; and the loop emitter, which takes half the time of the MLIR ones.
 _QUICKER_CODE = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_use_fusion_emitters": False}
+POLL_SECONDS = 1e-3
 
 
 @contextlib.contextmanager
@@ -71,6 +73,13 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any
         return [function(items[0])]
     with ThreadPoolExecutor(len(items)) as threads:
         return list(threads.map(function, items))
+
+
+def poll_briefly(array: Any) -> None:
+    """Before a wait for it. Linux may put a thread that often sleeps on the core of the one that wakes it."""
+    deadline = time.perf_counter() + POLL_SECONDS
+    while not array.is_ready() and time.perf_counter() < deadline:
+        os.sched_yield()
 
 
 def chosen_threads() -> int:

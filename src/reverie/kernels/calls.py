@@ -64,7 +64,8 @@ class _Kernel:
     options: dict[str, float]
     overwritten: int
     results: tuple[jax.core.ShapedArray, ...]
-    flops: int
+    flops: int  # of one example
+    examples: int = 1
     mapped: int = 0  # leading axes from `vmap`; an array that is the same along one has length 1 there
 
     def __repr__(self) -> str:
@@ -99,15 +100,15 @@ def _describe(
 
 
 def _bind(kernel: _Kernel, arrays: Sequence[Any]) -> Any:
-    return _CALL.bind(*arrays, kernel=kernel, flops=kernel.flops)
+    return _CALL.bind(*arrays, kernel=kernel)
 
 
-def _plain(*arrays: Any, kernel: _Kernel, flops: int) -> Sequence[Any]:
+def _plain(*arrays: Any, kernel: _Kernel) -> Sequence[Any]:
     with plain_operations():
         return kernel.plain(*arrays)
 
 
-def _lower_for_cpu(context: Any, *arrays: Any, kernel: _Kernel, flops: int) -> Any:
+def _lower_for_cpu(context: Any, *arrays: Any, kernel: _Kernel) -> Any:
     built = library.load()
     assert built is not None
     aliases = {index: index for index in range(kernel.overwritten)}
@@ -115,7 +116,7 @@ def _lower_for_cpu(context: Any, *arrays: Any, kernel: _Kernel, flops: int) -> A
     return jax.ffi.ffi_lowering(built.target(kernel.name), operand_output_aliases=aliases)(context, *arrays, **options)
 
 
-def _map(_: Any, arrays: Sequence[Any], axes: Sequence[int | None], *, kernel: _Kernel, flops: int) -> Any:
+def _map(_: Any, arrays: Sequence[Any], axes: Sequence[int | None], *, kernel: _Kernel) -> Any:
     """One call for all examples, which the kernel takes in turn."""
     lengths = [array.shape[axis] for array, axis in zip(arrays, axes, strict=True) if axis is not None]
     if not lengths:
@@ -129,16 +130,18 @@ def _map(_: Any, arrays: Sequence[Any], axes: Sequence[int | None], *, kernel: _
         return jax.vmap(kernel.plain)(*(jnp.broadcast_to(array, (count, *array.shape[1:])) for array in own))
 
     results = tuple(jax.core.ShapedArray((count, *own.shape), own.dtype) for own in kernel.results)
-    mapped = dataclasses.replace(kernel, plain=plain, results=results, flops=count * flops, mapped=kernel.mapped + 1)
+    mapped = dataclasses.replace(
+        kernel, plain=plain, results=results, examples=count * kernel.examples, mapped=kernel.mapped + 1
+    )
     return _bind(mapped, moved), [0] * len(results)
 
 
-def _differentiate(arrays: Sequence[Any], tangents: Sequence[Any], *, kernel: _Kernel, flops: int) -> Any:
+def _differentiate(arrays: Sequence[Any], tangents: Sequence[Any], *, kernel: _Kernel) -> Any:
     moving = [index for index, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
 
     def of_moving(*own: Any) -> Sequence[Any]:
         given = dict(enumerate(arrays)) | dict(zip(moving, own, strict=True))
-        return _plain(*given.values(), kernel=kernel, flops=flops)
+        return _plain(*given.values(), kernel=kernel)
 
     _, slopes = jax.jvp(of_moving, [arrays[index] for index in moving], [tangents[index] for index in moving])
     return _bind(kernel, arrays), slopes
@@ -147,7 +150,7 @@ def _differentiate(arrays: Sequence[Any], tangents: Sequence[Any], *, kernel: _K
 _CALL = Primitive("reverie_kernel")
 _CALL.multiple_results = True
 _CALL.def_impl(_plain)
-_CALL.def_abstract_eval(lambda *_, kernel, flops: kernel.results)
+_CALL.def_abstract_eval(lambda *_, kernel: kernel.results)
 mlir.register_lowering(_CALL, mlir.lower_fun(_plain))
 mlir.register_lowering(_CALL, _lower_for_cpu, platform="cpu")
 batching.fancy_primitive_batchers[_CALL] = _map

@@ -1,4 +1,4 @@
-"""A transformer's operations on objects whose batch comes last: one call forward for each, and one for its gradients."""
+"""A transformer's operations on objects whose batch comes last: one call forward, and one for the gradients."""
 
 import functools
 import math
@@ -99,9 +99,8 @@ def _attention(query: ByHead, key: ByHead, value: ByHead) -> tuple[ByHead, Pairs
 
 
 @fused("attention_gradients")
-def _attention_gradients(
-    query: ByHead, key: ByHead, value: ByHead, weights: Pairs, upstream: ByHead
-) -> tuple[ByHead, ByHead, ByHead]:
+def _attention_gradients(saved: tuple[ByHead, ByHead, ByHead, Pairs], upstream: ByHead) -> tuple[ByHead, ...]:
+    query, key, value, weights = saved
     of_weights = jnp.einsum("hdkb,hdqb->hkqb", value, upstream)
     slopes = weights * (of_weights - (weights * of_weights).sum(axis=1, keepdims=True)) / math.sqrt(key.shape[1])
     return (
@@ -121,4 +120,4 @@ def _keep_attention(query: ByHead, key: ByHead, value: ByHead) -> tuple[tuple[By
     return (mixed, weights), (query, key, value, weights)
 
 
-_fused_attention.defvjp(_keep_attention, lambda saved, upstream: _attention_gradients(*saved, upstream[0]))
+_fused_attention.defvjp(_keep_attention, lambda saved, upstream: _attention_gradients(saved, upstream[0]))

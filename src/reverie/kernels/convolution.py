@@ -9,7 +9,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
 from reverie.compiler import convolution as unfused
-from reverie.compiler.convolution import Maps
+from reverie.compiler.convolution import Maps, plain_convolve
 from reverie.compiler.products import plus_bias
 from reverie.kernels.calls import can_fuse, fused
 
@@ -29,7 +29,7 @@ def convolve(x: Maps, weight: Weight, bias: Bias | None, size: int, stride: int,
 
 @fused("convolution")
 def _forward(x: Maps, weight: Weight, bias: Bias, *, size: int, stride: int, relu: bool) -> Maps:
-    y = unfused.convolve(x, weight, size, stride) + bias
+    y = plain_convolve(x, weight, size, stride) + bias
     return jax.nn.relu(y) if relu else y
 
 
@@ -37,10 +37,10 @@ def _forward(x: Maps, weight: Weight, bias: Bias, *, size: int, stride: int, rel
 def _gradients(slopes: Maps, x: Maps, weight: Weight | None, *, size: int, stride: int) -> tuple[Weight, Bias, Any]:
     """That of `x` only if there is a `weight`."""
     shape = jax.ShapeDtypeStruct((size * size * x.shape[-1], slopes.shape[-1]), x.dtype)
-    [of_weight] = jax.linear_transpose(lambda own: unfused.convolve(x, own, size, stride), shape)(slopes)
+    [of_weight] = jax.linear_transpose(lambda own: plain_convolve(x, own, size, stride), shape)(slopes)
     if weight is None:
         return of_weight, slopes.sum(axis=(0, 1, 2)), None
-    [of_x] = jax.linear_transpose(lambda own: unfused.convolve(own, weight, size, stride), x)(slopes)
+    [of_x] = jax.linear_transpose(lambda own: plain_convolve(own, weight, size, stride), x)(slopes)
     return of_weight, slopes.sum(axis=(0, 1, 2)), of_x
 
 

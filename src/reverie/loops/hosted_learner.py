@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from reverie.compiler.runtime import poll_briefly, usable_cores, visible_cores
 from reverie.loops.hosted_programs import HostedPrograms, HostedState, Packed
 from reverie.loops.learning import LearnerState, MetricSums
 from reverie.spaces.data import Transition
@@ -22,6 +23,8 @@ class HostedLearner:
         self._programs, self._state, self.acting, self._newest = programs, state, acting, newest
         self._pending: list[tuple[Packed, Packed]] = []  # the acting state and the sums of each cycle under way
         self._sums: list[np.ndarray] | None = None  # packed; None while no block has come since they were taken
+        # Not for a server, whose other threads need Python's lock; nor under a quota, which polling would use up.
+        self._polls = programs.asks_host and 1 < usable_cores() == visible_cores()
         self._lag = min(programs.player.agent.acting_lag, 1)
         self._buffers = [programs.block_buffers() for _ in range(2)]  # the updates read one while the other fills
 
@@ -85,5 +88,7 @@ class HostedLearner:
     def _wait(self, leaving: int = 0) -> None:
         while len(self._pending) > leaving:
             acting, sums = self._pending[0]
+            if self._polls:
+                poll_briefly(sums[0])
             self._sums, self._newest = list(map(np.asarray, sums)), self._programs.for_acting(acting)
             del self._pending[0]

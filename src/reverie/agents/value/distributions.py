@@ -161,7 +161,7 @@ def _histogram_target(
     logits: Float[Array, "actions atoms"], values: Float[Array, " atoms"], atoms: Float[Array, " atoms"], backup: Backup
 ) -> Target:
     """Backs up histograms over `values`, and projects the result onto `atoms`."""
-    masses = backup.policy[:, None] * jax.nn.softmax(logits)
+    masses = jnp.where(backup.policy[:, None] == 0, 0, backup.policy[:, None] * jax.nn.softmax(logits))
     if backup.bonus is None:
         masses = masses.sum(axis=0)  # all actions' atoms coincide, so one projection serves
     else:

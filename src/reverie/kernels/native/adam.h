@@ -33,9 +33,8 @@ inline void adam(Call& call) {
     const float* gradient = call.input(gradients + index, call.size(index));
     if (call.failure) return;
     float sums[WEIGHT_PARTS] = {};
-    each_part(call.size(index), call.threads(), [&](Size part, Size first, Size length) {
-      sums[part] = sum_of_squares(gradient + first, length);
-    });
+    each_part(call.size(index), call.threads(),
+              [&](Size part, Size first, Size length) { sums[part] = sum_of_squares(gradient + first, length); });
     total += sum(sums, WEIGHT_PARTS);
   }
   if (call.failure) return;

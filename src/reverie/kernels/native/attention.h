@@ -26,14 +26,14 @@ __attribute__((noinline)) void multiply_lanes(Lanes left, Lanes right, Lanes res
     for (Size column = 0; column < result.columns; column += LANE_TILE) {
       auto each = [&](auto step) INLINED {
         repeat<LANE_TILE * LANE_TILE>([&](int own) INLINED {
-          step(own, smaller(row + own / LANE_TILE, result.rows - 1), smaller(column + own % LANE_TILE, result.columns - 1));
+          step(own, smaller(row + own / LANE_TILE, result.rows - 1),
+               smaller(column + own % LANE_TILE, result.columns - 1));
         });
       };
       Floats sums[LANE_TILE * LANE_TILE] = {};
       _Pragma("GCC unroll 1") for (Size term = 0; term < left.columns; term++) {
-        each([&](int own, Size i, Size j) INLINED {
-          sums[own] += load(left.at(i, term), count) * load(right.at(term, j), count);
-        });
+        each([&](int own, Size i, Size j)
+                 INLINED { sums[own] += load(left.at(i, term), count) * load(right.at(term, j), count); });
       }
       each([&](int own, Size i, Size j) INLINED { store(result.at(i, j), scale * sums[own], count); });
     }
@@ -45,7 +45,10 @@ struct Heads {
   Size heads, size, queries, objects, batch;
 
   explicit Heads(const Call& call)
-      : heads(call.length(0, 0)), size(call.length(0, 1)), queries(call.length(0, 2)), objects(call.length(1, 2)),
+      : heads(call.length(0, 0)),
+        size(call.length(0, 1)),
+        queries(call.length(0, 2)),
+        objects(call.length(1, 2)),
         batch(call.width(0)) {}
 
   Size of_queries() const { return heads * size * queries * batch; }
@@ -106,7 +109,8 @@ inline void attention_gradients(Call& call) {
   const float *upstream = call.input(4, own.of_queries()), scale = 1 / __builtin_sqrtf(own.size);
   float *of_query = call.output(0, own.of_queries()), *of_key = call.output(1, own.of_objects());
   float* of_value = call.output(2, own.of_objects());
-  const Lanes slopes = {call.scratch(own.objects * own.queries * LANES), own.objects, own.queries, own.queries * LANES, LANES};
+  const Lanes slopes = {call.scratch(own.objects * own.queries * LANES), own.objects, own.queries, own.queries * LANES,
+                        LANES};
   if (call.failure) return;
 
   own.each([&](auto view, auto product, Size count) {

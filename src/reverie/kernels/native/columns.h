@@ -22,7 +22,8 @@ inline void column_dense(Call& call) {
 inline void column_dense_gradients(Call& call) {
   const Size outputs = call.width(2), inputs = call.size(2) / outputs, columns = call.size(0) / outputs;
   const float *slopes = call.input(0, outputs * columns), *x = call.input(1, inputs * columns);
-  const float *weight = call.input(2, inputs * outputs), *y = call.inputs > 3 ? call.input(3, outputs * columns) : nullptr;
+  const float *weight = call.input(2, inputs * outputs),
+              *y = call.inputs > 3 ? call.input(3, outputs * columns) : nullptr;
   float *of_x = call.output(0, inputs * columns), *of_weight = call.output(1, inputs * outputs);
   float *of_bias = call.output(2, outputs), *passed = y ? call.scratch(outputs * columns) : nullptr;
   if (call.failure) return;
@@ -80,7 +81,8 @@ inline void column_norm_gradients(Call& call) {
       moment += slope * load(scores + at, count);
     }
     for (Size row = 0, at = column; row < width; row++, at += columns)
-      store(of_x + at, scale * (gain[row] * load(upstream + at, count) - mean - load(scores + at, count) * moment), count);
+      store(of_x + at, scale * (gain[row] * load(upstream + at, count) - mean - load(scores + at, count) * moment),
+            count);
   });
   for (Size row = 0; row < width; row++, upstream += columns, scores += columns) {
     Floats sums = {}, moments = {};

@@ -40,8 +40,8 @@ inline void convolution(Call& call) {
   float* y = call.output(0, patches.count * filters);
   if (call.failure) return;
 
-  multiply(Gathered{x, patches.corners, patches.places}, {weight, filters}, {y, filters, {bias, 0}, bool(call.option("relu"))},
-           {patches.count, patches.depth, filters}, call.threads());
+  multiply(Gathered{x, patches.corners, patches.places}, {weight, filters},
+           {y, filters, {bias, 0}, bool(call.option("relu"))}, {patches.count, patches.depth, filters}, call.threads());
 }
 
 // The gradient before the ReLU, x, [weight] → the gradients of the weight, the bias and, given the weight, of x.
@@ -71,7 +71,8 @@ inline void convolution_gradients(Call& call) {
     for (Size first = 0; first < depth; first += run) {
       Result result = {image + patches.places[first]};
       result.scattered = patches.corners;
-      multiply_alone(slopes.from(example * patches.pixels, 0), turned.from(0, first), result, {patches.pixels, filters, run});
+      multiply_alone(slopes.from(example * patches.pixels, 0), turned.from(0, first), result,
+                     {patches.pixels, filters, run});
     }
   });
 }

@@ -36,7 +36,7 @@ inline void dense(Call& call) {
   Size inputs = call.width(0), outputs = call.width(1), rows = call.size(0) / inputs;
   const float *x = call.input(0, rows * inputs), *weight = call.input(1, inputs * outputs);
   const float* bias = call.input(2, outputs);
-  float *y = call.output(0, rows * outputs);
+  float* y = call.output(0, rows * outputs);
   float* scores = layer_norm ? call.output(1, rows * outputs) : y;
   float* scales = layer_norm ? call.output(2, rows) : nullptr;
   if (call.failure) return;

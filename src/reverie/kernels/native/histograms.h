@@ -52,8 +52,10 @@ inline void histogram_target(Call& call) {
   const float last = atoms - 1, low = onto[0], high = onto[atoms - 1], slack = 0.01f * (onto[atoms > 1] - low);
   Floats moment = {}, outside = {}, poison = {};  // the last is NaN once a mass or a position is
   for (Size action = 0; action < actions; action++) {
-    float share = policy[action] / unscaled_softmax(logits + action * atoms, weights, atoms);
-    for (Size at = 0; at < atoms; at += LANES) store(masses + at, load(masses + at) + share * load(weights + at));
+    if (policy[action] != 0) {
+      float share = policy[action] / unscaled_softmax(logits + action * atoms, weights, atoms);
+      for (Size at = 0; at < atoms; at += LANES) store(masses + at, load(masses + at) + share * load(weights + at));
+    }
     if (!bonus && action < actions - 1) continue;  // all actions' atoms coincide, so one projection serves
     each_vector(atoms, [&](Size at, Size count) {
       Floats mass = load(masses + at);

@@ -10,7 +10,9 @@ struct Matrix {
 
   const float* row(Size number) const { return data + number * row_stride; }
   Size offset(Size column) const { return column * column_stride; }
-  Matrix from(Size first_row, Size column) const { return {row(first_row) + offset(column), row_stride, column_stride}; }
+  Matrix from(Size first_row, Size column) const {
+    return {row(first_row) + offset(column), row_stride, column_stride};
+  }
   Matrix transposed() const { return {data, column_stride, row_stride}; }
 };
 
@@ -57,7 +59,8 @@ __attribute__((noinline)) inline Matrix packed(Matrix source, Size rows, Size co
   auto block = [=](Size row, Size height, Size column, Size width) INLINED {
     Floats vectors[LANES];
     const float* from = source.from(row, column).data;
-    repeat<LANES>([&](int own) INLINED { vectors[own] = own < width ? load(from + source.offset(own), height) : Floats{}; });
+    repeat<LANES>([&](int own)
+                      INLINED { vectors[own] = own < width ? load(from + source.offset(own), height) : Floats{}; });
     transpose(vectors);
     repeat<LANES>([&](int own) INLINED {
       if (own < height) store(panel + (row + own) * stride + column, vectors[own]);

@@ -11,8 +11,8 @@ constexpr int TILE_VECTORS = 4;
 constexpr int TILE_VECTORS = 2;
 #endif
 constexpr int LONE_ROW_VECTORS = 8;
-constexpr Size MAX_DEPTH = 128;  // terms summed at a time, so that a panel stays in the first cache
-constexpr Size MAX_ROWS = 384;   // taken at a time, so that they stay in the second
+constexpr Size MAX_DEPTH = 128;          // terms summed at a time, so that a panel stays in the first cache
+constexpr Size MAX_ROWS = 384;           // taken at a time, so that they stay in the second
 constexpr Size MIN_SHARED_FLOPS = 16e6;  // a smaller product is over before another thread has woken
 
 constexpr float ZERO = 0;
@@ -65,14 +65,14 @@ INLINE void multiply_tile(const Left left, const Matrix right, const Result resu
     });
   }
   const Floats floor = all(result.relu ? 0 : -INFINITE);
-  each([&](int row, int own, Size count) INLINED {
-    store(result.data + row * result.stride + own * LANES, at_least(sums[row][own], floor), count);
-  });
+  each([&](int row, int own, Size count)
+           INLINED { store(result.data + row * result.stride + own * LANES, at_least(sums[row][own], floor), count); });
 }
 
 // For columns that fill at most VECTORS vectors.
 template <int VECTORS, class Left>
-__attribute__((noinline)) void multiply_strip(const Left& left, const Matrix& right, const Result& result, Shape shape) {
+__attribute__((noinline)) void multiply_strip(const Left& left, const Matrix& right, const Result& result,
+                                              Shape shape) {
   const Size last = shape.columns - (VECTORS - 1) * LANES;
   if constexpr (VECTORS > 1) {
     if (last <= 0) return multiply_strip<VECTORS - 1>(left, right, result, shape);
@@ -107,7 +107,8 @@ void multiply_alone(const Left& left, const Matrix& right, const Result& result,
       if (own.column_stride != 1 || width % LANES || is_spread) own = packed(own, terms, width, panel);
       Result part = (term ? result.continued() : result).from(0, column);
       part.relu = result.relu && term + terms == shape.depth;
-      if (width > TILE_COLUMNS) multiply_strip<LONE_ROW_VECTORS>(left.from(0, term), own, part, {shape.rows, terms, width});
+      if (width > TILE_COLUMNS)
+        multiply_strip<LONE_ROW_VECTORS>(left.from(0, term), own, part, {shape.rows, terms, width});
       else multiply_strip<TILE_VECTORS>(left.from(0, term), own, part, {shape.rows, terms, width});
     }
   }
@@ -155,7 +156,8 @@ inline void multiply_narrow(const float* left, const float* right, const float* 
     for (Size term = 0; term < depth; term++) column[term] = right[term * columns + own];
     for (Size row = 0; row < shape.rows; row++) {
       Floats sums = {};
-      each_vector(depth, [&](Size at, Size count) { sums += load(left + row * depth + at, count) * load(column + at, count); });
+      each_vector(
+          depth, [&](Size at, Size count) { sums += load(left + row * depth + at, count) * load(column + at, count); });
       result[row * columns + own] = bias[own] + sum(sums);
     }
   }

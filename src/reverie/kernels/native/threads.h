@@ -15,8 +15,8 @@ class Threads {
   Size count() const {
     if (!frame_) return 1;
     int64_t count = 1;
-    XLA_FFI_ThreadPool_NumThreads_Args question = {XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE, nullptr,
-                                                   frame_->ctx, &count};
+    XLA_FFI_ThreadPool_NumThreads_Args question = {XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE, nullptr, frame_->ctx,
+                                                   &count};
     return succeeded(frame_->api->XLA_FFI_ThreadPool_NumThreads(&question)) && count > 1 ? count : 1;
   }
 
