@@ -50,7 +50,7 @@ def converse(turns, each=lambda: None, call=lambda program: program(), function=
         reply[0][:] = reply[1][:] = len(questions) % 256
         return len(questions) < turns
 
-    return questions, Host(1, reply).run(lambda: call(lambda: program([WORDS, IMAGE])), answer)
+    return questions, Host((1,), reply).run(lambda: call(lambda: program([WORDS, IMAGE])), answer)
 
 
 def test_each_reply_is_the_next_turns_input():

@@ -13,7 +13,7 @@ from reverie.nets.config import NetConfig
 from reverie.nets.scaler import Scaler
 from reverie.nets.torsos import build_torso
 from reverie.spaces.batches import batch_frames
-from reverie.spaces.describe import leaves
+from reverie.spaces.declared import leaves
 
 # The type, the declared bounds, and the lower of the two neighbouring values that are shown.
 BOXES = [

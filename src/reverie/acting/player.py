@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from reverie import plugins
 from reverie.acting.precision import in_32_bits
 from reverie.agents.hooks import check_hooks
-from reverie.agents.kinds import KINDS
+from reverie.agents.kinds import KINDS, reference_of
 from reverie.agents.protocol import Agent, Blueprint, Decision, Mode
 from reverie.errors import InputError, ReverieError, describe
 from reverie.replay.stacks import Stacking, select
@@ -47,20 +47,19 @@ class Player(eqx.Module):
         step: Int[Array, ""],
         mode: Mode,
     ) -> tuple[Decision, PlayerState]:
-        """Its action is the number of a combination, as environments take it."""
-        stack = self._stack(memory, frames)
+        """Its action is a `Code`, as environments take it."""
+        stack, actions = self._stack(memory, frames), self.spaces.actions
         decision = self.agent.act(actor, memory.carry, stack, key, step, mode)
         action = decision.action.astype(np.int32)
-        if self.agent.factored:
-            action = jnp.ravel_multi_index(tuple(action.T), self.spaces.actions.sizes, mode="clip").astype(np.int32)
-        decision = decision._replace(action=action)
-        return decision, PlayerState(memory.stack and stack, decision.carry)
+        if actions.factored:
+            action += actions.firsts
+        elif self.agent.factored:
+            action = jnp.ravel_multi_index(tuple(action.T), actions.sizes, mode="clip").astype(np.int32)
+        return decision._replace(action=action), PlayerState(memory.stack and stack, decision.carry)
 
     def for_agent(self, block: Transition) -> Transition:
         """With the actions in the form in which the agent chose them."""
-        if not self.agent.factored:
-            return block
-        return block._replace(action=jnp.stack(jnp.unravel_index(block.action, self.spaces.actions.sizes), axis=-1))
+        return block._replace(action=self.spaces.actions.digits(block.action, jnp)) if self.agent.factored else block
 
     def values(self, actor: Any, memory: PlayerState, frames: Observation) -> Float[Array, "batch actions"]:
         return self.agent.values(actor, memory.carry, self._stack(memory, frames))
@@ -111,7 +110,7 @@ def build_player(config: RunConfig, spaces: Spaces) -> Player:
         ensemble=config.ensemble,
         **{section: getattr(config, section) for kind in KINDS.values() for section in kind.sections},
     )
-    kind = plugins.load(KINDS[config.agent.kind].reference if config.agent.kind in KINDS else config.agent.kind)
+    kind = plugins.load(reference_of(config.agent.kind, has_memory=bool(config.net.memory)))
     if not (isinstance(kind, type) and issubclass(kind, Agent)):
         raise InputError(f"agent.kind = {config.agent.kind} is not an agent. Derive it from reverie.Agent.")
     try:
@@ -123,6 +122,11 @@ def build_player(config: RunConfig, spaces: Spaces) -> Player:
         raise InputError(
             f"Could not build the agent ({describe(error)}). Check agent.kind, agent.kwargs and net.torso."
         ) from error
+    if spaces.actions.factored and not player.agent.factored:
+        raise InputError(
+            f"The actions are factored, and {kind.__name__} chooses among combinations. Use env.factored off, or a "
+            "value preset such as dqn."
+        )
     check_hooks(player.agent, blueprint)
     return player
 

@@ -16,7 +16,7 @@ from reverie.compiler.options import jit
 from reverie.envs.hosted.pictures import as_picture, shrunk
 from reverie.errors import InputError
 from reverie.settings.policy_file import SavedPolicy, open_policy
-from reverie.spaces.actions import Mismatch, as_array
+from reverie.spaces.actions import NOTHING, Mismatch, as_array
 from reverie.spaces.batches import batch_frames
 from reverie.spaces.data import Observation
 from reverie.spaces.given import allows_all, refuse_reset_pair
@@ -92,15 +92,16 @@ class Policy:
                 'Pass action_mask, or action_mask="all" where every action is allowed.'
             )
         frames, is_batch = self._frames(observation, action_mask)
-        if not frames.mask.any(axis=1).all():
+        if not self._spaces.actions.allows_some(frames.mask).all():
             hint = " A vector environment shows episodes' last steps too, unless its autoreset_mode is SAME_STEP."
             raise InputError(
-                f"The policy was given an action_mask that allows nothing. Allow at least one action.{hint * is_batch}"
+                f"The policy was given an action_mask that {NOTHING[self._spaces.actions.factored]}. "
+                f"Allow at least one action.{hint * is_batch}"
             )
         chosen, self._memory = self._act(self._actor, self._memory_for(frames), frames)
-        self._ages, self._last_actions = frames.age + 1, np.asarray(chosen)
-        numbers = self._last_actions.astype(np.int64)
-        return self._spaces.actions.decode(numbers if is_batch else int(numbers[0]))
+        codes = np.asarray(chosen, np.int64)
+        self._ages, self._last_actions = frames.age + 1, codes.reshape(len(codes), -1)[:, 0]
+        return self._spaces.actions.decode(codes if is_batch else codes[0].tolist())
 
     def values(self, observation: Any) -> Float[np.ndarray, "*batch actions"]:
         """Each action's expected return, in the environment's units. This is not a step: stacks stay as they are."""
@@ -162,12 +163,12 @@ class Policy:
     def _masks(self, given: Any, count: int, is_batch: bool) -> np.ndarray:
         actions = self._spaces.actions
         if given is None or allows_all(given):
-            return np.ones((count, actions.count), bool)
+            return np.ones((count, actions.width), bool)
         if is_batch and isinstance(given, Mapping):
             given = _rows_of(given)
         elif is_batch and not np.iterable(given):
             given = [given]
-        rows, everything = given if is_batch else [given], np.ones(actions.count, bool)
+        rows, everything = given if is_batch else [given], np.ones(actions.width, bool)
         masks = np.array([everything if allows_all(row) else actions.read_mask(row) for row in rows])
         if len(masks) != count:
             raise Mismatch(f"{len(masks)} action masks for {count} observations. Give one for each")

@@ -20,6 +20,10 @@ _HUBER_LOSS = Need(
     ),
 )
 _IQN = (ACTION_VALUES, when("agent.distribution", "iqn"))
+_IQN_AVERAGES = (
+    *_IQN,
+    Need("agent.unbiased_mean false or agent.cvar", lambda config: not config.agent.unbiased_mean or config.agent.cvar < 1),
+)
 _MUNCHAUSEN = (ACTION_VALUES, when("agent.munchausen"))
 _LEARNED_MODEL = Need("a learned dyna.model", lambda config: config.dyna.model != "exact")
 _SET_MODEL = Need(
@@ -48,7 +52,7 @@ class AgentConfig:
         low=0,
     )
     atoms: int = setting(51, "Atoms of `c51` and `two-hot`, and of Muesli's values and rewards.", [_ATOMS], low=2)
-    squash: bool = setting(False, "Space the atoms of `two-hot` by a square-root transform.", [ACTION_VALUES])
+    squash: bool = setting(False, "Learn a square-root transform of the value, with `scalar` or `two-hot`.", [ACTION_VALUES])
     support: tuple[float, ...] = setting(
         (),
         "The lowest and highest of those atoms, in the environment's units. Empty follows the data.",
@@ -74,16 +78,19 @@ class AgentConfig:
     policy_quantiles: int = setting(
         8,
         "K: fractions that `iqn` averages to choose an action in training.",
-        [*_IQN, when("agent.unbiased_mean", False)],
+        _IQN_AVERAGES,
         low=1,
     )
     eval_quantiles: int = setting(
         32,
         "Fixed fractions that `iqn` averages outside training. Too few miss rare outcomes.",
-        [*_IQN, when("agent.unbiased_mean", False)],
+        _IQN_AVERAGES,
         low=1,
     )
     cosines: int = setting(64, "The size of `iqn`'s embedding of a fraction.", _IQN, low=1)
+    cvar: float = setting(
+        1.0, "η: choose actions by the mean of this worst share of returns, with `qr` or `iqn`.", above=0, high=1
+    )
     double: bool = setting(False, "The online network chooses the next action.")
     munchausen: bool = setting(False, "Add the scaled log-policy to the reward, and use a soft target.")
     munchausen_temperature: float = setting(0.03, "T, in units of the scaled reward.", _MUNCHAUSEN, above=0)

@@ -16,3 +16,9 @@ KINDS = {
 }
 
 OPTIMISERS = ("adam", "rmsprop")
+
+
+def reference_of(kind: str, has_memory: bool) -> str:
+    if kind == "value" and has_memory:
+        return "reverie.agents.value.recurrent:RecurrentAgent"
+    return KINDS[kind].reference if kind in KINDS else kind

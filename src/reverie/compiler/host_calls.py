@@ -9,6 +9,7 @@ return, and its caller can do the work on its own thread.
 
 import ctypes
 import functools
+import math
 import operator
 import os
 import threading
@@ -95,14 +96,14 @@ def ask_until_refused(turn: Turn[Carry], words: int, inputs: list[Array], carry:
 
 
 class Host:
-    """Answers questions of `words` numbers with what the arrays of `reply` then hold."""
+    """Answers questions, read as nested lists of this `shape`, with what the arrays of `reply` then hold."""
 
-    def __init__(self, words: int, reply: Sequence[np.ndarray]) -> None:
-        self._words, self._reply = words, [array.data.cast("B") for array in reply]
+    def __init__(self, shape: tuple[int, ...], reply: Sequence[np.ndarray]) -> None:
+        self._shape, self._reply = shape, [array.data.cast("B") for array in reply]
         self._python_mode, self._xla_mode = _FloatMode(), _FloatMode()
         self._get_mode, self._set_mode = _process().fegetenv, _process().fesetenv
 
-    def run(self, program: Callable[[], Result], answer: Callable[[list[int]], bool]) -> Result:
+    def run(self, program: Callable[[], Result], answer: Callable[[list[Any]], bool]) -> Result:
         """`answer` fills the reply, or returns False to give none. What it raises is raised here."""
         raised: list[BaseException | None] = [None]
         server, outer = self._serve(answer, raised), _handler.handle
@@ -120,15 +121,15 @@ class Host:
             raise error
         return result
 
-    def _serve(self, answer: Callable[[list[int]], bool], raised: list[Any]) -> Generator[None, int, None]:
+    def _serve(self, answer: Callable[[list[Any]], bool], raised: list[Any]) -> Generator[None, int, None]:
         """Each call from XLA resumes it. `raised` has a place for an exception while the program runs."""
         get_mode, set_mode, python_mode, xla_mode = self._get_mode, self._set_mode, self._python_mode, self._xla_mode
         try:
             results = _Frame.from_address((yield)).results.buffers
             # Each array keeps its address for as long as the program runs.
-            message = _view(results[0][0].data, 4 * (2 + self._words)).cast("i")
+            message = _view(results[0][0].data, 4 * (2 + math.prod(self._shape))).cast("i")
             copies = [(_view(results[at][0].data, len(own)), own) for at, own in enumerate(self._reply, 1)]
-            question = message[2:]
+            question = message[2:].cast("B").cast("i", self._shape)
             get_mode(xla_mode)
             while True:
                 set_mode(python_mode)

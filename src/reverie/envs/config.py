@@ -48,6 +48,15 @@ class EnvConfig:
         "The key of `info` or of the observation, or the method, that gives the mask. `auto` knows the usual names; "
         "`off` reads no mask.",
     )
+    action_bins: int | None = setting(
+        None, "Divide each continuous action into this many values, from bound to bound.", low=2, high=4096
+    )
+    factored: Literal["auto", "on", "off"] = setting(
+        "auto", "Learn a value for each choice of each factor of an action, not for each combination. `auto`: if many."
+    )
+    candidates: Literal["auto", "on", "off"] = setting(
+        "auto", "Score the actions with one shared network, where the observation has a row for each."
+    )
     mask_layout: Literal["auto", "combinations", "dimensions"] = setting(
         "auto", "What a mask has a flag for, where its shape fits both: each combination, or each dimension's choices."
     )

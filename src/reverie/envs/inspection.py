@@ -88,8 +88,7 @@ def _play(instance: EnvInstance, spaces: Spaces, steps: int, seconds: float) -> 
                 before = instance.reset(len(sample.returns))
                 sample.reset_seconds.append(time.perf_counter() - began)
                 note(before)
-            choices = spaces.actions.count if before.mask is None else np.flatnonzero(before.mask)
-            action, age, began = int(random.choice(choices)), age + 1, time.perf_counter()
+            action, age, began = spaces.actions.pick(before.mask, random), age + 1, time.perf_counter()
             instance.send(action)
             outcome = instance.receive()
             sample.step_seconds += time.perf_counter() - began

@@ -17,9 +17,11 @@ from reverie.envs.vector.first import FirstMember, Specimen
 from reverie.envs.wrappers import frame_limit
 from reverie.errors import InputError
 from reverie.spaces.actions import Layout, Mismatch, as_array
-from reverie.spaces.describe import check_is_single_agent, describe_spaces, fits, is_in_doubt, leaves
+from reverie.spaces.declared import leaves
+from reverie.spaces.describe import check_is_single_agent, describe_spaces, fits, is_in_doubt
 from reverie.spaces.minigrid import is_mission
 from reverie.spaces.observations import Path, Spaces, entry_at
+from reverie.spaces.structure import structure_settings, with_structure
 
 MORE_CALLS = 32  # at most, where one reset and one step leave the reading in doubt
 
@@ -39,11 +41,13 @@ def read_env(env: Env, config: EnvConfig, check: Check, stored: Spaces | None = 
         if isinstance(fault.__cause__, InputError):  # such as that it draws no pixels
             raise fault.__cause__ from fault.__cause__.__cause__
         if is_declared:
-            describe_spaces(env, config.channels, config.pixels)  # what is wrong with them is more likely the cause
+            # What is wrong with them is more likely the cause.
+            describe_spaces(env, config.channels, config.pixels, bins=config.action_bins)
         raise _refusal(fault, 0) from fault.__cause__
     if stored is None or not (did_fit or fits(stored, env)):
         return _read_afresh(env, config, check, observation, info)
     if not masks.mask_fits(stored.actions, env, info, config):
+        config = dataclasses.replace(config, **structure_settings(stored))
         return dataclasses.replace(stored, actions=_read_afresh(env, config, check, observation, info).actions)
     masks.warn_if_ignored(stored.actions, env, info, config)
     _Trial(check(stored)).step()
@@ -80,8 +84,9 @@ def _read_afresh(env: Env, config: EnvConfig, check: Check, observation: Any, in
 
     if isinstance(getattr(env, "observation_space", None), gymnasium.Space):
         note(observation)
-    spaces = describe_spaces(env, config.channels, config.pixels, seen)
+    spaces = describe_spaces(env, config.channels, config.pixels, seen, config.action_bins)
     spaces = dataclasses.replace(spaces, actions=masks.with_mask(spaces.actions, env, info, config))
+    spaces = with_structure(spaces, config.candidates, config.factored, masks.first_mask(spaces.actions, env, info))
     if spaces.actions.masked and config.frame_skip > 1:
         raise InputError("env.frame_skip would repeat actions that the mask has forbidden. Set it to 1.")
     trial = _Trial(check(spaces))
@@ -100,13 +105,14 @@ def _read_afresh(env: Env, config: EnvConfig, check: Check, observation: Any, in
         else:
             trial.step()
         note(trial.observation)
-    return dataclasses.replace(describe_spaces(env, config.channels, config.pixels, seen), actions=spaces.actions)
+    final = describe_spaces(env, config.channels, config.pixels, seen, config.action_bins)
+    return dataclasses.replace(final, actions=spaces.actions, candidates=spaces.candidates)
 
 
 def _layout(trial: "_Trial", config: EnvConfig) -> Layout | None:
     """None where the mask's shape leaves no choice. Until it is known, only actions that both allow are sent."""
     actions = trial.instance.spaces.actions
-    if len(trial.instance.spaces.mask_parts) > 1:
+    if len(trial.instance.spaces.mask_parts) > 1 or actions.factored:
         return "dimensions"
     if len(actions.sizes) == 1 or not masks.may_be_ambiguous(actions, trial.given_mask):
         return None
@@ -139,7 +145,7 @@ class _Trial:
 
     @property
     def allowed(self) -> np.ndarray:
-        return np.ones(self.instance.spaces.actions.count, bool) if self._mask is None else self._mask  # type: ignore[no-any-return]
+        return np.ones(self.instance.spaces.actions.width, bool) if self._mask is None else self._mask  # type: ignore[no-any-return]
 
     @property
     def given_mask(self) -> Any:
@@ -156,8 +162,8 @@ class _Trial:
         self._episodes, self._age, self.has_ended = self._episodes + 1, 0, False
 
     def step(self, allowed: np.ndarray | None = None) -> None:
-        choices = np.flatnonzero(self.allowed if allowed is None else allowed)
-        self.instance.send(int(choices[0] if self._is_first_step else self._random.choice(choices)))
+        mask, random = self._mask if allowed is None else allowed, None if self._is_first_step else self._random
+        self.instance.send(self.instance.spaces.actions.pick(mask, random))
         self._age, self._is_first_step = self._age + 1, False
         try:
             outcome = self.instance.receive()

@@ -22,6 +22,7 @@ from reverie.envs.vector.generators import OwnGenerators
 from reverie.errors import RunError, warn
 from reverie.loops.keys import Purpose, key_for
 from reverie.settings.config import RunConfig
+from reverie.spaces.actions import Code
 from reverie.spaces.batches import batch_frames
 from reverie.spaces.data import Observation
 
@@ -157,7 +158,7 @@ class HostedEvaluator:
         for index in playing:
             frames[index] = self._instances[index].reset(seeds[index])
 
-    def _step(self, playing: list[int], actions: list[int], frames: list[Observation]) -> dict[int, StepResult]:
+    def _step(self, playing: list[int], actions: list[Code], frames: list[Observation]) -> dict[int, StepResult]:
         for index in playing:
             self._instances[index].send(actions[index])
         results = {index: self._instances[index].receive() for index in playing}
@@ -182,7 +183,7 @@ class VectorEvaluator(HostedEvaluator):
             self._batch.reset(seeds)
         frames[:] = self._batch.frames
 
-    def _step(self, playing: list[int], actions: list[int], frames: list[Observation]) -> dict[int, StepResult]:
+    def _step(self, playing: list[int], actions: list[Code], frames: list[Observation]) -> dict[int, StepResult]:
         with self._generators:
             results = self._batch.step(actions)
         frames[:] = self._batch.frames

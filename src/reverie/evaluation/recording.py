@@ -57,7 +57,7 @@ class VideoRecorder:
             while True:
                 shown, memory = self._decide(actor, memory, batch_frames([frame]), np.uint32(seed), np.uint32(step))
                 action, values, policy = jax.device_get(shown)
-                chosen, picture = None if is_over else int(action), self.rendered.picture(frame)
+                chosen, picture = None if is_over else action.tolist(), self.rendered.picture(frame)
                 yield Moment(picture, step, score, values, chosen, frame.mask, reward, *(policy or ())), frame
                 if chosen is None or step == self._limit:
                     return

@@ -100,7 +100,7 @@ def _picture_shape(saved: SavedPolicy, env: str | None) -> tuple[int, ...]:
         return rendered.picture(rendered.instance.reset(seed=0)).shape
 
 
-def _name_ports(model: onnx.ModelProto, step: Step) -> None:
+def _name_ports(model: onnx.ModelProto, step: Step, is_continuous: bool) -> None:
     """Puts a cast, under a name and a type that suit the user, before each input and after each output."""
     graph, nodes = model.graph, list(model.graph.node)
     inputs, outputs = list(graph.input), list(graph.output)
@@ -117,7 +117,8 @@ def _name_ports(model: onnx.ModelProto, step: Step) -> None:
         graph.node.append(helper.make_node("Cast", [source], [inner.name], to=onnx.TensorProto.FLOAT))
     graph.node.extend(nodes)
     for name, inner in zip(step.outputs, outputs, strict=True):
-        kind = onnx.TensorProto.INT64 if name == "action" else onnx.TensorProto.FLOAT
+        is_float = name != "action" or is_continuous
+        kind = onnx.TensorProto.FLOAT if is_float else onnx.TensorProto.INT64
         shape = [own.dim_value for own in inner.type.tensor_type.shape.dim[1:]]
         graph.output.append(helper.make_tensor_value_info(name, kind, (BATCH, *shape)))
         graph.node.append(helper.make_node("Cast", [inner.name], [name], to=kind))
@@ -126,7 +127,7 @@ def _name_ports(model: onnx.ModelProto, step: Step) -> None:
 
 def _checked(model: onnx.ModelProto, step: Step, saved: SavedPolicy) -> bytes:
     """The finished file. It must agree with JAX for two steps, so that the memory is read too."""
-    _name_ports(model, step)
+    _name_ports(model, step, bool(saved.spaces.actions.bins))
     words = {f"{port.name}/words": json.dumps(port.words) for port in step.inputs if port.words}
     helper.set_model_props(model, {"frame_skip": str(saved.config.env.frame_skip)} | words)
     content, options = model.SerializeToString(), onnxruntime.SessionOptions()

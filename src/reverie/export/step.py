@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from reverie.acting.player import build_player
 from reverie.agents.protocol import Mode
@@ -17,6 +17,7 @@ from reverie.compiler.pruning import pruned, used_inputs
 from reverie.errors import InputError
 from reverie.export.pictures import shrunk
 from reverie.settings.policy_file import SavedPolicy
+from reverie.spaces.actions import Actions
 from reverie.spaces.observations import MAX_MAGNITUDE, Part
 from reverie.storage.arrays import filled
 
@@ -46,15 +47,16 @@ def policy_step(saved: SavedPolicy, picture_shape: tuple[int, ...] | None) -> St
     """`picture_shape` is what the environment renders, if the policy learned from that."""
     spaces, player = saved.spaces, build_player(saved.config, saved.spaces)
     actor = jax.tree.map(jnp.asarray, filled(player.actor_shapes(), saved.arrays))
-    if max(map(abs, spaces.actions.starts)) + spaces.actions.count >= -NO_ACTION:
+    if max(map(abs, spaces.actions.starts)) + max(spaces.actions.sizes) >= -NO_ACTION:
         raise InputError("This policy's actions do not fit in 32 bits, as the ONNX file needs. Use reverie.load.")
     ports = [_port(part, part in spaces.mask_parts) for part in spaces.parts]
     ports = [Port("observation", picture_shape, "uint8")] if picture_shape else ports
     takes_mask = spaces.actions.masked and not spaces.mask_is_observed
     seen = len(ports)
-    ports += [Port("action_mask", (spaces.actions.count,), "bool", is_mask=True)] if takes_mask else []
+    ports += [Port("action_mask", (spaces.actions.width,), "bool", is_mask=True)] if takes_mask else []
     # What one step leaves for the next: the age, the last action, the stack and the agent's carry.
-    first, structure = jax.tree.flatten((np.zeros(1, np.int32), np.zeros(1, np.int32), player.start(1)))
+    no_action = np.zeros((1, *spaces.actions.code_shape), np.int32)
+    first, structure = jax.tree.flatten((np.zeros(1, np.int32), no_action, player.start(1)))
 
     def step(inputs: Sequence[Array], kept: Sequence[Array]) -> tuple[list[Array], list[Array]]:
         (age, last_action, memory), arrays = jax.tree.unflatten(structure, kept), [own[None] for own in inputs[:seen]]
@@ -68,7 +70,7 @@ def policy_step(saved: SavedPolicy, picture_shape: tuple[int, ...] | None) -> St
         mask = spaces.actions.allowed(inputs[seen][None] > 0.5, ports[seen].shape) if takes_mask else None
         frames = spaces.assemble(arrays, mask, age, (1,), jnp)
         decision, following = player.act(actor, memory, frames, jax.random.key(0), jnp.int32(0), Mode.GREEDY)
-        allowed = jnp.float32(1) if frames.mask is None else jnp.where(frames.mask, 1.0, 0.0).sum()
+        allowed = jnp.float32(1) if frames.mask is None else _fewest_allowed(spaces.actions, frames.mask[0])
         outputs = [spaces.actions.choices(decision.action[0], jnp), player.values(actor, memory, frames)[0], allowed]
         return outputs, jax.tree.leaves((age + 1, decision.action, following))
 
@@ -95,6 +97,11 @@ def policy_step(saved: SavedPolicy, picture_shape: tuple[int, ...] | None) -> St
     return _guarded(Step([*ports, *memory], outputs, function))
 
 
+def _fewest_allowed(actions: Actions, mask: Bool[Array, " flags"]) -> Float[Array, ""]:
+    flags = jnp.where(mask, 1.0, 0.0)
+    return flags[actions.padded_places].sum(axis=1).min() if actions.factored else flags.sum()
+
+
 def _guarded(step: Step) -> Step:
     """A graph cannot raise. So a row that `Policy` would refuse gets no action and NaN values, and is not a step."""
 
@@ -109,7 +116,7 @@ def _guarded(step: Step) -> Step:
         action, values, allowed, *following = step.function(*safe)
         is_sound = fits & (allowed > 0)
         return [
-            jnp.where(is_sound, action, np.int32(NO_ACTION)),
+            jnp.where(is_sound, action, np.float32(np.nan) if action.dtype == np.float32 else np.int32(NO_ACTION)),
             jnp.where(is_sound, values, np.float32(np.nan)),
             *(jnp.where(is_sound, own, inputs[-1]) for own in following),
         ]

@@ -8,11 +8,12 @@ import jax
 import numpy as np
 
 from reverie.envs.hosted.checked import StepResult
+from reverie.spaces.actions import Code
 from reverie.spaces.data import Observation, Transition
 
 
 def copy_block(
-    frames: list[Observation], actions: list[int], outcomes: list[StepResult], extras: list[Any], block: Transition
+    frames: list[Observation], actions: list[Code], outcomes: list[StepResult], extras: list[Any], block: Transition
 ) -> None:
     """Into the arrays of `HostedLearner.block`. Each entry of `extras` is shaped `[some rows, envs]`."""
     following, block.reward[:], terminated, block.truncated[:], _, life_lost = zip(*outcomes, strict=True)

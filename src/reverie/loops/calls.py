@@ -20,7 +20,7 @@ def read_frame(spaces: Spaces, observation: Any, mask: Any, knows_layout: bool) 
             raise Mismatch("an action_mask, but this Learner has none. Make it with masks=True")
         return spaces.encode(observation, None, 0), True
     if mask is None or allows_all(mask):
-        allowed = np.ones(actions.count, bool)
+        allowed = np.ones(actions.width, bool)
     elif not knows_layout and len(actions.sizes) > 1 and may_be_ambiguous(actions, mask):
         raise Mismatch(
             f"an action_mask that has two readings for choices of {list(actions.sizes)}. Give a tuple with a mask "

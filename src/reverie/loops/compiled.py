@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
@@ -105,8 +106,9 @@ class CompiledLoop:
             self._states[index], records, sums = self._programs[index](*arguments)
             rollouts = []
             for own, *fields in group.split([records, *sums]):
-                rewards, ends, actions = np.moveaxis(own[:cycles].reshape(-1, self.config.env.num_envs, 3), -1, 0)
-                rollouts.append(Rollout(rewards, ends > 0, actions.astype(int), None, MetricSums(*fields)))
+                table = own[:cycles].reshape(-1, *own.shape[2:])
+                rewards, ends, actions = table[..., 0], table[..., 1] > 0, table[..., 2:].astype(int)
+                rollouts.append(Rollout(rewards, ends, actions, None, MetricSums(*fields)))
             return rollouts
 
         return [rollout for rollouts in in_threads(run, range(len(self._groups))) for rollout in rollouts]
@@ -124,7 +126,7 @@ class CompiledLoop:
 
     def _run(
         self, settings: list[Array], leaves: list[Array], seed: UInt[Array, ""], start: Array, cycles: Array
-    ) -> tuple[list[Array], Float[Array, "cycles rows envs 3"], MetricSums]:
+    ) -> tuple[list[Array], Float[Array, "cycles rows envs columns"], MetricSums]:
         config, player = self.config, self._rebuild(settings)
         rows = config.cycle // config.env.num_envs
 
@@ -135,12 +137,13 @@ class CompiledLoop:
             step = start + index * config.cycle
             state, block = collect(player, self.pool, state, rows, seed, step)
             learner, sums = store_and_update(player, config, state.learner, sums, block, seed, step)
-            record = jnp.stack([block.reward, block.terminated | block.truncated, block.action], -1, dtype=jnp.float32)
+            record = jnp.dstack([block.reward, block.terminated | block.truncated, block.action], jnp.float32)
             record = record[:, : config.env.num_envs]
             records = jax.lax.dynamic_update_index_in_dim(records, record, index, 0, allow_negative_indices=False)
             return state._replace(learner=learner), records, sums
 
-        records = jnp.zeros((self.max_cycles, rows, config.env.num_envs, 3), jnp.float32)
+        columns = 2 + math.prod(player.spaces.actions.code_shape)
+        records = jnp.zeros((self.max_cycles, rows, config.env.num_envs, columns), jnp.float32)
         carry = (jax.tree.unflatten(self._structure, leaves), records, MetricSums.start(len(self.metric_names)))
         state, records, sums = jax.lax.fori_loop(jnp.int32(0), cycles, cycle, carry)
         return jax.tree.leaves(state), records, sums

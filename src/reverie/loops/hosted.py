@@ -94,6 +94,6 @@ class HostedLoop:
         restore_generators()
         envs = self.config.env.num_envs
         table = np.array(results, float).reshape(cycles * cycle // envs, self._envs, -1)[:, :envs]
-        taken = np.array(actions, np.int32).reshape(-1, self._envs)[:, :envs]
+        taken = np.array(actions, np.int32).reshape(len(table), self._envs, -1)[:, :envs]
         infos = table[..., 2:] if self.config.log.info_keys else None
         return Rollout(table[..., 0], table[..., 1] > 0, taken, infos, learner.take_sums())

@@ -16,6 +16,7 @@ from reverie.envs.hosted.checked import StepResult
 from reverie.envs.source import Pool
 from reverie.loops.blocks import copy_block, copy_frames
 from reverie.loops.hosted_programs import HostedPrograms, Packed
+from reverie.spaces.actions import Code
 from reverie.spaces.data import Observation, Transition
 
 
@@ -27,16 +28,16 @@ class HostedCollector:
         with jax.default_device(programs.device):
             staged, self._inputs, self._views = programs.frame_packing.staged_buffers()
         if programs.asks_host:
-            self._host = Host(programs.block_shape[1], staged)
+            self._host = Host(programs.blank_block.action.shape[1:], staged)
 
     def collect(
         self, pool: Pool, acting: Packed, memory: list[Array], step: int, block: Transition
-    ) -> tuple[list[int], list[StepResult], list[Array]]:
+    ) -> tuple[list[Code], list[StepResult], list[Array]]:
         """Fills `block` with the cycle that begins at `step`. Returns its actions and results, and the new memory."""
         programs, stride, (shown, clock, lives_lost) = self._programs, self._steps_per_row, self._views
         end = step + programs.block_shape[0] * stride
         frames: list[Observation] = []
-        actions: list[int] = []
+        actions: list[Code] = []
         outcomes: list[StepResult] = []
         extras: list[Any] = []
 
@@ -47,7 +48,7 @@ class HostedCollector:
                 lives_lost[:] = pool.lives_lost
             return True
 
-        def take(chosen: list[int]) -> bool:
+        def take(chosen: list[Code]) -> bool:
             nonlocal step, frames, actions, outcomes
             frames += pool.frames
             actions += chosen

@@ -154,7 +154,8 @@ class HostedPrograms:
         integers, flags = np.zeros(shape, np.int32), np.zeros(shape, bool)
         extras = jax.tree.map(lambda leaf: np.zeros((shape[0], *leaf.shape), leaf.dtype), extras_of_row)
         streams = integers if self._config.env.streams else None
-        return Transition(frames, integers, np.zeros(shape, np.float32), flags, flags, frames, extras, streams)
+        actions = np.zeros((*shape, *self.player.spaces.actions.code_shape), np.int32)
+        return Transition(frames, actions, np.zeros(shape, np.float32), flags, flags, frames, extras, streams)
 
     def _no_sums(self) -> MetricSums:
         return MetricSums.start(len(self.metric_names))
@@ -191,11 +192,12 @@ class HostedPrograms:
 
         def turn(row: Array, inputs: Packed, carry: Any) -> Any:
             action, memory, extras = act(packed, carry[0], inputs)
-            return action, (memory, jax.tree.map(lambda rows, new: rows.at[row].set(new), carry[1], extras))
+            return action.ravel(), (memory, jax.tree.map(lambda rows, new: rows.at[row].set(new), carry[1], extras))
 
         rows = jax.tree.map(jnp.zeros_like, self.blank_block.extras)
-        action, (memory, rows) = ask_until_refused(turn, self.block_shape[1], inputs, (memory, rows))
-        return action, memory, rows
+        blank = self.blank_block.action[0]
+        action, (memory, rows) = ask_until_refused(turn, blank.size, inputs, (memory, rows))
+        return action.reshape(blank.shape), memory, rows
 
     def _end_cycle(self, packed: Packed, inputs: Packed) -> tuple[Packed, Packed, Packed]:
         settings, seed, learner, sums = self._packing.unpack(packed)

@@ -20,7 +20,7 @@ from reverie.loops.loop import StreamEpisode, StreamRollout
 from reverie.loops.stream_arrays import streams_as_arrays, streams_from_arrays
 from reverie.loops.streams import Acted, Streams
 from reverie.settings.config import MAX_STEPS, RunConfig
-from reverie.spaces.actions import Mismatch
+from reverie.spaces.actions import NOTHING, Mismatch
 from reverie.spaces.given import read_reward
 from reverie.spaces.observations import OutsideCategories
 from reverie.storage.arrays import Arrays, filled, named, under, within
@@ -48,7 +48,7 @@ class LiveLoop:
         self._decisions, self._stored = 0, 0  # actions chosen, and steps handed to the learner
         self._reopened: set[int] = set()  # streams with an episode from before, and no call since
         self._episodes: list[StreamEpisode] = []
-        self._actions: list[int] = []
+        self._actions: list[Any] = []
         self._at_rollout = self._streams, 0
         self._warned: set[str] = set()
 
@@ -85,8 +85,9 @@ class LiveLoop:
                 if goes_on is None or not goes_on.has_mask:
                     raise _refusal("act", number, 'was given no action_mask. Give one, or "all"')
                 frame = frame._replace(mask=goes_on.frame.mask)
-            if frame.mask is not None and not frame.mask.any():
-                raise _refusal("act", number, "was given an action_mask that allows nothing. Allow an action")
+            if frame.mask is not None and not spaces.actions.allows_some(frame.mask):
+                nothing = NOTHING[spaces.actions.factored]
+                raise _refusal("act", number, f"was given an action_mask that {nothing}. Allow an action")
             if goes_on is not None:
                 frame = frame._replace(age=goes_on.frame.age)
             elif before is not None and number not in self._reopened:
@@ -101,14 +102,14 @@ class LiveLoop:
             self._clock[0], self._clock[1] = min(self.steps, MAX_STEPS), self._decisions % MAX_STEPS
             memory = self._first_memory if goes_on is None else goes_on.memory
             chosen, memory, extras = self._programs.act(self._learner.acting, memory, self._inputs)
-            action = np.asarray(chosen).item()
+            action = np.array(chosen)[0] if spaces.actions.factored else np.asarray(chosen).item()
             self._streams.act(number, Acted(frame, action, extras, memory), self._first_memory)
             self._decisions += 1
             self._reopened.discard(number)
         return spaces.actions.decode(action)
 
     def observe(self, observation: Any, reward: Any, terminated: Any, truncated: Any, mask: Any, stream: Any) -> None:
-        number = self._number(stream)
+        number, actions = self._number(stream), self.player.spaces.actions
         try:
             reward, terminated = read_reward(reward), calls.read_flag(terminated, "terminated")
             truncated = calls.read_flag(truncated, "truncated") and not terminated
@@ -121,10 +122,10 @@ class LiveLoop:
             if episode is None or episode.acted is None:
                 raise _refusal("observe", number, "came with no action waiting for its result. Call act() first")
             frame = (episode.frame if frame is None else frame)._replace(age=episode.frame.age + 1)
-            if frame.mask is not None and not frame.mask.any():
+            if frame.mask is not None and not actions.allows_some(frame.mask):
                 if not (terminated or truncated):
                     raise _refusal("observe", number, "was given a mask that allows nothing. End the episode there")
-                frame = frame._replace(mask=~frame.mask)
+                frame = frame._replace(mask=actions.never_empty(frame.mask))
             if truncated and not has_mask:
                 self._warn_of_lost_step(number)
             self._streams.observe(number, frame, has_mask, reward, terminated, truncated)

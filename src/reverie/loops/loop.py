@@ -18,7 +18,7 @@ class Rollout(NamedTuple):
 
     rewards: Float[np.ndarray, "time envs"]
     ends: Bool[np.ndarray, "time envs"]
-    actions: Int[np.ndarray, "time envs"]
+    actions: Int[np.ndarray, "time envs factors"]  # as codes
     infos: Float[np.ndarray, "time envs keys"] | None
     sums: MetricSums
 
@@ -35,7 +35,7 @@ class StreamRollout(NamedTuple):
 
     step: int
     episodes: list[StreamEpisode]
-    actions: Int[np.ndarray, " steps"]
+    actions: Int[np.ndarray, "steps *factors"]
     sums: MetricSums
 
 

@@ -13,6 +13,7 @@ from reverie.loops.blocks import copy_block, copy_frames
 from reverie.loops.hosted import HostedLoop
 from reverie.loops.hosted_collector import HostedCollector
 from reverie.loops.hosted_programs import Packed
+from reverie.spaces.actions import Code
 from reverie.spaces.data import Transition
 
 
@@ -23,7 +24,7 @@ class StaggeredCollector(HostedCollector):
 
     def collect(
         self, pool: Pool, acting: Packed, memory: list[Array], step: int, block: Transition
-    ) -> tuple[list[int], list[StepResult], list[Array]]:
+    ) -> tuple[list[Code], list[StepResult], list[Array]]:
         assert isinstance(pool, StaggeredPool)
         (shown, clock, _), stride, rows = self._views, self._steps_per_row, []
         for now in range(step, step + self._programs.block_shape[0] * stride, stride):

@@ -15,7 +15,7 @@ class Acted(NamedTuple):
     """An action that waits for its result."""
 
     frame: Observation
-    action: int
+    action: Any  # a number, or an array for factored actions
     extras: Any
     memory: list[Array]  # after it
 

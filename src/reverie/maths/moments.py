@@ -20,15 +20,21 @@ class Moments(NamedTuple):
     def start(shape: tuple[int, ...]) -> "Moments":
         return Moments(jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32), jnp.int32(0))
 
-    def update(self, batch: Float[Array, "batch *shape"]) -> "Moments":
-        """Merges a batch in (Chan's parallel algorithm)."""
+    def update(self, batch: Float[Array, "batch *shape"], counts: Bool[Array, " batch"] | None = None) -> "Moments":
+        """Merges a batch in (Chan's parallel algorithm). With `counts`, which must flag a row, those stand for all."""
         total = self.samples + len(batch)
         share = len(batch) / total.astype(jnp.float32)
-        shift = batch.mean(axis=0) - self.mean
-        variance = (1 - share) * (self.variance + share * shift**2) + share * batch.var(axis=0)
+        if counts is None:
+            mean, spread = batch.mean(axis=0), batch.var(axis=0)
+        else:
+            weights = (counts / jnp.maximum(counts.sum(), 1)).reshape(-1, *(1,) * self.mean.ndim)
+            mean = (weights * batch).sum(axis=0)
+            spread = (weights * (batch - mean) ** 2).sum(axis=0)
+        shift = mean - self.mean
+        variance = (1 - share) * (self.variance + share * shift**2) + share * spread
         return Moments(self.mean + share * shift, variance, jnp.minimum(total, MAX_COUNT))
 
-    def update_robustly(self, batch: Float[Array, "batch *shape"], deviations: float) -> "Moments":
+    def update_robustly(self, batch: Float[Array, "batch *shape"], deviations: float, counts: Bool[Array, " batch"] | None = None) -> "Moments":
         """`update`, with the batch clipped to so many deviations from the mean.
 
         What has not varied yet is taken to deviate by its own size, or by 1. Nothing tells an outlier among the first
@@ -40,8 +46,9 @@ class Moments(NamedTuple):
         trial = -(-TRIAL_SAMPLES // len(batch)) * len(batch)
         kept = jnp.where(self.samples < trial, self.samples, self.samples - trial)
         past = Moments(jnp.where(kept > 0, self.mean, 0), self.variance, kept)  # a huge mean would round the rest away
-        merged = past.update(jnp.clip(batch, self.mean - reach, self.mean + reach))
-        return merged._replace(samples=jnp.minimum(self.samples + len(batch), MAX_COUNT))
+        merged = past.update(jnp.clip(batch, self.mean - reach, self.mean + reach), counts)
+        merged = merged._replace(samples=jnp.minimum(self.samples + len(batch), MAX_COUNT))
+        return merged if counts is None else Moments(*(jnp.where(counts.any(), *pair) for pair in zip(merged, self, strict=True)))
 
     def update_where(self, batch: Float[Array, " batch"], counts: Bool[Array, " batch"], first: float) -> "Moments":
         """Merges in the numbers that count. The starting moments weigh as much as `first` samples."""

@@ -8,6 +8,7 @@ from reverie.config.needs import ACTION_VALUES
 
 # A user's torso may read the same settings.
 _SET_TORSO = Need("net.torso set", lambda config: config.net.torso == "set" or ":" in config.net.torso)
+_VALUE_AGENT = when("agent.kind", "value")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class NetConfig:
         "factorised", "How the noise is drawn.", [ACTION_VALUES, when("net.noisy")]
     )
     noise_scale: float = setting(0.5, "σ₀ of factorised noise.", [ACTION_VALUES, when("net.noisy")], low=0)
+    memory: int = setting(0, "The width of an LSTM after the torso. 0 is none.", [_VALUE_AGENT], low=0, high=8192)
     init: Literal["uniform", "orthogonal", "he", "glorot"] = setting("uniform", "How plain layers start.")
     elapsed_steps: bool = setting(False, "Show the network how many steps the episode has lasted.")
     extractor: Literal["auto", "bow", "linear", "mlp", "raw", "atari", "atari-full", "atari-muzero", "procgen"] = (

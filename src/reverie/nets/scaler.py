@@ -64,13 +64,13 @@ class Scaler(eqx.Module):
 
     def __call__(self, moments: ObservationMoments, observation: Observation) -> Observation:
         """`observation` with its vector, images and age as floats of order one."""
-        standardised = functools.partial(_standardised, clips=self.spaces.clipped)
+        scaled = functools.partial(standardised, clips=self.spaces.clipped)
         images = tuple(
-            (_pixels if part.scaling == "pixels" else standardised)(image, image_moments)
+            (_pixels if part.scaling == "pixels" else scaled)(image, image_moments)
             for part, image, image_moments in zip(self.spaces.images, observation.images, moments.images, strict=True)
         )
-        vector = None if observation.vector is None else standardised(observation.vector, moments.vector)
-        return observation._replace(vector=vector, images=images, age=standardised(observation.age, moments.age))
+        vector = None if observation.vector is None else scaled(observation.vector, moments.vector)
+        return observation._replace(vector=vector, images=images, age=scaled(observation.age, moments.age))
 
 
 def _pixels(image: Array, moments: Moments | None) -> Float[Array, "..."]:
@@ -81,7 +81,7 @@ def _pixels(image: Array, moments: Moments | None) -> Float[Array, "..."]:
     return (image - moments.mean) * jax.lax.rsqrt(moments.variance.mean() + MIN_PIXEL_DEVIATION**2)
 
 
-def _standardised(values: Array, moments: Moments | None, clips: bool) -> Float[Array, "..."]:
+def standardised(values: Array, moments: Moments | None, clips: bool) -> Float[Array, "..."]:
     values = values.astype(jnp.float32)
     if moments is None:
         return values

@@ -45,13 +45,17 @@ def build_torso(spaces: Spaces, depth: int, config: NetConfig, key: PRNGKeyArray
         raise InputError(f"net.torso = {config.torso} reads images, and the observation has none. Use auto.")
     else:
         torso = SpaceTorso(spaces, depth, config, key)
+    return torso, jax.eval_shape(lambda inputs: torso(inputs), blank_inputs(spaces, depth)).shape[-1]
+
+
+def blank_inputs(spaces: Spaces, depth: int) -> Observation:
+    """A batch of one, with the shapes and types that a torso is given."""
     frames = spaces.blank((1, depth))
-    example = frames._replace(
+    return frames._replace(
         images=tuple(image.astype(np.float32) for image in frames.images),
         mask=spaces.blank((1,)).mask,
         age=np.zeros(1, np.float32),
     )
-    return torso, jax.eval_shape(lambda inputs: torso(inputs), example).shape[-1]
 
 
 class CodeEncoder(eqx.Module):
@@ -89,7 +93,7 @@ class SpaceTorso(eqx.Module):
 
     def __init__(self, spaces: Spaces, depth: int, config: NetConfig, key: PRNGKeyArray) -> None:
         keys = iter(jax.random.split(key, len(spaces.images) + len(config.hidden)))
-        self.plane_levels = spaces.code_sizes[0] if spaces.parts[-1].scaling == "plane" else 0
+        self.plane_levels = spaces.code_sizes[0] if any(part.scaling == "plane" for part in spaces.parts) else 0
         shapes = [(*part.image_shape[:2], part.image_shape[2] + bool(self.plane_levels)) for part in spaces.images]
         self.images = tuple(
             ImageEncoder(shape, depth, config, next(keys), part.cropped)

@@ -27,12 +27,13 @@ class Preset:
     def tuned_for(self) -> list[str]:
         return sorted({env_id for file in self.lineage for env_id in file.get("tuned", {})})
 
-    def layers(self, family: str = "", env_id: str = "") -> list[Layer]:
-        """The algorithm, then the family's settings, then those tuned for the environment."""
+    def layers(self, family: str = "", env_id: str = "", traits: Sequence[str] = ()) -> list[Layer]:
+        """The algorithm, then the family's settings, those tuned for the environment, and those of its traits."""
         tables = [_algorithm(file) for file in self.lineage]
         for name in ("image", family) if family == "pixels" else (family,):
             tables += [file.get("family", {}).get(name, {}) for file in self.lineage]
         tables += [file.get("tuned", {}).get(env_id, {}) for file in self.lineage]
+        tables += [file.get("family", {}).get(name, {}) for name in traits for file in self.lineage]
         return [Layer(f"preset {self.name}", table) for table in tables]
 
     def merged(self) -> dict[str, Any]:

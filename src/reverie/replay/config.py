@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from reverie.config.fields import Schedule, setting, when
+from reverie.config.fields import Need, Schedule, setting, when
 from reverie.config.needs import ACTION_VALUES
 
 _PRIORITIES = (ACTION_VALUES, when("replay.prioritized"))
+_MEMORY = [Need("net.memory", lambda config: config.net.memory > 0)]
 
 
 @dataclass(frozen=True)
@@ -30,3 +31,7 @@ class ReplayConfig:
         _PRIORITIES,
     )
     stratified: bool = setting(True, "Draw once in each equal slice of the total priority.", _PRIORITIES)
+    sequence_length: int = setting(
+        64, "Steps of a sequence that are learned from. One begins every half of that.", _MEMORY, low=1, high=10_000
+    )
+    burn_in: int = setting(8, "Steps before those, which only refresh the stored memory.", _MEMORY, low=0, high=10_000)

@@ -27,6 +27,11 @@ class Priorities(NamedTuple):
             peak=jnp.float32(1),
         )
 
+    @property
+    def count(self) -> Int[Array, ""]:
+        """Of the slots that can be sampled. It reads them all."""
+        return (self.sums[-1].ravel() > 0).sum(dtype=jnp.int32)
+
     def admit(self, index: Int[Array, " n"], usable: Bool[Array, " n"]) -> "Priorities":
         """Gives usable slots the mass of a new transition, and takes the others out."""
         largest = self.peak if self.maxima is None else self.maxima[0].max()

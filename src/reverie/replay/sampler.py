@@ -84,7 +84,8 @@ class Sampler(eqx.Module):
         priorities = Priorities.empty(rows * self.envs, self.config) if self.config.prioritized else None
         return Replay(Ring.empty(frame, extras, rows, self.envs, slots, factors, self.streams), priorities)
 
-    def add(self, replay: Replay, block: Transition) -> Replay:
+    def add(self, replay: Replay, block: Transition, only_where: str | None = None) -> Replay:
+        """`only_where` names an extra that flags the transitions which priorities may draw."""
         ring = replay.ring.write(block)
         if replay.priorities is None:
             return Replay(ring, None)
@@ -92,8 +93,9 @@ class Sampler(eqx.Module):
         row = replay.ring.written.rows + offsets
         usable = (row >= 0) & (offsets < self.block_rows - self._incomplete_rows)
         slot = (row % ring.rows)[:, None] * ring.envs + jnp.arange(ring.envs)
-        priorities = replay.priorities.admit(slot.reshape(-1), jnp.repeat(usable, ring.envs))
-        return Replay(ring, priorities)
+        usable = jnp.repeat(usable, ring.envs)
+        usable &= True if only_where is None else ring.extras[only_where][row % ring.rows].ravel()
+        return Replay(ring, replay.priorities.admit(slot.reshape(-1), usable))
 
     def sample(self, replay: Replay, key: PRNGKeyArray, count: int, step: Int[Array, ""]) -> Batch:
         ring = replay.ring
@@ -131,11 +133,14 @@ class Sampler(eqx.Module):
     def reprioritise(self, replay: Replay, batch: Batch, errors: Float[Array, " batch"]) -> Replay:
         if replay.priorities is None:
             return replay
+        masses = jnp.where(batch.window.intact, self.masses(errors), 0)
+        return replay._replace(priorities=replay.priorities.rewrite(batch.slot, masses))
+
+    def masses(self, errors: Float[Array, " batch"]) -> Float[Array, " batch"]:
         priority = jnp.maximum(errors, 0) + self.config.priority_offset
         if self.config.priority_cap is not None:
             priority = jnp.minimum(priority, self.config.priority_cap)
-        masses = jnp.where(batch.window.intact, priority**self.config.priority_exponent, 0)
-        return replay._replace(priorities=replay.priorities.rewrite(batch.slot, masses))
+        return priority**self.config.priority_exponent  # type: ignore[no-any-return]
 
     @property
     def _incomplete_rows(self) -> int:

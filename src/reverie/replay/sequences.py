@@ -25,6 +25,7 @@ class Sequences(NamedTuple):
     length: Int[Array, " batch"]  # steps until it stops
     terminated: Bool[Array, " batch"]
     intact: Bool[Array, " batch"]  # False if a frame that it needs has been overwritten
+    is_growing: Bool[Array, " batch"] | None = None  # it stops only because the next step has not come yet
 
 
 class SequenceSampler(eqx.Module):
@@ -46,9 +47,15 @@ class SequenceSampler(eqx.Module):
             back = (bits[:replayed] % spans.length.astype(jnp.uint32)).astype(jnp.int32)
             drawn = ring.behind(spans.last, back)
             number = number.at[:replayed].set(jnp.where(is_ready & (drawn >= 0), drawn, number[:replayed]))
-        if ring.links is not None:
-            return _linked_sequences(ring, ring.links, number, self.steps, self.horizon, stacking)
-        return sequences(ring, number // ring.envs, number % ring.envs, self.steps, self.horizon, stacking)
+        return sequences_at(ring, number // ring.envs, number % ring.envs, self.steps, self.horizon, stacking)
+
+
+def sequences_at(
+    ring: Ring, row: Int[Array, " batch"], env: Int[Array, " batch"], steps: int, horizon: int, stacking: Stacking
+) -> Sequences:
+    if ring.links is not None:
+        return _linked_sequences(ring, ring.links, row, steps, horizon, stacking)
+    return sequences(ring, row, env, steps, horizon, stacking)
 
 
 def sequences(
@@ -79,6 +86,7 @@ def sequences(
         length=length,
         terminated=ending == TERMINATED,
         intact=ring.is_intact(ending, env),
+        is_growing=(ending == CONTINUES) & (length < horizon),
     )
 
 
@@ -99,6 +107,7 @@ def _linked_sequences(
         length=path.length,
         terminated=path.ending == TERMINATED,
         intact=intact,
+        is_growing=(path.ending == CONTINUES) & (path.length < horizon),
     )
 
 

@@ -11,7 +11,7 @@ from reverie.envs.names.resolving import Factory, ResolvedEnv, resolve_env
 from reverie.errors import InputError
 from reverie.presets import Preset, load_preset
 from reverie.settings.config import RunConfig
-from reverie.settings.settling import check_length, family_of, read_first_policy, reading_of, settled, suited_to
+from reverie.settings.settling import (check_length, family_of, read_first_policy, reading_of, require_structure, settled, suited_to, traits_of, within_reach)
 from reverie.settings.unused import refuse_for_other_envs
 
 if TYPE_CHECKING:
@@ -43,9 +43,11 @@ def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> 
     of_preset = stack(RunConfig, preset.layers(family, tuning_id))
     source = _open(overridden(of_preset, given), resolved, reading_of(first))
     try:
-        if not family:  # the spaces decide, so the vector and image tables never say how an environment is made
-            of_preset = stack(RunConfig, preset.layers(family_of(source.spaces), tuning_id))
+        # The spaces decide on these tables, which therefore never say how an environment is made.
+        traits = traits_of(source.spaces, overridden(of_preset, given))
+        of_preset = stack(RunConfig, preset.layers(family or family_of(source.spaces), tuning_id, traits))
         config = _for_source(overridden(suited_to(first, of_preset), given | _of_batch(source, given)), source)
+        require_structure(config, source.spaces)
         return Plan(preset.name, settled(config, of_preset), source, first)
     except BaseException:
         source.close()
@@ -106,7 +108,7 @@ def _open(config: RunConfig, resolved: ResolvedEnv, reading: "Spaces | None") ->
     # Imported late, so that a mistyped setting is reported before JAX loads.
     from reverie.envs.source import EnvSource
 
-    return EnvSource(config.env, resolved, config.log.info_keys, config.atari, reading)
+    return EnvSource(within_reach(config), resolved, config.log.info_keys, config.atari, reading)
 
 
 def _of_batch(source: "EnvSource", given: Values) -> Values:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from reverie import plugins
 from reverie.agents.kinds import KINDS
 from reverie.config.layers import pin_schedules, replace, value_of
-from reverie.errors import InputError
+from reverie.envs.config import EnvConfig
+from reverie.errors import InputError, warn
 from reverie.settings.config import MAX_STEPS, RunConfig
 from reverie.settings.provenance import CODE_KEYS
 from reverie.settings.unused import refuse_for_other_agents, warn_of_unused
@@ -41,6 +42,47 @@ def suited_to(first: "SavedPolicy | None", config: RunConfig) -> RunConfig:
 
 def family_of(spaces: "Spaces") -> str:
     return "image" if spaces.images else "vector"
+
+
+def traits_of(spaces: "Spaces", config: RunConfig) -> list[str]:
+    """The further tables of a preset that apply."""
+    traits = {
+        "candidates": spaces.candidates is not None,
+        "factored": spaces.actions.factored,
+        "memory": config.net.memory > 0,
+        "cvar": config.agent.cvar < 1,
+    }
+    return [name for name, applies in traits.items() if applies]
+
+
+def within_reach(config: RunConfig) -> EnvConfig:
+    """The `[env]` settings, in which `auto` asks for nothing that the agent cannot do."""
+    agent, env = config.agent, config.env
+    can = {
+        "candidates": agent.kind == "value" and config.net.torso == "auto" and not config.net.memory,
+        "factored": agent.kind == "value" and not (agent.munchausen or agent.backward or env.action_plane),
+    }
+    if env.candidates == "on" and not can["candidates"]:
+        raise InputError(
+            "env.candidates = on needs the value agent, with a network that is made for it. Use a preset such as "
+            "dqn or rainbow, without net.torso and net.memory."
+        )
+    return replace(config, {f"env.{key}": "off" for key in can if not can[key] and getattr(env, key) == "auto"}).env
+
+
+def require_structure(config: RunConfig, spaces: "Spaces") -> None:
+    """The reading of `train.init_from` stands, so a setting that asks for another would do nothing."""
+    from reverie.spaces.structure import structure_settings  # Gymnasium is slow to import
+
+    for key, used in structure_settings(spaces).items():
+        asked = getattr(within_reach(config), key)
+        if key == "action_bins" and used is None and asked:
+            warn("env.action_bins will do nothing, since no action is continuous.")
+        elif asked not in ("auto", None, used):
+            raise InputError(
+                f"The run of train.init_from has env.{key} = {used}, and these settings need {asked}. "
+                "Use the settings of that run."
+            )
 
 
 def settled(config: RunConfig, of_preset: RunConfig) -> RunConfig:

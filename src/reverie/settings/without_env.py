@@ -16,11 +16,12 @@ from reverie.errors import InputError
 from reverie.presets import load_preset
 from reverie.settings.config import RunConfig
 from reverie.settings.policy_file import SavedPolicy
-from reverie.settings.settling import family_of, read_first_policy, reading_of, settled, suited_to
+from reverie.settings.settling import (family_of, read_first_policy, reading_of, require_structure, settled, suited_to, traits_of, within_reach)
 from reverie.settings.unused import keys_needing
 from reverie.spaces.actions import Actions
 from reverie.spaces.describe import assumed_seen, describe_spaces, fits
 from reverie.spaces.observations import Spaces
+from reverie.spaces.structure import with_structure
 
 _FIXED: Values = {"env.id": "", "env.search_path": "", "env.native": False, "train.threads": 1}
 # In a run's config.toml these tell how that run went about its environment. None changes what a step means.
@@ -54,12 +55,19 @@ def config_for_spaces(
     _refuse_changes(given, unset)
     first = read_first_policy(given.get("train.init_from", ""))
     declared: Any = SimpleNamespace(observation_space=observation_space, action_space=action_space)
-    spaces = reading_of(first)
+    asked = overridden(stack(RunConfig, preset.layers()), given)
+    env, spaces = within_reach(asked), reading_of(first)
     if spaces is None or not fits(spaces, declared):
-        spaces = describe_spaces(declared, given.get("env.channels", "auto"), seen=assumed_seen(observation_space))
-    of_preset = replace(stack(RunConfig, preset.layers(family_of(spaces))), unset)
+        seen = assumed_seen(observation_space)
+        spaces = describe_spaces(declared, env.channels, seen=seen, bins=env.action_bins)
+        spaces = dataclasses.replace(spaces, actions=_with_mask(spaces, declared, masks, env))
+        spaces = with_structure(spaces, env.candidates, env.factored, None)
+    else:
+        spaces = dataclasses.replace(spaces, actions=_with_mask(spaces, declared, masks, env))
+    traits = traits_of(spaces, asked)
+    of_preset = replace(stack(RunConfig, preset.layers(family_of(spaces), traits=traits)), unset)
     config = overridden(suited_to(first, of_preset), given | _FIXED | {"env.streams": given.get("env.streams") or 1})
-    spaces = dataclasses.replace(spaces, actions=_with_mask(spaces, declared, masks, config.env))
+    require_structure(config, spaces)
     return SpacesPlan(preset.name, settled(config, of_preset), spaces, first)
 
 

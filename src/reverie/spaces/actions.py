@@ -3,13 +3,17 @@
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
+# An action as reverie passes it around: the number of a combination; or, if the actions are factored, the place of each
+# factor's choice in the row of all choices.
+Code = int | list[int]
 Layout = Literal["combinations", "dimensions"]  # a mask has a flag for each combination, or for each choice
+NOTHING = {False: "allows nothing", True: "allows nothing for one of the factors"}  # by whether actions are factored
 
 
 class Mismatch(ValueError):
@@ -27,7 +31,7 @@ def as_array(value: Any) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Actions:
-    """Every combination of a space's choices, in row-major order. A Discrete space has one choice and no shape."""
+    """Every combination of a space's factors, in row-major order. A Discrete space has one factor and no shape."""
 
     sizes: tuple[int, ...]
     starts: tuple[int, ...]
@@ -41,49 +45,85 @@ class Actions:
     mask_stack: int = 1  # a stacked observation holds this many masks, the newest last
     # Where an environment that had no mask may not begin to give one. Format 1 knew only info["action_mask"].
     mask_search: Literal["all", "info", "none"] = field(default="all", compare=False)
+    factored: bool = False  # values and masks are for each choice of each factor, not for each combination
+    bins: int = 0  # into which continuous factors are divided
+    bounds: tuple[tuple[float, float], ...] = ()  # if any factor is continuous: the first and last choice of each
 
     @property
     def count(self) -> int:
         return math.prod(self.sizes)
 
-    def decode(self, index: Any, xp: Any = np) -> Any:
-        """The action of the environment's own space with this number; a batch gives a batch in each array."""
-        if not self.shape:
-            return index + self.starts[0]
-        if not self.entries:
-            return self.choices(index, xp)
-        decoded, stride = {}, self.count
-        for key, entry in self.entries:
-            stride //= entry.count
-            decoded[key] = entry.decode(index // stride % entry.count, xp)
-        return decoded if self.is_dict else tuple(decoded.values())
+    @functools.cached_property
+    def width(self) -> int:
+        """How many values a network gives, and how many flags a mask has."""
+        return sum(self.sizes) if self.factored else self.count
 
-    def choices(self, index: Any, xp: Any = np) -> Any:
+    @property
+    def code_shape(self) -> tuple[int, ...]:
+        return (len(self.sizes),) if self.factored else ()
+
+    @functools.cached_property
+    def firsts(self) -> Int[np.ndarray, " factors"]:
+        """Where each factor begins in the row of all choices."""
+        return np.cumsum((0, *self.sizes[:-1]), dtype=np.int32)
+
+    def decode(self, code: Any, xp: Any = np) -> Any:
+        """The action of the environment's own space with this code; a batch gives a batch in each array."""
+        if not (self.shape or self.bins):
+            return code + self.starts[0]
+        return self._of_digits(self.digits(code, xp), xp)
+
+    def choices(self, code: Any, xp: Any = np) -> Any:
         """`decode` as one array: a Tuple's or a Dict's choices stand in a row."""
-        if not self.shape:
-            return index + self.starts[0]
-        starts = np.array(self.starts, np.int64 if xp is np else np.int32)
-        choices = (xp.stack(xp.unravel_index(index, self.sizes), axis=-1) + starts).reshape(
-            *np.shape(index), *self.shape
-        )
-        return choices.astype(self.dtype) if xp is np else choices
+        return self._in_a_row(self.digits(code, xp), xp) if self.shape or self.bins else code + self.starts[0]
+
+    def digits(self, code: Any, xp: Any = np) -> Int[Any, "*batch factors"]:
+        """Each factor's choice, counted from 0."""
+        return code - self.firsts if self.factored else xp.stack(xp.unravel_index(code, self.sizes), axis=-1)
 
     def number(self, action: Any) -> int:
-        """The inverse of `decode`."""
-        if not self.entries:
-            return int(np.ravel_multi_index(tuple(np.ravel(action) - np.array(self.starts)), self.sizes))
-        numbers, counts = zip(*((entry.number(action[key]), entry.count) for key, entry in self.entries), strict=True)
-        return int(np.ravel_multi_index(numbers, counts))
+        """The inverse of `decode`, for actions that are not factored."""
+        if self.entries:
+            numbers, counts = zip(*((own.number(action[key]), own.count) for key, own in self.entries), strict=True)
+            return int(np.ravel_multi_index(numbers, counts))
+        digits = np.ravel(action) - np.array(self.starts)
+        digits = np.abs(self._levels - np.ravel(action)[:, None]).argmin(axis=1) if self.bins else digits
+        return int(np.ravel_multi_index(tuple(digits), self.sizes))
 
-    def read_mask(self, given: Any, xp: Any = np) -> Bool[np.ndarray, " actions"]:
-        """One flag per action, from any form of mask. On the host it is checked, and a copy."""
+    def allows_some(self, mask: Bool[Any, "*batch flags"], xp: Any = np) -> Bool[Any, "*batch"]:
+        return self._has_choice(mask, xp).all(axis=-1) if self.factored else mask.any(axis=-1)
+
+    def never_empty(self, mask: Bool[Any, "*batch flags"], xp: Any = np) -> Bool[Any, "*batch flags"]:
+        """Where it allows nothing, everything. A terminal state may have such a mask, and its value must be finite."""
+        if not self.factored:
+            return mask | ~mask.any(axis=-1, keepdims=True)
+        return mask | ~self._has_choice(mask, xp)[..., np.repeat(np.arange(len(self.sizes)), self.sizes)]
+
+    def pick(self, mask: Bool[np.ndarray, " flags"] | None = None, random: np.random.Generator | None = None) -> Code:
+        """The first allowed action, or a random one."""
+        places = np.arange(self.width) if mask is None else np.flatnonzero(mask)
+        groups = np.split(places, np.searchsorted(places, self.firsts[1:])) if self.factored else [places]
+        picked = [int(own[0] if random is None else random.choice(own)) for own in groups]
+        return picked if self.factored else picked[0]
+
+    def read_mask(self, given: Any, xp: Any = np) -> Bool[np.ndarray, " flags"]:
+        """`width` flags, from any form of mask. On the host it is checked, and a copy."""
         if self.shape and (apart := self.masks_apart(given)):
-            masks = [xp.ones(own.count, bool) if mask is None else own.read_mask(mask, xp) for own, mask in apart]
+            owners = [(replace(own, factored=True) if self.factored else own, mask) for own, mask in apart]
+            masks = [xp.ones(own.width, bool) if mask is None else own.read_mask(mask, xp) for own, mask in owners]
+            if self.factored:
+                return xp.concatenate(masks)  # type: ignore[no-any-return]
             return functools.reduce(lambda first, second: (first[:, None] & second).reshape(-1), masks)
         flags = _flags(given) if xp is np else xp.asarray(given, bool)
         if xp is np and self.shape and self.sets_padding(flags) and self._layout(flags.shape) == "dimensions":
             raise Mismatch("an action_mask whose rows allow more choices than their dimensions have. Pad them with 0")
         return self.allowed(flags.reshape(-1), flags.shape)
+
+    def is_by_factor(self, given: Any) -> bool:
+        """Whether a mask can only be one for each factor."""
+        if apart := self.masks_apart(given):
+            return all(len(own.sizes) == 1 or mask is None or own.is_by_factor(mask) for own, mask in apart)
+        return self.layouts(as_array(given).shape) == ["dimensions"]
 
     def masks_apart(self, given: Any) -> "list[tuple[Actions, Any]]":
         """Each entry or dimension with its own mask, if `given` is a collection of those."""
@@ -103,15 +143,18 @@ class Actions:
         size = math.prod(shape)
         is_joined = size == sum(self.sizes) and size in shape
         fits: dict[Layout, bool] = {
-            "combinations": size == self.count,
+            "combinations": size == self.count and not self.factored,
             "dimensions": len(self.sizes) > 1 and (is_joined or self._is_rows(shape)),
         }
         return [layout for layout, does_fit in fits.items() if does_fit]
 
-    def allowed(self, flags: Bool[Any, "*batch flags"], shape: tuple[int, ...]) -> Bool[Any, "*batch actions"]:
+    def allowed(self, flags: Bool[Any, "*batch flags"], shape: tuple[int, ...]) -> Bool[Any, "*batch width"]:
         """From masks of `shape` that have been flattened. It can be compiled."""
         if self._layout(shape) == "combinations":
             return flags
+        if self.factored:
+            is_choice = np.arange(max(self.sizes)) < np.array(self.sizes)[:, None]
+            return flags if flags.shape[-1] == self.width else flags[..., np.flatnonzero(is_choice)]
         places = _places(self.sizes, is_padded=flags.shape[-1] != sum(self.sizes))
         return functools.reduce(lambda first, second: first & second, (flags[..., own] for own in places))
 
@@ -120,6 +163,40 @@ class Actions:
         rows = flags.reshape(len(self.sizes), -1) if self._is_rows(flags.shape) else ()
         return any(row[size:].any() for row, size in zip(rows, self.sizes, strict=False))
 
+    def _of_digits(self, digits: Int[Any, "*batch factors"], xp: Any) -> Any:
+        if self.entries:
+            ends = np.cumsum([len(entry.sizes) for _, entry in self.entries])
+            pairs = zip(self.entries, ends, strict=True)
+            decoded = {key: own._of_digits(digits[..., end - len(own.sizes) : end], xp) for (key, own), end in pairs}
+            return decoded if self.is_dict else tuple(decoded.values())
+        choices = self._in_a_row(digits, xp)
+        return int(choices) if xp is np and not (choices.ndim or self.bins) else choices
+
+    def _in_a_row(self, digits: Int[Any, "*batch factors"], xp: Any) -> Any:
+        if self.bins:
+            levels = self._levels if xp is np else xp.asarray(self._levels, np.float32)
+            choices = levels.ravel()[digits + max(self.sizes) * np.arange(len(self.sizes), dtype=np.int32)]
+        else:
+            choices = digits + np.array(self.starts, np.int64 if xp is np else np.int32)
+        choices = choices.reshape((*digits.shape[:-1], *self.shape))
+        return choices.astype(self.dtype) if xp is np else choices
+
+    @functools.cached_property
+    def _levels(self) -> Float[np.ndarray, "factors choices"]:
+        """Evenly spaced from bound to bound, and padded with the last."""
+        rows = (np.linspace(*bounds, size) for bounds, size in zip(self.bounds, self.sizes, strict=True))
+        return np.array([np.pad(row, (0, max(self.sizes) - len(row)), "edge") for row in rows])
+
+    def _has_choice(self, mask: Bool[Any, "*batch flags"], xp: Any) -> Bool[Any, "*batch factors"]:
+        if xp is np:
+            return np.logical_or.reduceat(mask, self.firsts, axis=-1)
+        return mask[..., self.padded_places].any(axis=-1)
+
+    @functools.cached_property
+    def padded_places(self) -> Int[np.ndarray, "factors choices"]:
+        """A row for each factor with the places of its choices. A short one repeats its last."""
+        return self.firsts[:, None] + np.minimum(np.arange(max(self.sizes)), np.array(self.sizes)[:, None] - 1)
+
     def _is_rows(self, shape: tuple[int, ...]) -> bool:
         return len(shape) > 1 and (math.prod(shape[:-1]), shape[-1]) == (len(self.sizes), max(self.sizes))
 
@@ -127,6 +204,12 @@ class Actions:
         if len(self.sizes) == 1 and math.prod(shape) == self.sizes[0]:
             return "combinations"
         if not (layouts := self.layouts(shape)):
+            if self.factored:
+                raise Mismatch(
+                    f"an action_mask of {math.prod(shape):,} flags. These actions have a value for each choice of each "
+                    f"factor, so give a flag for each of those {self.width:,}. A mask of combinations needs "
+                    "env.factored off"
+                )
             advice = f", or {sum(self.sizes)}: one per choice of each dimension" * (len(self.sizes) > 1)
             raise Mismatch(
                 f"an action_mask of {math.prod(shape)} flags for {self.count} actions. Give one per action{advice}"
@@ -147,3 +230,7 @@ def _flags(given: Any) -> Bool[np.ndarray, "..."]:
     if array.dtype.kind not in "biuf" or (array.dtype.kind != "b" and not {0, 1}.issuperset(array.ravel().tolist())):
         raise Mismatch(f"an action_mask of {given!r:.60}. Give 1 for each allowed action and 0 for each other")
     return array.astype(bool)
+
+
+def allows(mask: Bool[np.ndarray, " flags"] | None, code: Code) -> bool:
+    return mask is None or bool(mask[code].all())

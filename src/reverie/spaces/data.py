@@ -13,7 +13,7 @@ class Observation(NamedTuple):
     vector: Any  # float32 [..., numbers]
     codes: Any  # int32 [..., categories], each counted from 0
     images: tuple[Any, ...]  # each [..., height, width, channels]
-    mask: Any  # bool [..., actions]: the allowed actions
+    mask: Any  # bool [..., actions]: the allowed actions; or, if they are factored, the allowed choices
     age: Any  # int32 [...]: steps since the episode began
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -11,11 +11,10 @@ from gymnasium import spaces
 
 from reverie.errors import InputError
 from reverie.spaces import minigrid
-from reverie.spaces.actions import Actions
+from reverie.spaces.action_spaces import action_choices, action_choices_of, describe_actions
+from reverie.spaces.declared import EXACT_INTEGERS, integers, leaves
 from reverie.spaces.observations import Part, Path, Spaces, name_of
 
-MAX_COMBINED_ACTIONS = 4096
-EXACT_INTEGERS = 2**24  # that float32 tells apart
 MAX_CATEGORIES = 2**24  # their learned vectors alone would take 4 GB
 MIN_PLAIN_IMAGE_SIDE = 16  # smaller two-dimensional boxes are boards or tables, and are flattened
 MIN_IMAGE_SIDE = 4
@@ -45,10 +44,12 @@ def declared_space(env: Any, name: str) -> spaces.Space[Any]:
     return space
 
 
-def describe_spaces(env: Any, channels: str = "auto", pixels: bool = False, seen: Seen | None = None) -> Spaces:
-    """Of anything that declares both spaces, with no mask yet. `channels` and `pixels` are the `[env]` settings."""
+def describe_spaces(
+    env: Any, channels: str = "auto", pixels: bool = False, seen: Seen | None = None, bins: int | None = None
+) -> Spaces:
+    """Of anything that declares both spaces, with no mask or structure yet. The options are `[env]` settings."""
     observation_space, classes = declared_space(env, "observation_space"), class_names(env)
-    actions, declared = describe_actions(declared_space(env, "action_space")), dict(leaves(observation_space))
+    actions, declared = describe_actions(declared_space(env, "action_space"), bins), dict(leaves(observation_space))
     read = {path: _part(space, path, channels, classes, (seen or {}).get(path, ())) for path, space in declared.items()}
     parts = tuple(part for part in read.values() if part is not None)
     if not parts:
@@ -80,7 +81,7 @@ def fits(stored: Spaces, env: gymnasium.Env[Any, Any]) -> bool:
     return (
         numbers <= parts.keys() <= declared.keys()
         and all(_part_fits(part, declared[path], class_names(env)) for path, part in parts.items())
-        and action_choices(declared_space(env, "action_space")) == _choices(stored.actions)
+        and action_choices(declared_space(env, "action_space"), stored.actions.bins) == action_choices_of(stored.actions)
     )
 
 
@@ -97,76 +98,10 @@ def is_in_doubt(described: Spaces, env: gymnasium.Env[Any, Any], seen: Seen) -> 
     return any(map(is_open, described.parts))
 
 
-def leaves(space: spaces.Space[Any], path: Path = ()) -> Iterator[tuple[Path, spaces.Space[Any]]]:
-    """The spaces inside Dicts and Tuples that hold anything."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, entry in _entries(space):
-            yield from leaves(entry, (*path, key))
-    elif math.prod(space.shape or ()):
-        yield path, space
-
-
 def class_names(env: Any) -> set[str]:
     """Of the environment, its wrappers and their bases: MiniGrid is recognised without importing it."""
     own = {kind.__name__ for kind in type(env).__mro__}
     return own | class_names(env.env) if isinstance(env, gymnasium.Wrapper) else own
-
-
-def describe_actions(space: spaces.Space[Any]) -> Actions:
-    if (actions := _actions(space)) is None:
-        is_continuous = any(isinstance(leaf, spaces.Box) and leaf.dtype.kind == "f" for _, leaf in leaves(space))
-        advice = "Wrap the environment so that it has such actions"
-        if is_continuous and isinstance(space, spaces.Box):
-            advice = (
-                "Wrap the environment, for example in gymnasium.wrappers.DiscretizeAction, which needs finite bounds"
-            )
-        raise InputError(
-            f"The action space {space} {'is continuous' if is_continuous else 'is not supported'}: reverie needs "
-            f"Discrete, MultiDiscrete, MultiBinary, a Box of integers, or a Dict or Tuple of those. {advice}."
-        )
-    limit, kind = (MAX_COMBINED_ACTIONS, "combinations") if actions.shape else (EXACT_INTEGERS, "actions")
-    if actions.count > limit:
-        count = f"{actions.count:,}" if actions.count < 1e18 else "over 1e18"
-        raise InputError(
-            f"The action space {space!s:.200} has {count} {kind}, and each needs a value of its "
-            f"own. Wrap the environment so that there are at most {limit:,}."
-        )
-    return actions
-
-
-def action_choices(space: Any) -> tuple[Any, ...]:
-    """Equal for action spaces that have the same actions."""
-    return (None,) if (actions := _actions(space)) is None else _choices(actions)
-
-
-def _choices(actions: Actions) -> tuple[Any, ...]:
-    return actions.sizes, actions.starts, actions.shape, actions.dtype, actions.entries, actions.is_dict
-
-
-def _actions(space: Any) -> Actions | None:
-    """None unless it is discrete."""
-    if isinstance(space, spaces.Discrete):
-        return Actions((int(space.n),), (int(space.start),))
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        entries = tuple((key, own) for key, entry in _entries(space) if (own := _actions(entry)))
-        if not entries or len(entries) < len(space):
-            return None
-        sizes, starts = (sum((getattr(own, name) for _, own in entries), ()) for name in ("sizes", "starts"))
-        return Actions(sizes, starts, (len(sizes),), entries=entries, is_dict=isinstance(space, spaces.Dict))
-    if isinstance(space, spaces.MultiDiscrete):
-        sizes, starts = _integers(space.nvec), _integers(space.start)
-    elif isinstance(space, spaces.MultiBinary):
-        sizes, starts = (2,) * math.prod(space.shape), (0,) * math.prod(space.shape)
-    elif isinstance(space, spaces.Box) and space.dtype.kind in "biu":
-        starts = _integers(space.low)
-        sizes = tuple(high - low + 1 for low, high in zip(starts, _integers(space.high), strict=True))
-    else:
-        return None
-    return Actions(sizes, starts, tuple(map(int, space.shape)), str(space.dtype)) if sizes else None
-
-
-def _entries(space: spaces.Dict | spaces.Tuple) -> list[tuple[Any, spaces.Space[Any]]]:
-    return list(space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces))
 
 
 def _part(
@@ -215,7 +150,7 @@ def _part_fits(part: Part, space: spaces.Space[Any], classes: set[str]) -> bool:
 
 
 def _categories(space: spaces.Discrete | spaces.MultiDiscrete, path: Path) -> Part:
-    sizes, starts = _integers(space.n if isinstance(space, spaces.Discrete) else space.nvec), _integers(space.start)
+    sizes, starts = integers(space.n if isinstance(space, spaces.Discrete) else space.nvec), integers(space.start)
     part = Part(path, tuple(map(int, space.shape or ())), "codes", "int32", sizes, starts)
     if max(map(abs, starts)) + max(sizes) <= EXACT_INTEGERS:
         return part
@@ -303,8 +238,4 @@ def _with_offsets(part: Part, box: spaces.Box, seen: Sequence[np.ndarray]) -> Pa
         is_always_large = box.high.astype(np.float64) - box.low < np.abs(first)
         is_near = (np.abs(shown - first) < np.abs(first) / 2) & (is_inside | is_always_large)
     is_large = is_near.all(axis=axes, keepdims=True)[0] & (np.abs(first) >= LARGE) & (np.abs(first) < 2.0**63)
-    return dataclasses.replace(part, offsets=_integers(np.where(is_large, first, 0))) if is_large.any() else part
-
-
-def _integers(array: Any) -> tuple[int, ...]:
-    return tuple(int(value) for value in np.ravel(array))
+    return dataclasses.replace(part, offsets=integers(np.where(is_large, first, 0))) if is_large.any() else part

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from reverie.spaces.actions import Actions, Mismatch, as_array
+from reverie.spaces.candidates import Candidates
 from reverie.spaces.data import Observation
 from reverie.spaces.words import word_codes
 
@@ -62,6 +63,10 @@ class Part:
     def image_shape(self) -> tuple[int, ...]:
         plane = [size for axis, size in enumerate(self.shape) if axis not in self.channel_axes]
         return (*plane, math.prod(self.shape[axis] for axis in self.channel_axes))
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        return self.image_shape if self.role == "image" else self.shape
 
     @property
     def offset_shape(self) -> tuple[int, ...]:
@@ -147,6 +152,7 @@ class Spaces:
     actions: Actions
     dropped: tuple[Path, ...] = field(default=(), compare=False)  # texts that never change
     clipped: bool = False  # standardised numbers are cut off at their limit, not compressed beyond it
+    candidates: Candidates | None = None
 
     @property
     def vector_size(self) -> int:
@@ -202,7 +208,7 @@ class Spaces:
     def blank(self, batch: tuple[int, ...] = ()) -> Observation:
         """Frames of zeros with every action allowed."""
         arrays = [np.zeros(batch + part.shape, part.dtype) for part in self.parts]
-        mask = np.ones((*batch, self.actions.count), bool) if self.actions.masked else None
+        mask = np.ones((*batch, self.actions.width), bool) if self.actions.masked else None
         blank = self.assemble(arrays, mask, np.zeros(batch, np.int32), batch)
         return blank if blank.codes is None else blank._replace(codes=np.zeros_like(blank.codes))
 
@@ -227,7 +233,8 @@ class Spaces:
     def from_json(data: dict[str, Any]) -> "Spaces":
         """The inverse of `dataclasses.asdict` after a trip through JSON."""
         parts = tuple(Part(**_fields(part)) for part in data["parts"])
-        return Spaces(parts, _actions(data["actions"]), _tuples(data["dropped"]), data["clipped"])
+        candidates = data.get("candidates") and Candidates.from_json(_fields(data["candidates"]))
+        return Spaces(parts, _actions(data["actions"]), _tuples(data["dropped"]), data["clipped"], candidates)
 
 
 def _actions(data: dict[str, Any]) -> Actions:

@@ -16,7 +16,7 @@ def reading_lines(spaces: Spaces) -> list[str]:
     return [
         *(f"{part.name}: {_part(part)}{_offsets(part)}" for part in spaces.parts),
         *(f"{name_of(path)}: left out, as a text that does not change" for path in spaces.dropped),
-        f"actions: {_actions(actions)}",
+        f"actions: {_actions(actions)}{_candidates(spaces)}",
         f"mask: {mask if actions.masked else 'none, so every action is allowed'}",
     ]
 
@@ -53,9 +53,24 @@ def _offsets(part: Part) -> str:
 
 
 def _actions(actions: Actions) -> str:
-    if len(actions.sizes) > 1:
-        return f"{actions.count:,}, the combinations of {' x '.join(map(str, actions.sizes))} choices"
-    return f"{actions.count:,}, from {actions.starts[0]} to {actions.starts[0] + actions.count - 1}"
+    sizes = actions.sizes
+    bins = f"; each continuous one takes {actions.bins} values, from bound to bound" if actions.bins else ""
+    if actions.factored:
+        most = f"{'up to ' * (len(set(sizes)) > 1)}{max(sizes):,}"
+        return f"{len(sizes):,} factors of {most} choices, with a value for each choice{bins}"
+    if len(sizes) > 1:
+        return f"{actions.count:,}, the combinations of {' x '.join(map(str, sizes))} choices{bins}"
+    first, last = actions.bounds[0] if actions.bins else (actions.starts[0], actions.starts[0] + actions.count - 1)
+    return f"{actions.count:,}, from {first:g} to {last:g}" if actions.bins else f"{actions.count:,}, from {first} to {last}"
+
+
+def _candidates(spaces: Spaces) -> str:
+    if (found := spaces.candidates) is None:
+        return ""
+    names = ", ".join(dict.fromkeys(spaces.parts[span.part].name for span in found.spans))
+    what = f"{' x '.join(f'{side:,}' for side in found.grid)} {'cells of the board' if found.is_board else 'candidates'}"
+    others = f", beside {_counted(found.others, 'further action')}" if found.others else ""
+    return f"; one network scores each of the {what} in {names}{others} (env.candidates)"
 
 
 def _counted(count: int, noun: str) -> str:

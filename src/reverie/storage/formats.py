@@ -17,7 +17,10 @@ Header = dict[str, Any]
 FORMAT = 2  # of the run folder and everything in it
 
 # Settings that format 1 lacked, with the values that do what it did.
-_IMPLIED_BY_FORMAT_1: dict[str, dict[str, Any]] = {"agent": {"unbiased_mean": False}}
+_IMPLIED_BY_FORMAT_1: dict[str, dict[str, Any]] = {
+    "agent": {"unbiased_mean": False},
+    "env": {"candidates": "off", "factored": "off"},
+}
 # Its settings that are gone. They only chose what is logged, and all of that now is.
 _ONLY_IN_FORMAT_1 = {"dyna": "diagnostics", "log": "images_seen"}
 

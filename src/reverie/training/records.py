@@ -82,7 +82,7 @@ class Records:
         self._origin = began - header.get("wall_seconds", 0.0)
         self._first_step, self._earlier = self.step, header
         self.statistics = [
-            SeedStatistics(config, seed, run.spaces.actions.count, loop.metric_names) for seed in config.seeds
+            SeedStatistics(config, seed, run.spaces.actions, loop.metric_names) for seed in config.seeds
         ]
         if checkpoint is not None:
             for stats in self.statistics:

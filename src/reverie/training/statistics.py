@@ -1,6 +1,7 @@
 """One seed's statistics: its episodes, its metrics and its evaluations."""
 
 import collections
+import math
 import statistics
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 from reverie.agents.metrics import COUNT
 from reverie.loops.loop import Rollout, StreamRollout
 from reverie.settings.config import RETURN_WINDOW, RunConfig
+from reverie.spaces.actions import Actions
 from reverie.storage.arrays import Arrays, under, within
 
 
@@ -28,7 +30,7 @@ class Evaluation(NamedTuple):
 
 
 class SeedStatistics:
-    def __init__(self, config: RunConfig, seed: int, actions: int, metric_names: tuple[str, ...]) -> None:
+    def __init__(self, config: RunConfig, seed: int, actions: Actions, metric_names: tuple[str, ...]) -> None:
         self.seed, self._metric_names, self._info_keys = seed, metric_names, config.log.info_keys
         self.metrics: dict[str, float] = {}
         self.last: Evaluation | None = None
@@ -41,7 +43,8 @@ class SeedStatistics:
         self._lengths = np.zeros(config.env.num_envs, np.int64)
         # A row for each recent episode: its return, its length, and its chosen info values.
         self._recent: collections.deque[tuple[float, ...]] = collections.deque(maxlen=RETURN_WINDOW)
-        self._sums, self._updates, self._choices = np.zeros(len(metric_names)), 0, np.zeros(actions, np.int64)
+        self._sums, self._updates, self._choices = np.zeros(len(metric_names)), 0, np.zeros(actions.width, np.int64)
+        self._factors = math.prod(actions.code_shape)
 
     def enter(self, rollout: Rollout, step: int) -> list[Episode]:
         """Takes in the rollout that began at `step`; returns the episodes that ended in it."""
@@ -91,7 +94,7 @@ class SeedStatistics:
             fresh |= {name: sums[name] / count for name, count in counts.items() if count}
         if self._choices.any():
             shares = self._choices[self._choices > 0] / self._choices.sum()
-            fresh["action_entropy"] = abs(float((shares * np.log(shares)).sum()))
+            fresh["action_entropy"] = abs(float((shares * np.log(shares * self._factors)).sum()))  # the mean over factors
         self._sums[:], self._updates, self._choices[:] = 0, 0, 0
         self.metrics |= fresh
         return fresh

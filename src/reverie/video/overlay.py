@@ -19,7 +19,7 @@ class Moment(NamedTuple):
     step: int
     score: float
     values: Float[np.ndarray, " actions"]
-    action: int | None  # None once the episode is over
+    action: int | list[int] | None  # a list has the choice of each factor; None once the episode is over
     mask: Bool[np.ndarray, " actions"] | None = None
     reward: float = 0.0  # of the step that led here
     probabilities: Float[np.ndarray, " actions"] | None = None
@@ -57,7 +57,7 @@ def annotated(moment: Moment, action_names: Sequence[str]) -> Image.Image:
         shares = moment.probabilities[shown]
         figures = [f"{share:.2f}" for share in shares]
     for line, (action, figure, share) in enumerate(zip(shown, figures, shares, strict=True), FIRST_ACTION_LINE):
-        is_allowed, colour = moment.mask is None or moment.mask[action], CHOSEN if action == moment.action else DIM
+        is_allowed, colour = moment.mask is None or moment.mask[action], CHOSEN if action in np.ravel(moment.action) else DIM
         write(line, action_names[action], figure if is_allowed else "masked", colour)
         start, top = left + NAME_WIDTH, MARGIN + line * LINE + 4
         if is_allowed:
@@ -66,7 +66,7 @@ def annotated(moment: Moment, action_names: Sequence[str]) -> Image.Image:
 
 
 def _shown_actions(moment: Moment) -> list[int]:
-    """All of them; or, of too many, the chosen one and the best others."""
+    """All of them; or, of too many, the chosen and the best others."""
     ranks = moment.values.astype(float) if moment.mask is None else np.where(moment.mask, moment.values, -np.inf)
     if moment.action is not None:
         ranks[moment.action] = np.inf

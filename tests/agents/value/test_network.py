@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from tiny_agents import run_once, tiny_agent
 
-from reverie.agents.value.network import Head, cosines, dueling
+from reverie.agents.value.heads import Head, dueling
+from reverie.agents.value.network import cosines
 from reverie.nets.config import NetConfig
 from reverie.nets.dense import Dense, NoisyDense
 

@@ -8,6 +8,7 @@ def check_options(blueprint: Blueprint) -> None:
     agent, net, config = blueprint.agent, blueprint.net, blueprint.muesli
     of_the_value_agent = {
         "agent.backward": agent.backward,
+        "agent.cvar": agent.cvar < 1,
         "agent.distribution": agent.distribution != "scalar",
         "agent.double": agent.double,
         "agent.munchausen": agent.munchausen,
@@ -15,6 +16,7 @@ def check_options(blueprint: Blueprint) -> None:
         "ensemble.heads": blueprint.ensemble.heads > 1,
         "ensemble.prior_scale": blueprint.ensemble.prior_scale > 0,
         "net.dueling": net.dueling,
+        "net.memory": net.memory > 0,
         "net.noisy": net.noisy,
         "replay.prioritized": blueprint.replay.prioritized,
     }

@@ -19,6 +19,7 @@ from reverie.agents.rewards import RewardScaler, RewardStatistics
 from reverie.agents.value.checks import check_options
 from reverie.agents.value.distributions import Distribution, Histogram, Implicit, Target, distribution_for
 from reverie.agents.value.estimators import Estimator, Inputs, TrainingInputs, Values
+from reverie.agents.value.factors import Factors
 from reverie.agents.value.losses import Fit, Loss
 from reverie.agents.value.network import ValueNetwork
 from reverie.agents.value.rules import Heads, Rules
@@ -28,6 +29,7 @@ from reverie.maths.ensembles import deviation
 from reverie.maths.piecewise import Piecewise
 from reverie.maths.policies import each_epsilon_greedy, greedy
 from reverie.maths.returns import n_step_return
+from reverie.nets.rows import RowMoments, RowScaler
 from reverie.nets.scaler import ObservationMoments, Scaler
 from reverie.replay.episodes import EpisodeStream
 from reverie.replay.sampler import Batch, Sampler
@@ -43,6 +45,7 @@ class ActorState(NamedTuple):
     observations: ObservationMoments
     rewards: RewardStatistics
     prior: ValueNetwork | None = None  # never trained, and the same for the target
+    rows: RowMoments = None  # of the candidates
 
 
 class State(NamedTuple):
@@ -76,7 +79,23 @@ class ValueAgent(AssembledAgent):
         self.target_rate = None if config.target_rate is None else traced(config.target_rate)
 
     def __check_init__(self) -> None:
-        check_options(self.blueprint, self.distribution)
+        check_options(self.blueprint, self.distribution, self.has_memory)
+
+    @property
+    def has_memory(self) -> bool:
+        return False
+
+    @property
+    def factored(self) -> bool:
+        return self.blueprint.spaces.actions.factored
+
+    @property
+    def factors(self) -> Factors | None:
+        return Factors(self.blueprint.spaces.actions) if self.factored else None
+
+    @property
+    def row_scaler(self) -> RowScaler | None:
+        return self.scaler.spaces.candidates and RowScaler(self.scaler.spaces, self.scaler.normalise)
 
     @property
     def reward_scaler(self) -> RewardScaler:
@@ -91,7 +110,7 @@ class ValueAgent(AssembledAgent):
         network = ValueNetwork(self.blueprint, self.distribution.atoms, isinstance(self.distribution, Implicit), key)
         rewards = self.reward_scaler.start(self.blueprint.streams or self.blueprint.envs)
         online = Estimator(network, self.supports.online(rewards))
-        actor = ActorState(online, self.scaler.start(), rewards, self._prior(key))
+        actor = ActorState(online, self.scaler.start(), rewards, self._prior(key), self.row_scaler and self.row_scaler.start())
         return State(actor, online, self.optimiser.init(network), self.targets.start(), jnp.int32(0))
 
     def init_replay(self) -> Any:
@@ -100,7 +119,7 @@ class ValueAgent(AssembledAgent):
     def empty(self, sampler: Sampler | EpisodeStream) -> Any:
         ensemble = self.blueprint.ensemble
         extras = {"head_mask": np.zeros(ensemble.heads, bool)} if ensemble.mask_probability < 1 else {}
-        return sampler.empty(self.blueprint.spaces.blank(), extras)
+        return sampler.empty(self.blueprint.spaces.blank(), extras, *self.blueprint.spaces.actions.code_shape)
 
     def init_carry(self, batch: int) -> Heads:
         return self.rules.start(batch)
@@ -121,18 +140,39 @@ class ValueAgent(AssembledAgent):
         step: Int[Array, ""],
         mode: Mode,
     ) -> Decision:
-        config, mask, is_training = self.blueprint.agent, observation.mask, mode is Mode.TRAIN
+        return self.choose(actor.online, carry, self.inputs(actor, observation), observation, key, step, mode)
+
+    def choose(
+        self,
+        online: Estimator,
+        heads: Heads,
+        inputs: Inputs,
+        observation: Observation,
+        key: PRNGKeyArray,
+        step: Int[Array, ""],
+        mode: Mode,
+    ) -> Decision:
+        config, is_training, factors = self.blueprint.agent, mode is Mode.TRAIN, self.factors
         coin_key, noise_key, fraction_key, head_key = jax.random.split(key, 4)
         is_noisy = is_training or (mode is Mode.EVALUATE and config.eval_noise)
-        values = actor.online.with_noise(noise_key if is_noisy else None).values(
-            self.distribution, self.inputs(actor, observation), fraction_key if is_training else None
-        )
-        heads = self.rules.redraw(carry, observation.age, head_key)
-        scores = jax.vmap(lambda *example: self.rules.scores(mode, *example))(values, mask, heads)
-        if not is_training and (mode is Mode.GREEDY or config.eval_epsilon == 0):
-            return Decision(jax.vmap(greedy)(scores, mask), heads)
-        epsilon = self.epsilon_at(step) if is_training else jnp.float32(config.eval_epsilon)
-        return Decision(each_epsilon_greedy(scores, mask, epsilon, coin_key), heads)
+        online = online.with_noise(noise_key if is_noisy else None)
+        values = online.scores(self.distribution, inputs, fraction_key if is_training else None)
+        heads = self.rules.redraw(heads, observation.age, head_key)
+
+        def among(values: Values, mask: Bool[Array, "batch actions"] | None, heads: Heads) -> Int[Array, " batch"]:
+            scores = jax.vmap(lambda *example: self.rules.scores(mode, *example))(values, mask, heads)
+            if not is_training and (mode is Mode.GREEDY or config.eval_epsilon == 0):
+                return jax.vmap(greedy)(scores, mask)
+            epsilon = self.epsilon_at(step) if is_training else jnp.float32(config.eval_epsilon)
+            return each_epsilon_greedy(scores, mask, epsilon, coin_key)
+
+        if factors is None:
+            return Decision(among(values, observation.mask, heads), heads)
+        # Each factor chooses, and explores, as an example of its own.
+        rows, allowed = factors.in_rows(values).swapaxes(1, 2), factors.allowed(observation.mask, len(values))
+        followed = None if heads is None else jnp.repeat(heads, rows.shape[1])
+        chosen = among(rows.reshape(-1, *rows.shape[2:]), allowed.reshape(-1, rows.shape[3]), followed)
+        return Decision(chosen.reshape(rows.shape[:2]), heads)
 
     def values(self, actor: ActorState, carry: Heads, observation: Observation) -> Float[Array, "batch actions"]:
         return self._in_units(actor, observation).mean(axis=1)
@@ -151,7 +191,8 @@ class ValueAgent(AssembledAgent):
         actor = state.actor
         rewards = self.reward_scaler.update(actor.rewards, block, self.targets.gamma)
         online = actor.online._replace(support=self.supports.online(rewards))
-        actor = ActorState(online, self.scaler.update(actor.observations, block.observation), rewards, actor.prior)
+        rows = self.row_scaler and self.row_scaler.update(actor.rows, block.observation)
+        actor = ActorState(online, self.scaler.update(actor.observations, block.observation), rewards, actor.prior, rows)
         target = state.target._replace(
             support=self.supports.target(state.target.support, online.support, state.updates)
         )
@@ -214,13 +255,19 @@ class ValueAgent(AssembledAgent):
             return self.loss(self.distribution, online._replace(network=network), inputs, targets, batch.weight)
 
         gradients, fit = jax.grad(loss, has_aux=True)(online.network)
-        network, optimiser, norm = self.optimiser.step(online.network, gradients, state.optimiser, step)
+        state, norm = self.stepped(state._replace(memory=memory), gradients, targets, step)
         priorities = each_head(self.distribution.priority, 0, 0, 0)(fit.losses, targets.mean - fit.values, targets)
+        return state, priorities.mean(axis=1), self.metrics(inputs, targets, fit) | {"gradient_norm": norm}
 
+    def stepped(
+        self, state: State, gradients: ValueNetwork, targets: Target, step: Int[Array, ""]
+    ) -> tuple[State, Float[Array, ""]]:
+        """After the optimiser's step, and with the gradients' norm."""
+        actor = state.actor
+        network, optimiser, norm = self.optimiser.step(actor.online.network, gradients, state.optimiser, step)
         rewards = self.supports.widened(actor.rewards, targets)
-        actor = actor._replace(online=online._replace(network=network), rewards=rewards)
-        metrics = self._metrics(inputs, targets, fit) | {"gradient_norm": norm}
-        return State(actor, state.target, optimiser, memory, state.updates + 1), priorities.mean(axis=1), metrics
+        actor = actor._replace(online=actor.online._replace(network=network), rewards=rewards)
+        return state._replace(actor=actor, optimiser=optimiser, updates=state.updates + 1), norm
 
     def concerns(self, metrics: Mapping[str, float]) -> dict[str, str]:
         if metrics.get("skipped_updates") == 1:
@@ -233,9 +280,10 @@ class ValueAgent(AssembledAgent):
 
     def inputs(self, actor: ActorState, observation: Observation) -> Inputs:
         scaled, prior = self.scaler(actor.observations, observation), actor.prior
+        rows = self.row_scaler and self.row_scaler(actor.rows, observation)
         if prior is None:
-            return Inputs(scaled)
-        return Inputs(scaled, self.blueprint.ensemble.prior_scale * prior.outputs(prior.features(scaled), None))
+            return Inputs(scaled, beside=rows)
+        return Inputs(scaled, self.blueprint.ensemble.prior_scale * prior.outputs(prior.features(scaled, rows), None), rows)
 
     def scaled(self, actor: ActorState, batch: Batch) -> Batch:
         """With the rewards that are learned from, in place of the raw ones."""
@@ -264,17 +312,25 @@ class ValueAgent(AssembledAgent):
         # A loop of zero or one turns: unlike `cond` or `where`, it touches no weight when nothing is due.
         return jax.lax.fori_loop(0, due.astype(jnp.int32), lambda _, __: online, target)  # type: ignore[no-any-return]
 
-    def _metrics(self, inputs: TrainingInputs, targets: Target, fit: Fit) -> dict[str, Array]:
+    def metrics(
+        self, inputs: TrainingInputs, targets: Target, fit: Fit, counts: Bool[Array, " batch"] | None = None
+    ) -> dict[str, Array]:
+        """Over the examples that count."""
         values, unit = fit.values, inputs.unit
-        metrics = fit.metrics | {
-            "mean_q": values.mean() * unit,
-            "td_error": jnp.abs(targets.mean - values).mean() * unit,
+        share = 1.0 if counts is None else jnp.maximum(counts.sum(), 1) / len(counts)
+
+        def mean(numbers: Float[Array, "batch heads"]) -> Float[Array, ""]:
+            return (numbers if counts is None else numbers * counts[:, None]).mean() / share
+
+        metrics = {name: total / share for name, total in fit.metrics.items()} | {
+            "mean_q": mean(values) * unit,
+            "td_error": mean(jnp.abs(targets.mean - values)) * unit,
             "epsilon": self.epsilon_at(inputs.step),
         }
         if self.blueprint.ensemble.heads > 1:
             metrics["disagreement"] = deviation(values.T).mean() * unit
         if targets.clipped is not None:
-            metrics["clipped_targets"] = (targets.clipped > 0.5).mean()
+            metrics["clipped_targets"] = mean(targets.clipped > 0.5)
         return metrics
 
     def _in_units(self, actor: ActorState, observation: Observation) -> Values:

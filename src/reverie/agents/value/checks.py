@@ -1,13 +1,13 @@
 """Refuses the combinations of options that have no meaning."""
 
 from reverie.agents.protocol import Blueprint
-from reverie.agents.value.distributions import Distribution, Scalar, TwoHot
+from reverie.agents.value.distributions import Distribution, Quantiles, Scalar, TwoHot
 from reverie.errors import InputError
 
 NEED_DISAGREEMENT = ("ucb", "mcb", "ids")
 
 
-def check_options(blueprint: Blueprint, distribution: Distribution) -> None:
+def check_options(blueprint: Blueprint, distribution: Distribution, has_memory: bool) -> None:
     agent, ensemble = blueprint.agent, blueprint.ensemble
     for key in ("rule", "eval_rule", "bonus") if ensemble.heads == 1 else ():
         if getattr(ensemble, key) in NEED_DISAGREEMENT:
@@ -15,20 +15,54 @@ def check_options(blueprint: Blueprint, distribution: Distribution) -> None:
                 f"ensemble.{key} = {getattr(ensemble, key)} measures how heads disagree, and there is only one. "
                 "Raise ensemble.heads."
             )
-    if agent.squash and not isinstance(distribution, TwoHot):
-        raise InputError("agent.squash spaces the atoms of two-hot values. Add --agent.distribution two-hot.")
+    if agent.squash and not isinstance(distribution, Scalar | TwoHot):
+        raise InputError("agent.squash transforms an expected return. Use --agent.distribution scalar or two-hot.")
+    if agent.cvar < 1 and not isinstance(distribution, Quantiles):
+        raise InputError("agent.cvar averages the worst quantiles of the return. Use the preset qr-dqn or iqn.")
+    if blueprint.net.memory and not has_memory:
+        raise InputError("net.memory learns from sequences, and a model from single steps. Use r2d2, or leave it out.")
     replay = blueprint.replay
     if replay.prioritized and replay.first_priority == "actor" and not isinstance(distribution, Scalar | TwoHot):
         raise InputError(
             f"replay.first_priority = actor is a TD error, and {agent.distribution} is prioritized by its loss. "
             "Use seen."
         )
-    conflicts = (
+    for subject, (is_used, conflicts) in _conflicts(blueprint, distribution).items():
+        for is_set, reason, fix in conflicts if is_used else ():
+            if is_set:
+                raise InputError(f"{subject} {reason}. Use --{fix}.")
+
+
+def _conflicts(blueprint: Blueprint, distribution: Distribution) -> dict[str, tuple[bool, list[tuple[bool, str, str]]]]:
+    """For each option: whether it is on, and what it cannot go with, why, and what to do."""
+    agent, ensemble, replay = blueprint.agent, blueprint.ensemble, blueprint.replay
+    backward = [
         (not isinstance(distribution, Scalar), "mixes one number into a value", "agent.distribution scalar"),
         (agent.n_step > 1, "carries rewards back along the whole episode itself", "agent.n_step 1"),
-        (blueprint.replay.prioritized, "replays whole episodes in order", "replay.prioritized false"),
+        (replay.prioritized, "replays whole episodes in order", "replay.prioritized false"),
         (agent.munchausen, "takes a maximum, where Munchausen takes a soft value", "agent.munchausen false"),
-    )
-    for is_set, reason, fix in conflicts if agent.backward else ():
-        if is_set:
-            raise InputError(f"The backward update {reason}. Use --{fix}, or --agent.backward false.")
+        (agent.squash, "carries back values that are not transformed", "agent.squash false"),
+    ]
+    first_errors = (replay.prioritized and replay.first_priority == "actor", "replay.first_priority seen")
+    with_factors = [
+        (agent.munchausen, "take a maximum in each factor, where Munchausen takes a soft value", "agent.munchausen false"),
+        (agent.backward, "have no one value that the backward update could replace", "agent.backward false"),
+        (first_errors[0], "get their priorities from the learner", first_errors[1]),
+    ]
+    with_memory = [
+        (agent.backward, "reads a sequence forwards, and the backward update goes the other way", "agent.backward false"),
+        (ensemble.heads > 1, "stores one state for each step, not one for each head", "ensemble.heads 1"),
+        (ensemble.prior_scale > 0, "stores no state for a prior network", "ensemble.prior_scale 0"),
+        (ensemble.mask_probability < 1, "learns from whole sequences", "ensemble.mask_probability 1"),
+        (first_errors[0], "has priorities for sequences, not for steps", first_errors[1]),
+    ]
+    with_cvar = [
+        (agent.munchausen, "chooses by the worst returns, and Munchausen by their mean", "agent.munchausen false"),
+        (agent.kind == "planner", "needs quantiles, and a search ranks its branches by their means", "agent.cvar 1"),
+    ]
+    return {
+        "The backward update": (agent.backward, [(*own[:2], f"{own[2]}, or --agent.backward false") for own in backward]),
+        "Factored actions": (blueprint.spaces.actions.factored, with_factors),
+        "net.memory": (blueprint.net.memory > 0, with_memory),
+        "agent.cvar": (agent.cvar < 1, with_cvar),
+    }

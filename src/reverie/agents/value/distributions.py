@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.agents.config import AgentConfig
@@ -13,7 +14,7 @@ from reverie.errors import InputError
 from reverie.kernels.calls import fused
 from reverie.maths import categorical
 from reverie.maths.losses import huber, midpoints, quantile_loss
-from reverie.maths.two_hot import Codec
+from reverie.maths.two_hot import Codec, squash, unsquash
 
 Support = Float[Array, "2"] | None  # the lowest and highest atom of a histogram
 Fractions = Float[Array, "#batch atoms"] | None
@@ -56,12 +57,20 @@ class Distribution(abc.ABC):
         return None
 
     @property
-    def redraws_for_mean(self) -> bool:
+    def redraws_to_choose(self) -> bool:
         """Whether the next action is chosen at other fractions than those of its target."""
         return False
 
     def mean(self, outputs: Float[Array, "*batch atoms"], support: Support) -> Float[Array, "*batch"]:
         return outputs.mean(axis=-1)
+
+    def score_fractions(self, key: PRNGKeyArray | None, batch: int) -> Fractions:
+        """The same, for `score`."""
+        return self.mean_fractions(key, batch)
+
+    def score(self, outputs: Float[Array, "*batch atoms"], support: Support) -> Float[Array, "*batch"]:
+        """What actions are chosen by, in acting and in targets."""
+        return self.mean(outputs, support)
 
     def target(self, backup: Backup, outputs: Float[Array, "actions atoms"], source: Support, onto: Support) -> Target:
         """Backs up the target network's `outputs` at the next state."""
@@ -87,6 +96,23 @@ class Scalar(Distribution):
         return jnp.abs(error)
 
 
+class SquashedScalar(Scalar):
+    """The network learns h(Q), so that large returns do not drown small ones (arXiv 1805.11593)."""
+
+    def mean(self, outputs: Float[Array, "*batch atoms"], support: Support) -> Float[Array, "*batch"]:
+        return unsquash(outputs[..., 0])
+
+    def target(self, backup: Backup, outputs: Float[Array, "actions atoms"], source: Support, onto: Support) -> Target:
+        value = Scalar(self.config).target(backup, unsquash(outputs), None, None).mean
+        return Target(squash(value)[None], value)
+
+    def loss(self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None) -> Float[Array, ""]:
+        return super().loss(outputs, target._replace(mean=target.atoms[0]), fractions)
+
+    def priority(self, loss: Float[Array, ""], error: Float[Array, ""], target: Target) -> Float[Array, ""]:
+        return jnp.abs(target.atoms[0] - squash(target.mean - error))
+
+
 class Quantiles(Distribution):
     """QR-DQN (arXiv 1710.10044). With `unbiased_mean`, one more output, the last, learns the mean as DQN would."""
 
@@ -96,6 +122,13 @@ class Quantiles(Distribution):
 
     def mean(self, outputs: Float[Array, "*batch atoms"], support: Support) -> Float[Array, "*batch"]:
         return outputs[..., -1] if self.config.unbiased_mean else super().mean(outputs, support)
+
+    def score(self, outputs: Float[Array, "*batch atoms"], support: Support) -> Float[Array, "*batch"]:
+        if self.config.cvar == 1:
+            return self.mean(outputs, support)
+        count, worst = self.config.quantiles, self.config.cvar * self.config.quantiles
+        shares = np.clip(worst - np.arange(count), 0, 1) / worst
+        return (outputs[..., :count] * shares.astype(np.float32)).sum(axis=-1)
 
     def loss(self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None) -> Float[Array, ""]:
         fractions = midpoints(self.config.quantiles) if fractions is None else fractions
@@ -122,9 +155,18 @@ class Implicit(Quantiles):
             return jnp.full((1, 1), MEAN, jnp.float32)
         return self.fractions(key, batch, self.config.eval_quantiles if key is None else self.config.policy_quantiles)
 
+    def score_fractions(self, key: PRNGKeyArray | None, batch: int) -> Fractions:
+        if self.config.cvar == 1:
+            return self.mean_fractions(key, batch)
+        # Evenly spaced, also in training: the best of noisy scores would be the luckiest draw.
+        return self.config.cvar * midpoints(self.config.eval_quantiles if key is None else self.config.policy_quantiles)[None]
+
+    def score(self, outputs: Float[Array, "*batch atoms"], support: Support) -> Float[Array, "*batch"]:
+        return self.mean(outputs, support) if self.config.cvar == 1 else outputs.mean(axis=-1)
+
     @property
-    def redraws_for_mean(self) -> bool:
-        return not self.config.unbiased_mean
+    def redraws_to_choose(self) -> bool:
+        return not self.config.unbiased_mean or self.config.cvar < 1
 
 
 class Histogram(Distribution):
@@ -205,7 +247,7 @@ def distribution_for(config: AgentConfig) -> Distribution:
             f"agent.support = {list(config.support)} is not a range. Give the lowest return, then the highest."
         )
     kinds: dict[str, type[Distribution]] = {
-        "scalar": Scalar,
+        "scalar": SquashedScalar if config.squash else Scalar,
         "two-hot": TwoHot,
         "c51": Histogram,
         "qr": Quantiles,

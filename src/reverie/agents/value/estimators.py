@@ -1,6 +1,6 @@
 """Reads action values from a network, a prior and a distribution."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
@@ -19,6 +19,7 @@ class Inputs(NamedTuple):
 
     observation: Observation
     prior: Float[Array, "batch heads actions #atoms"] | None = None
+    beside: Any = None  # what the torso takes beside the observations, such as the candidates' rows
 
 
 class TrainingInputs(NamedTuple):
@@ -41,6 +42,7 @@ class Prediction(NamedTuple):
     values: Values
     taken_outputs: Float[Array, "batch heads atoms"]
     taken_values: Float[Array, "batch heads"]
+    is_taken: Bool[Array, "batch actions"]
 
 
 class Estimator(NamedTuple):
@@ -54,7 +56,7 @@ class Estimator(NamedTuple):
 
     def outputs(self, inputs: Inputs, fractions: Fractions, features: Features | None = None) -> Outputs:
         """Give `features` where the torso has seen these inputs already."""
-        features = self.network.features(inputs.observation) if features is None else features
+        features = self.network.features(inputs.observation, inputs.beside) if features is None else features
         outputs = self.network.outputs(features, fractions)
         return outputs if inputs.prior is None else outputs + inputs.prior
 
@@ -65,11 +67,22 @@ class Estimator(NamedTuple):
         fractions = distribution.mean_fractions(key, len(inputs.observation.age))
         return distribution.mean(self.outputs(inputs, fractions, features), self.support)
 
+    def scores(
+        self, distribution: Distribution, inputs: Inputs, key: PRNGKeyArray | None, features: Features | None = None
+    ) -> Values:
+        """What actions are chosen by: `values`, or their CVaR."""
+        fractions = distribution.score_fractions(key, len(inputs.observation.age))
+        return distribution.score(self.outputs(inputs, fractions, features), self.support)
+
     def predict(self, distribution: Distribution, inputs: TrainingInputs) -> Prediction:
         outputs = self.with_noise(inputs.noise_key).outputs(inputs.now, inputs.fractions)
-        # A masked sum, because the gradient of indexing is a scatter, which is slow.
-        is_taken = inputs.window.action[:, None] == jnp.arange(outputs.shape[2])
-        taken = jnp.where(is_taken[:, None, :, None], outputs, 0).sum(axis=2)
+        action, factors = inputs.window.action, self.network.factors
+        if factors is None:
+            # A masked sum, because the gradient of indexing is a scatter, which is slow.
+            is_taken = action[:, None] == jnp.arange(outputs.shape[2])
+            taken = jnp.where(is_taken[:, None, :, None], outputs, 0).sum(axis=2)
+        else:
+            is_taken, taken = factors.is_chosen(action), factors.of_action(outputs, action[:, None])
         return Prediction(
-            outputs, distribution.mean(outputs, self.support), taken, distribution.mean(taken, self.support)
+            outputs, distribution.mean(outputs, self.support), taken, distribution.mean(taken, self.support), is_taken
         )

@@ -27,7 +27,7 @@ class TermBatch(NamedTuple):
     """Rewards and targets are scaled, like the values."""
 
     observation: Observation
-    action: Int[Array, " batch"]
+    action: Int[Array, "batch *factors"]
     mask: Bool[Array, "batch actions"]
     rewards: Float[Array, "batch n"]
     terminated: Bool[Array, " batch"]
@@ -46,8 +46,7 @@ class LossTerm(eqx.Module):
     def __call__(
         self, prediction: Prediction, inputs: TrainingInputs, targets: Float[Array, "batch heads"]
     ) -> Float[Array, "batch heads"]:
-        window, allowed = inputs.window, inputs.window.observation.mask
-        is_taken = window.action[:, None] == jnp.arange(prediction.values.shape[2])
+        window, allowed, is_taken = inputs.window, inputs.window.observation.mask, prediction.is_taken
         # With the action taken, so that a row of replay that was never written allows something too.
         mask = jnp.ones_like(is_taken) if allowed is None else allowed | is_taken
         shared = (inputs.now.observation, window.action, mask, window.rewards, window.terminated)
@@ -66,9 +65,9 @@ class LossTerm(eqx.Module):
                 f"agent.loss_term failed ({describe(error)}). "
                 "It must be a pure JAX function of (prediction, batch) that returns an array."
             ) from error
-        if term.shape != batch.action.shape:
+        if term.shape != batch.target.shape:
             raise InputError(
                 f"agent.loss_term returned the shape {term.shape}. Return one number for each example, shaped "
-                f"{batch.action.shape}; they are weighted and averaged for you."
+                f"{batch.target.shape}; they are weighted and averaged for you."
             )
         return term

@@ -67,6 +67,9 @@ class Targets(eqx.Module):
         reward, mask = jnp.broadcast_to(reward[:, None], (len(reward), self.heads)), window.next_observation.mask
         target = target.with_noise(keys[0])
         outputs, next_values, next_scores = self._next(distribution, online, target, inputs.following, keys[1:5])
+        if (factors := online.network.factors) is not None:  # from here on, the greedy action is the only one
+            outputs, mask = factors.of_action(outputs, factors.greedy(next_scores, mask))[:, :, None], None
+            next_values = next_scores = distribution.mean(outputs, target.support)
         if self.immediate_bonus is not None:
             taken = online.predict(distribution, inputs).taken_values  # compiled into one pass with the loss's
             raw = self.immediate_bonus.uncertainty(taken)[:, None]
@@ -94,16 +97,16 @@ class Targets(eqx.Module):
     def _next(
         self, distribution: Distribution, online: Estimator, target: Estimator, inputs: Inputs, keys: PRNGKeyArray
     ) -> tuple[Outputs, Values, Values]:
-        """The target's outputs and values at the next state, and the values that choose the action there."""
-        features = target.network.features(inputs.observation)
+        """The target's outputs and values at the next state, and the scores that choose the action there."""
+        features = target.network.features(inputs.observation, inputs.beside)
         fractions = distribution.fractions(keys[0], len(inputs.observation.age), distribution.config.target_quantiles)
         outputs = target.outputs(inputs, fractions, features)
         values = distribution.mean(outputs, target.support)
         if self.double:
-            return outputs, values, online.with_noise(keys[1]).values(distribution, inputs, keys[2])
-        if not distribution.redraws_for_mean:
-            return outputs, values, values
-        return outputs, values, target.values(distribution, inputs, keys[3], features)
+            return outputs, values, online.with_noise(keys[1]).scores(distribution, inputs, keys[2])
+        if not distribution.redraws_to_choose:
+            return outputs, values, distribution.score(outputs, target.support)
+        return outputs, values, target.scores(distribution, inputs, keys[3], features)
 
     def _backward(
         self,

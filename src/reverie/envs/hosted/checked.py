@@ -12,9 +12,9 @@ from gymnasium.spaces import Discrete
 
 from reverie.envs.hosted.masks import WATCHED_KEYS, mask_method
 from reverie.errors import RunError, describe, warn
-from reverie.spaces.actions import Mismatch
+from reverie.spaces.action_spaces import action_choices
+from reverie.spaces.actions import NOTHING, Code, Mismatch
 from reverie.spaces.data import Observation
-from reverie.spaces.describe import action_choices
 from reverie.spaces.given import read_number, read_reward
 from reverie.spaces.observations import MAX_MAGNITUDE, OutsideCategories, Spaces
 
@@ -55,7 +55,8 @@ class CheckedEnv:
     ) -> None:
         self.env, self.spaces, self.max_steps, self.info_keys = env, spaces, max_steps, info_keys
         self._inner = getattr(env, "unwrapped", env)
-        self._age, self._action = 0, 0
+        self._age = 0
+        self._action: Code = 0
         self._info: tuple[float, ...] = ()
         actions = spaces.actions
         self._mask_key = str(actions.mask_from[-1])
@@ -78,7 +79,7 @@ class CheckedEnv:
         except Mismatch as error:
             raise EnvFault(f"reset() returned {error}.") from None
 
-    def send(self, action: int) -> None:
+    def send(self, action: Code) -> None:
         self._action = action
 
     def receive(self) -> StepResult:
@@ -156,12 +157,12 @@ class CheckedEnv:
                 self._refuse_late_mask(info)
         elif not self.spaces.mask_is_observed:
             given = info.get(self._mask_key) if self._mask_method is None else call and self._ask_for_mask(call)
-            mask = np.ones(actions.count, bool) if given is None else actions.read_mask(given)
+            mask = np.ones(actions.width, bool) if given is None else actions.read_mask(given)
         frame = self.spaces.encode(observation, mask, self._age)
-        if actions.masked and not frame.mask.any():
+        if actions.masked and not actions.allows_some(frame.mask):
             if not is_last:
-                raise Mismatch("an action_mask that allows nothing. End the episode there, or allow an action")
-            frame = frame._replace(mask=~frame.mask)
+                raise Mismatch(f"an action_mask that {NOTHING[actions.factored]}. End the episode there, or allow an action")
+            frame = frame._replace(mask=actions.never_empty(frame.mask))
         self.given, self._latest = (observation, given), frame
         return frame
 
@@ -182,7 +183,7 @@ class CheckedEnv:
         space = self._action_space = self.env.action_space
         self._declarer = self._inner if getattr(self._inner, "action_space", None) is space else self.env
         # This runs in every reset, where the general form would cost a small environment a step's time.
-        choices = (int(space.n), int(space.start)) if isinstance(space, Discrete) else action_choices(space)
+        choices = (int(space.n), int(space.start)) if isinstance(space, Discrete) else action_choices(space, 2)
         if choices != (self._choices or choices):
             raise Mismatch(
                 f"with action_space changed to {self._action_space}. "

@@ -13,7 +13,8 @@ import numpy as np
 from reverie.envs.config import EnvConfig
 from reverie.errors import InputError, warn
 from reverie.spaces.actions import Actions, Layout, as_array
-from reverie.spaces.describe import class_names, leaves
+from reverie.spaces.declared import leaves
+from reverie.spaces.describe import class_names
 from reverie.spaces.observations import Path, name_of
 from reverie.spaces.summary import mask_source
 
@@ -38,6 +39,15 @@ def with_mask(actions: Actions, env: Any, info: Mapping[str, Any], config: EnvCo
             "and no method without arguments. Give one of those, auto or off."
         )
     return dataclasses.replace(actions, masked=True, mask_from=source) if source else actions
+
+
+def first_mask(actions: Actions, env: Any, info: Mapping[str, Any]) -> Any:
+    """As `env` gives it after a reset. None if it is in the observation, or cannot be had."""
+    kind, name = actions.mask_from[0], str(actions.mask_from[-1])
+    if not actions.masked or kind != "method":
+        return info.get(name) if actions.masked and kind == "info" else None
+    with contextlib.suppress(Exception):  # the trial will meet that too, and report it
+        return mask_method(env, name)()  # type: ignore[misc]
 
 
 def mask_fits(stored: Actions, env: Any, info: Mapping[str, Any], config: EnvConfig) -> bool:
@@ -153,9 +163,9 @@ def _stack(env: Any, actions: Actions, path: Path) -> int:
         if actions.layouts(newest):
             return int(shapes[0][0])
     if not actions.layouts(shape := _shape(env, path)):
-        raise InputError(
-            f"{name_of(path)} has {math.prod(shape)} flags for {actions.count} actions. Give one per action. {_OFF}"
-        )
+        wanted = f"{actions.count} actions. Give one per action"
+        wanted = wanted if actions.count < 1e6 else f"{sum(actions.sizes)} choices. Give one per choice of each factor"
+        raise InputError(f"{name_of(path)} has {math.prod(shape)} flags for {wanted}. {_OFF}")
     return 1
 
 

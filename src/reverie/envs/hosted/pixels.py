@@ -11,8 +11,10 @@ from reverie.envs.hosted.checked import EnvFault, reset_result
 from reverie.envs.hosted.masks import MOVED, observed_mask_path
 from reverie.envs.hosted.pictures import drawn, shrunk
 from reverie.errors import InputError
-from reverie.spaces.describe import declared_space, describe_actions
+from reverie.spaces.action_spaces import describe_actions
+from reverie.spaces.describe import declared_space
 from reverie.spaces.observations import entry_at
+from reverie.spaces.structure import MAX_COMBINED_ACTIONS
 
 
 class PixelEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -50,10 +52,12 @@ class PixelEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self._picture
 
     def _declare(self, shape: tuple[int, ...]) -> None:
-        self._actions = describe_actions(declared_space(self.env, "action_space"))
+        self._actions = describe_actions(declared_space(self.env, "action_space"), self._config.action_bins)
         self._mask_path = observed_mask_path(self.env, self._actions, self._config)
         self.observation_space = gymnasium.spaces.Box(0, 255, shape, np.uint8)
         if self._config.action_plane:
+            if self._config.factored == "on" or self._actions.count > MAX_COMBINED_ACTIONS:
+                raise InputError("env.action_plane shows one number, and factored actions have several. Leave it out.")
             actions = gymnasium.spaces.Discrete(self._actions.count)
             self.observation_space = gymnasium.spaces.Tuple((self.observation_space, actions))
 

@@ -16,6 +16,7 @@ from jaxtyping import Bool, Float, Int
 
 from reverie.envs.hosted.checked import EnvFault, StepResult
 from reverie.errors import warn
+from reverie.spaces.actions import Code, allows
 from reverie.spaces.batches import batch_frames
 from reverie.spaces.data import Observation
 
@@ -24,7 +25,7 @@ MAX_REPLAYED_STEPS = 50_000  # of one episode; an Atari game has up to 27,000
 
 class EnvInstance(Protocol):
     def reset(self, seed: int) -> Observation: ...
-    def send(self, action: int) -> None: ...
+    def send(self, action: Code) -> None: ...
     def receive(self) -> StepResult: ...
     def close(self) -> None: ...
 
@@ -33,14 +34,14 @@ class OpenEpisodes(NamedTuple):
     number: Int[np.ndarray, " envs"]
     reward: Float[np.ndarray, " envs"]
     frames: Observation
-    actions: Int[np.ndarray, " steps"]  # each instance's in turn
+    actions: Int[np.ndarray, "steps *factors"]  # each instance's in turn
     logged: Int[np.ndarray, " envs"]  # how many are each instance's; 0 for an episode that is too long to replay
 
 
 class FinishedEpisodes(NamedTuple):
     """The last of each instance."""
 
-    actions: Int[np.ndarray, " steps"]
+    actions: Int[np.ndarray, "steps *factors"]
     logged: Int[np.ndarray, " envs"]
     digest: Int[np.ndarray, " envs"]  # of the return and the final frame
 
@@ -57,13 +58,13 @@ class HostedPool:
         self.lives_lost = [False] * len(instances)  # in the step that led to `frames`
         self._numbers = [0] * len(instances)
         self._rewards = [0.0] * len(instances)
-        self._actions: list[list[int]] = [[] for _ in instances]
-        self._finished: list[tuple[list[int], int]] = [([], 0)] * len(instances)
+        self._actions: list[list[Code]] = [[] for _ in instances]
+        self._finished: list[tuple[list[Code], int]] = [([], 0)] * len(instances)
 
     def start(self) -> None:
         self.frames = [self._reset(index, step=0) for index in range(len(self.instances))]
 
-    def step(self, actions: Sequence[int], step: int) -> list[StepResult]:
+    def step(self, actions: Sequence[Code], step: int) -> list[StepResult]:
         """Steps every instance. `step` is how many the run has taken, for messages."""
         for index, instance in enumerate(self.instances):
             instance.send(actions[index])
@@ -120,13 +121,12 @@ class HostedPool:
                 self.frames[index] = self._reset(index, step)
         return lost  # type: ignore[no-any-return]
 
-    def _repeats(self, index: int, actions: list[int], digest: int, step: int, ends: bool) -> bool:
+    def _repeats(self, index: int, actions: list[Code], digest: int, step: int, ends: bool) -> bool:
         """Plays the instance's present episode from its start, and says whether it came out as it did before."""
         self.frames[index] = self._reset(index, step)
         self._actions[index] = list(actions)
         for age, action in enumerate(actions, 1):
-            mask = self.frames[index].mask
-            if mask is not None and not mask[action]:
+            if not allows(self.frames[index].mask, action):
                 return False
             self.instances[index].send(action)
             try:
@@ -139,7 +139,7 @@ class HostedPool:
             self._rewards[index] += outcome.reward
         return _digest(self.frames[index], self._rewards[index]) == digest
 
-    def _whole_log(self, index: int, age: int) -> list[int]:
+    def _whole_log(self, index: int, age: int) -> list[Code]:
         return self._actions[index] if len(self._actions[index]) == age else []
 
     def _reset(self, index: int, step: int) -> Observation:
@@ -165,9 +165,9 @@ def _digest(frame: Observation, total_reward: float) -> int:
     return digest
 
 
-def _joined(logs: Sequence[list[int]]) -> tuple[Int[np.ndarray, " steps"], Int[np.ndarray, " envs"]]:
-    return np.fromiter(itertools.chain.from_iterable(logs), np.int32), np.array(list(map(len, logs)), np.int32)
+def _joined(logs: Sequence[list[Code]]) -> tuple[Int[np.ndarray, " steps"], Int[np.ndarray, " envs"]]:
+    return np.array(list(itertools.chain.from_iterable(logs)), np.int32), np.array(list(map(len, logs)), np.int32)
 
 
-def _split(actions: Int[np.ndarray, " steps"], lengths: Int[np.ndarray, " envs"]) -> list[list[int]]:
+def _split(actions: Int[np.ndarray, "steps *factors"], lengths: Int[np.ndarray, " envs"]) -> list[list[Code]]:
     return [log.tolist() for log in np.split(actions, np.cumsum(lengths)[:-1])]

@@ -8,6 +8,7 @@ import numpy as np
 from reverie.envs.hosted.pictures import Picture, as_picture, drawn
 from reverie.envs.hosted.pool import EnvInstance
 from reverie.errors import InputError
+from reverie.spaces.actions import Actions
 from reverie.spaces.data import Observation
 from reverie.spaces.observations import Spaces
 
@@ -26,8 +27,7 @@ class RenderedEnv:
         frames_per_second = getattr(env, "metadata", {}).get("render_fps")
         self.steps_per_second: float | None = frames_per_second and frames_per_second / frame_skip
         meanings: list[Any] = getattr(getattr(env, "unwrapped", None), "get_action_meanings", list)()
-        names = meanings if len(meanings) == actions.count else map(actions.decode, range(actions.count))
-        self.action_names = list(map(str, names))
+        self.action_names = list(map(str, meanings)) if len(meanings) == actions.width else _names(actions)
 
     def picture(self, frame: Observation) -> Picture:
         """What the environment draws; or else what the agent sees in `frame`, its present observation."""
@@ -45,3 +45,10 @@ class RenderedEnv:
         if self.instance.spaces.images[0].scaling == "pixels":
             return as_picture(image)
         return as_picture((image - image.min()) / max(float(np.ptp(image)), 1e-9))
+
+
+def _names(actions: Actions) -> list[str]:
+    if not actions.factored:
+        return [str(np.round(actions.choices(code), 3) if actions.bins else actions.decode(code)) for code in range(actions.count)]
+    chosen = actions.choices(actions.padded_places.T).reshape(max(actions.sizes), -1)
+    return [f"{factor}: {own:g}" for factor, size in enumerate(actions.sizes) for own in chosen[:size, factor]]

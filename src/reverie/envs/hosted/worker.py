@@ -22,6 +22,7 @@ import cloudpickle
 
 from reverie.envs.hosted.checked import ENV_ERRORS, CheckedEnv, EnvFault, StepResult
 from reverie.errors import InputError, describe
+from reverie.spaces.actions import Code
 from reverie.spaces.data import Observation
 
 _BOOT = (
@@ -56,7 +57,7 @@ class RemoteEnv:
         self._write(("reset", seed))
         return self._read("reset()")  # type: ignore[no-any-return]
 
-    def send(self, action: int) -> None:
+    def send(self, action: Code) -> None:
         self._write(("step", action))
 
     def receive(self) -> StepResult:

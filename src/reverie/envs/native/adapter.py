@@ -41,7 +41,7 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
         return jax.tree.map(_on_host, shown)  # type: ignore[no-any-return]
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        self.state, result = self._step(self.state, _as_integers(action, self.action_space), self._draw_seed())
+        self.state, result = self._step(self.state, _in_32_bits(action, self.action_space), self._draw_seed())
         (observation, info), reward, terminated, has_timed_out = jax.tree.map(_on_host, result)
         self._age += 1
         return observation, float(reward), bool(terminated), bool(has_timed_out) or self._age == self.max_steps, info
@@ -56,13 +56,13 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
         return self.np_random.integers(2**32, dtype=np.uint32)
 
 
-def _as_integers(action: Any, space: gymnasium.Space[Any]) -> Any:
+def _in_32_bits(action: Any, space: gymnasium.Space[Any]) -> Any:
     """As the compiled loop gives it."""
     if isinstance(space, gymnasium.spaces.Dict):
-        return {key: _as_integers(action[key], entry) for key, entry in space.items()}
+        return {key: _in_32_bits(action[key], entry) for key, entry in space.items()}
     if isinstance(space, gymnasium.spaces.Tuple):
-        return tuple(map(_as_integers, action, space))
-    return np.asarray(action, np.int32)
+        return tuple(map(_in_32_bits, action, space))
+    return np.asarray(action, np.float32 if np.issubdtype(space.dtype, np.floating) else np.int32)
 
 
 def _on_host(array: jax.Array) -> Any:

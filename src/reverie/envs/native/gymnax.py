@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from reverie.compiler import options
 from reverie.envs.native.env import NativeEnv
 from reverie.errors import InputError
-from reverie.spaces.describe import describe_actions
+from reverie.spaces.action_spaces import example_action
 
 LIMIT = "max_steps_in_episode"
 
@@ -82,10 +82,10 @@ class FromGymnax(NativeEnv):
 
     def _obeys_limit(self) -> bool:
         """All parameters inherit one, of a single step, whether the environment reads it or not."""
-        actions = describe_actions(self.action_space)
+        action = example_action(self.action_space, jnp)
 
         def is_cut(key: PRNGKeyArray) -> Array:
-            first, action = self.reset(key).inner, actions.decode(jnp.int32(0), jnp)
+            first = self.reset(key).inner
             return self._step(key, first, action, _with_limit(self._params, 1))[0].truncated
 
         return bool(options.jit(is_cut)(jax.random.key(0)))

@@ -31,9 +31,9 @@ class NativePool(NamedTuple):
         return EnvStates(jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), states), jnp.zeros(count, jnp.int32))
 
     def frames(self, envs: EnvStates) -> Observation:
-        return _allowing_some(self._frames(envs))
+        return self._never_empty(self._frames(envs))
 
-    def step(self, envs: EnvStates, action: Int[Array, " envs"], key: PRNGKeyArray) -> tuple[EnvStates, Transition]:
+    def step(self, envs: EnvStates, action: Int[Array, "envs *factors"], key: PRNGKeyArray) -> tuple[EnvStates, Transition]:
         """Steps without restarting."""
         own_action = self.spaces.actions.decode(action, jnp)
         state, reward, terminated = jax.vmap(self.env.step)(envs.state, own_action, jax.random.split(key, len(action)))
@@ -45,9 +45,9 @@ class NativePool(NamedTuple):
         if isinstance(self.env, StandardEnv):
             # Compiled code cannot raise. The run stops at a reward of NaN, before anything is saved.
             is_sound = self._fits(frames, False) & self._fits(following, terminated)
-            is_sound &= True if frames.mask is None else frames.mask.any(axis=-1)
+            is_sound &= True if frames.mask is None else self.spaces.actions.allows_some(frames.mask, jnp)
             reward = jnp.where(is_sound, reward, jnp.nan)
-        frames, following = _allowing_some(frames), _allowing_some(following)
+        frames, following = self._never_empty(frames), self._never_empty(following)
         return stepped, Transition(frames, action, reward, terminated, truncated, following)
 
     def _frames(self, envs: EnvStates) -> Observation:
@@ -59,6 +59,9 @@ class NativePool(NamedTuple):
             return self.spaces.assemble(arrays, mask, age, (), jnp)
 
         return jax.vmap(frame)(*envs)
+
+    def _never_empty(self, frames: Observation) -> Observation:
+        return frames if frames.mask is None else frames._replace(mask=self.spaces.actions.never_empty(frames.mask, jnp))
 
     def _fits(self, frames: Observation, is_terminal: Array | bool) -> Bool[Array, " envs"]:
         fits = jnp.ones(len(frames.age), bool)
@@ -81,10 +84,3 @@ def _as_stored(part: Part, value: Any) -> Array:
     if part.dtype == "uint8" and array.dtype not in (jnp.uint8, jnp.bool_):
         array = jnp.clip(array.astype(jnp.float32), 0, 255)
     return array.astype(part.dtype)
-
-
-def _allowing_some(frames: Observation) -> Observation:
-    """A terminal state may allow nothing, and its value must stay finite."""
-    if frames.mask is None:
-        return frames
-    return frames._replace(mask=frames.mask | ~frames.mask.any(axis=-1, keepdims=True))

@@ -8,7 +8,8 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from reverie.envs.native.env import NativeEnv
 from reverie.errors import InputError
-from reverie.spaces.describe import declared_space, describe_actions
+from reverie.spaces.action_spaces import example_action
+from reverie.spaces.describe import declared_space
 
 
 class StandardEnv(NativeEnv):
@@ -51,10 +52,10 @@ class StandardEnv(NativeEnv):
 
 def _state_types(env: NativeEnv) -> Any:
     """Shapes and types that hold every state. A count that starts as 0 and then gains fractions is a float."""
-    actions = describe_actions(declared_space(env, "action_space"))
+    action = example_action(declared_space(env, "action_space"), jnp)
 
     def step(state: Any) -> Any:
-        return env.step(state, actions.decode(jnp.int32(0), jnp), jax.random.key(0))[0]
+        return env.step(state, action, jax.random.key(0))[0]
 
     def widened(old: Any, new: Any) -> Any:
         if old.shape != new.shape:

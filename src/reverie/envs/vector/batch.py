@@ -10,7 +10,7 @@ from jaxtyping import Bool
 from reverie.envs.hosted.checked import CheckedEnv, EnvFault, StepResult
 from reverie.envs.vector.members import Info, Member, Members, Start, Step
 from reverie.envs.vector.traits import DECLARE_MODE, holds_single_envs
-from reverie.spaces.actions import Mismatch
+from reverie.spaces.actions import Code, Mismatch, allows
 from reverie.spaces.data import Observation
 from reverie.spaces.observations import Spaces
 
@@ -58,7 +58,7 @@ class Batch:
 
     def step(
         self,
-        actions: Sequence[int],
+        actions: Sequence[Code],
         note: Callable[[int, StepResult], int | None] = lambda index, result: None,
     ) -> list[StepResult | None]:
         """`note` sees each result first. Where that ends an episode, it may give the seed of the member's next."""
@@ -85,10 +85,10 @@ class Batch:
                 self.restart(due)
         return results
 
-    def allowed(self, index: int, action: int) -> int:
-        """`action`, or another where the member's mask forbids it."""
+    def allowed(self, index: int, action: Code | None) -> Code:
+        """`action`, or another where there is none or the member's mask forbids it."""
         mask = self.frames[index].mask
-        return action if mask is None or mask[action] else int(mask.argmax())
+        return action if action is not None and allows(mask, action) else self.spaces.actions.pick(mask)
 
     def close(self) -> None:
         self.members.close()
@@ -108,7 +108,7 @@ class Batch:
         self.at_fault, self.views[index].result, self.awaits_reset[index] = index, start, False
         self.frames[index] = self.checks[index].reset(0)
 
-    def _read(self, index: int, action: int, step: Step) -> StepResult:
+    def _read(self, index: int, action: Code, step: Step) -> StepResult:
         _, reward, terminated, truncated, info = step
         if terminated or truncated:
             if self.members.mode is AutoresetMode.SAME_STEP:

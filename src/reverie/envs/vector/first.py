@@ -12,6 +12,7 @@ from reverie.envs.vector.batch import Batch
 from reverie.envs.vector.generators import OwnGenerators
 from reverie.envs.vector.members import Member, Members
 from reverie.envs.vector.traits import holds_single_envs, method_for_all
+from reverie.spaces.actions import Code
 from reverie.spaces.data import Observation
 
 
@@ -21,7 +22,8 @@ class FirstMember:
     def __init__(self, batch: Batch) -> None:
         self.batch, self.spaces, self.env = batch, batch.spaces, batch.views[0]
         self.given: tuple[Any, Any] = (None, None)
-        self._generators, self._action = OwnGenerators(0), 0
+        self._generators = OwnGenerators(0)
+        self._action: Code | None = None
 
     def reset(self, seed: int) -> Observation:
         self._generators = OwnGenerators(seed)
@@ -30,7 +32,7 @@ class FirstMember:
         self.given = self.batch.checks[0].given
         return self.batch.frames[0]
 
-    def send(self, action: int) -> None:
+    def send(self, action: Code) -> None:
         self._action = action
 
     def receive(self) -> StepResult:

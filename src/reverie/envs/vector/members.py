@@ -13,7 +13,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from reverie.envs.hosted.checked import ENV_ERRORS, EnvFault, close_env, failure
 from reverie.envs.hosted.randomness import restore_generators
 from reverie.envs.vector import traits
-from reverie.spaces.actions import Actions, as_array
+from reverie.spaces.actions import Actions, Code, as_array
 
 Info = Mapping[str, Any]
 Start = tuple[Any, Info]  # as a single environment's `reset` returns
@@ -66,10 +66,10 @@ class Members:
                 starts.update(zip(indices, self._reset(env, seed=seed, options={"reset_mask": mask}), strict=True))
         return starts
 
-    def step(self, numbers: Sequence[int], actions: Actions) -> list[Step]:
+    def step(self, codes: Sequence[Code], actions: Actions) -> list[Step]:
         steps: list[Step] = []
         for env, part in zip(self.envs, self._parts, strict=True):
-            result = self._call("step()", env.step, actions.decode(np.array(numbers[part], np.int64)))
+            result = self._call("step()", env.step, actions.decode(np.array(codes[part], np.int64)))
             if not (isinstance(result, tuple | list) and len(result) == 5):
                 raise EnvFault(
                     "step() did not return 5 values. Return (observations, rewards, terminations, truncations, "

@@ -18,6 +18,7 @@ from reverie.envs.hosted.checked import EnvFault, StepResult
 from reverie.envs.hosted.pool import MAX_REPLAYED_STEPS, FinishedEpisodes, OpenEpisodes, episode_seed
 from reverie.envs.vector.batch import Batch, same_rows
 from reverie.envs.vector.generators import OwnGenerators
+from reverie.spaces.actions import Code
 from reverie.spaces.batches import batch_frames
 from reverie.spaces.data import Observation
 
@@ -27,7 +28,7 @@ RESEEDED_AFTER = 2000  # steps, in SAME_STEP mode, where a seed costs a second r
 
 @dataclass
 class _Log:
-    actions: list[int] = field(default_factory=list)
+    actions: list[Code] = field(default_factory=list)
     reward: float = 0.0  # NaN once it cannot be replayed
 
     @property
@@ -55,7 +56,7 @@ class VectorPool:
         with self._calling(0):
             self._reset()
 
-    def step(self, actions: Sequence[int], step: int) -> list[StepResult]:
+    def step(self, actions: Sequence[Code], step: int) -> list[StepResult]:
         with self._calling(step):
             return self._step(actions)  # type: ignore[return-value]
 
@@ -96,13 +97,13 @@ class VectorPool:
                     self._numbers[index] = firsts[index]
                 self._restart(starting)
             if left:
-                logged = (log[-left] if left <= len(log) else 0 for log in logs)
+                logged = (log[-left] if left <= len(log) else None for log in logs)
                 self._step([self.batch.allowed(index, action) for index, action in enumerate(logged)])
         now, is_earlier_same = self.open_episodes(), self.finished_episodes().digest == finished.digest
         is_same = (now.number == saved.number) & (now.reward == saved.reward) & same_rows(now.frames, saved.frames)
         return is_same & is_earlier_same  # type: ignore[no-any-return]
 
-    def _step(self, actions: Sequence[int]) -> list[StepResult | None]:
+    def _step(self, actions: Sequence[Code]) -> list[StepResult | None]:
         def note(index: int, result: StepResult) -> int | None:
             log = self._logs[index]
             log.reward += result.reward
@@ -149,9 +150,9 @@ class VectorPool:
 
 
 def _joined(logs: Sequence[_Log]) -> tuple[Int[np.ndarray, " steps"], Int[np.ndarray, " envs"]]:
-    actions = [np.array(log.actions, np.int32) for log in logs]
-    return np.concatenate(actions), np.array(list(map(len, actions)), np.int32)
+    actions = np.array([action for log in logs for action in log.actions], np.int32)
+    return actions, np.array([len(log.actions) for log in logs], np.int32)
 
 
-def _split(episodes: OpenEpisodes | FinishedEpisodes) -> list[list[int]]:
+def _split(episodes: OpenEpisodes | FinishedEpisodes) -> list[list[Code]]:
     return [log.tolist() for log in np.split(episodes.actions, np.cumsum(episodes.logged)[:-1])]

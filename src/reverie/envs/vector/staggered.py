@@ -15,6 +15,7 @@ from reverie.envs.hosted.checked import StepResult
 from reverie.envs.hosted.pool import OpenEpisodes
 from reverie.envs.vector.batch import Batch
 from reverie.envs.vector.pool import VectorPool
+from reverie.spaces.actions import Code
 from reverie.spaces.batches import batch_frames
 from reverie.spaces.data import Observation
 
@@ -24,7 +25,7 @@ MAX_LEAD = 10_000  # steps further still, at which an episode that may be endles
 
 class Taken(NamedTuple):
     frame: Observation
-    action: int
+    action: Code
     result: StepResult
     extras: Any  # the agent's, for the whole batch
 
@@ -37,7 +38,7 @@ class StaggeredPool(VectorPool):
         self._queues = [collections.deque[Taken]() for _ in range(batch.count)]
         self._is_kept, self._longest = [False] * batch.count, 0
 
-    def play(self, actions: Sequence[int], extras: Any, step: int) -> None:
+    def play(self, actions: Sequence[Code], extras: Any, step: int) -> None:
         """One call of the environment, with an action for each of `frames`."""
         frames = self.frames
         with self._calling(step):

@@ -1,0 +1,68 @@
+"""An action of several factors, whose outputs are a sum of one term for each (DecQN, arXiv 2210.12566).
+
+The network gives outputs for each choice of each factor: those of taking it while the other factors are at their
+average. An action's outputs are that average, plus what each of its choices adds. So each factor can choose by itself.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, Shaped
+
+from reverie.maths.policies import greedy
+from reverie.spaces.actions import Actions
+
+Outputs = Float[Array, "*batch choices atoms"]
+
+
+class Factors(NamedTuple):
+    actions: Actions
+
+    def from_utilities(self, utilities: Outputs) -> Outputs:
+        """DecQN's value of an action is the mean of its choices' utilities."""
+        means = self._means(utilities)
+        own = utilities - jnp.repeat(means, np.array(self.actions.sizes), axis=-2)
+        return means.mean(axis=-2, keepdims=True) + own * SCALE(len(self.actions.sizes))
+
+    def of_action(self, outputs: Outputs, action: Int[Array, "*batch factors"]) -> Float[Array, "*batch atoms"]:
+        average = outputs.mean(axis=-2, keepdims=True)
+        return average[..., 0, :] + jnp.where(self.is_chosen(action)[..., None], outputs - average, 0).sum(axis=-2)
+
+    def is_chosen(self, action: Int[Array, "*batch factors"]) -> Bool[Array, "*batch choices"]:
+        sizes = np.array(self.actions.sizes)
+        own = np.arange(self.actions.width) - np.repeat(self.actions.firsts, sizes)
+        return action[..., np.repeat(np.arange(len(sizes)), sizes)] == own.astype(np.int32)
+
+    def in_rows(self, numbers: Shaped[Array, "*batch choices"]) -> Shaped[Array, "*batch factors most"]:
+        """A short row repeats its last number."""
+        sizes = self.actions.sizes
+        if len(set(sizes)) == 1:
+            return numbers.reshape(*numbers.shape[:-1], len(sizes), sizes[0])
+        return numbers[..., self.actions.padded_places]
+
+    def allowed(self, mask: Bool[Array, "batch choices"] | None, batch: int) -> Bool[Array, "batch factors most"]:
+        exists = jnp.broadcast_to(self._exists, (batch, *self._exists.shape))
+        return exists if mask is None else exists & self.in_rows(mask)
+
+    def greedy(
+        self, scores: Float[Array, "batch heads choices"], mask: Bool[Array, "batch choices"] | None
+    ) -> Int[Array, "batch heads factors"]:
+        each = jax.vmap(jax.vmap(jax.vmap(greedy), (0, None)))
+        return each(self.in_rows(scores), self.allowed(mask, len(scores)))
+
+    @property
+    def _exists(self) -> Bool[np.ndarray, "factors most"]:
+        return np.arange(max(self.actions.sizes)) < np.array(self.actions.sizes)[:, None]
+
+    def _means(self, outputs: Outputs) -> Float[Array, "*batch factors atoms"]:
+        sizes = self.actions.sizes
+        if len(set(sizes)) == 1:
+            return outputs.reshape(*outputs.shape[:-2], len(sizes), sizes[0], -1).mean(axis=-2)
+        shares = (self._exists / np.array(sizes)[:, None]).astype(np.float32)
+        return (outputs[..., self.actions.padded_places, :] * shares[..., None]).sum(axis=-2)
+
+
+import os
+SCALE = lambda d: d ** -float(os.environ.get("FS", 1))
