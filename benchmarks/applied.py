@@ -35,14 +35,14 @@ CASES = [
     *(Case("JobShop", preset, "100k") for preset in ("dqn", "rainbow")),
     *(Case(env, "dqn", "100k") for env in ("Route", "Packing", "FourInARow")),
     *(Case(env, "dqn", "100k", flags) for env in BY_CHANCE for flags in ("", "--env.candidates off")),
-    *(Case("Batteries", preset, "200k") for preset in ("dqn", "rainbow")),
+    Case("Batteries", "dqn", "200k"),
     Case("Pendulum-v1", "dqn", "100k", "--env.action_bins 5"),
     Case("Reacher-v5", "dqn", "100k", "--env.action_bins 3"),
     Case("Cue", "r2d2", "200k"),
     *(Case(env, "r2d2", "500k") for env in REPEATS),
     *(Case(env, "dqn", "500k", "--env.frame_stack 4") for env in REPEATS),
-    Case("popgym:popgym-CountRecallEasy-v0", "r2d2", "500k"),
-    Case("minigrid:MiniGrid-MemoryS7-v0", "r2d2", "200k"),
+    Case("popgym:popgym-CountRecallEasy-v0", "r2d2", "200k"),
+    Case("minigrid:MiniGrid-MemoryS7-v0", "r2d2", "100k"),
 ]
 
 
@@ -88,7 +88,9 @@ def line(case: Case, row: Row) -> Row:
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--rows", nargs="+", default=[""], metavar="START", help='how their names start, as "JobShop d"')
+    parser.add_argument(
+        "--rows", nargs="+", default=[""], metavar="START", help='how their names start, as "JobShop d"'
+    )
     parser.add_argument("--seed", type=int, default=600, help="the first seed")
     parser.add_argument("--seeds", type=int, default=5, help="how many")
     options, flags = parser.parse_known_args()

@@ -53,6 +53,12 @@ def test_a_layer_has_the_plain_values_and_gradients(activation, rows, inputs, ou
     assert_agree(with_gradients(layer(activation)), arguments, tolerance=1e-4)
 
 
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("outputs", [2, 19])
+def test_each_row_may_have_its_own_bias(activation, outputs):
+    assert_agree(with_gradients(layer(activation)), normals((9, 5), (5, outputs), (9, outputs)), tolerance=1e-4)
+
+
 @pytest.mark.parametrize(("activation", "outputs"), [("none", 2), ("relu", 19), ("norm", 19)])
 def test_a_layer_passes_on_what_is_not_finite(activation, outputs):
     assert_agree(layer(activation), *spoilt(normals((5, 7), (7, outputs), outputs)))

@@ -22,7 +22,10 @@ _HUBER_LOSS = Need(
 _IQN = (ACTION_VALUES, when("agent.distribution", "iqn"))
 _IQN_AVERAGES = (
     *_IQN,
-    Need("agent.unbiased_mean false or agent.cvar", lambda config: not config.agent.unbiased_mean or config.agent.cvar < 1),
+    Need(
+        "agent.unbiased_mean false or agent.cvar",
+        lambda config: not config.agent.unbiased_mean or config.agent.cvar < 1,
+    ),
 )
 _MUNCHAUSEN = (ACTION_VALUES, when("agent.munchausen"))
 _LEARNED_MODEL = Need("a learned dyna.model", lambda config: config.dyna.model != "exact")
@@ -52,7 +55,9 @@ class AgentConfig:
         low=0,
     )
     atoms: int = setting(51, "Atoms of `c51` and `two-hot`, and of Muesli's values and rewards.", [_ATOMS], low=2)
-    squash: bool = setting(False, "Learn a square-root transform of the value, with `scalar` or `two-hot`.", [ACTION_VALUES])
+    squash: bool = setting(
+        False, "Learn a square-root transform of the value, with `scalar` or `two-hot`.", [ACTION_VALUES]
+    )
     support: tuple[float, ...] = setting(
         (),
         "The lowest and highest of those atoms, in the environment's units. Empty follows the data.",

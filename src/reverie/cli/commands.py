@@ -137,6 +137,7 @@ def evaluate(
     """
     from reverie.cli.display import human_note
     from reverie.envs.hosted.atari_scores import human_normalised
+    from reverie.evaluation.evaluators import mean_of_worst
     from reverie.evaluation.scoring import score_run
     from reverie.settings.stored import read_config
     from reverie.storage.folder import RunFolder
@@ -154,7 +155,10 @@ def evaluate(
     ]
     means, count = [entry["mean_return"] for entry in seeds], len(seeds[0]["returns"])
     overall = {"mean_return": statistics.fmean(means), "median_return": statistics.median(means)}
-    env_id = env or read_config(RunFolder(folder))[1].env.id
+    config = read_config(RunFolder(folder))[1]
+    env_id, share = env or config.env.id, config.agent.cvar
+    for entry, returns in zip(seeds, scores.values(), strict=True) if share < 1 else ():
+        entry["cvar"] = mean_of_worst(returns, share)
     if (normalised := human_normalised(env_id, overall["mean_return"])) is not None:
         overall["human_normalised"] = normalised
     if json:
@@ -162,7 +166,8 @@ def evaluate(
         return
     for entry in seeds:
         line = "Seed {seed}: mean return {mean_return:.5g} ± {std_return:.3g}".format(**entry)
-        print(f"{line} over {count} episodes{human_note(env_id, entry['mean_return'])}")
+        tail = f"; {entry['cvar']:.5g} in the worst {100 * share:g}%" if "cvar" in entry else ""
+        print(f"{line} over {count} episodes{tail}{human_note(env_id, entry['mean_return'])}")
     if len(seeds) > 1:
         print(f"Over seeds: mean {overall['mean_return']:.5g}, median {overall['median_return']:.5g}")
 

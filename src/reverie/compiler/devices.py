@@ -6,13 +6,12 @@ A client's threads are fixed when it is made, so such a program gets a client of
 
 import functools
 import math
-import os
 from typing import Any
 
 import jax
 from jax.extend import core
 
-from reverie.compiler.runtime import chosen_threads, usable_cores, visible_cores
+from reverie.compiler.runtime import choosing_threads, chosen_threads, usable_cores, visible_cores
 from reverie.errors import InputError, missing_extra
 
 # A second thread wins more than it costs only where there is much to multiply, and mostly in large products.
@@ -78,14 +77,11 @@ def _gains_from_threads(program: core.Jaxpr, max_flops: float) -> bool:
 @functools.cache
 def _own_cpu(index: int, threads: int, asynchronous: bool = False) -> Any | None:
     """None if this jaxlib makes clients in another way."""
-    before, os.environ["PJRT_NPROC"] = os.environ.get("PJRT_NPROC"), str(threads)
     try:
         from jaxlib.xla_client import make_cpu_client
 
-        client: Any = make_cpu_client(asynchronous=asynchronous, num_devices=1)
+        with choosing_threads(threads):
+            client: Any = make_cpu_client(asynchronous=asynchronous, num_devices=1)
         return client.devices()[0]
     except (ImportError, TypeError):
         return None
-    finally:
-        del os.environ["PJRT_NPROC"]
-        os.environ.update({} if before is None else {"PJRT_NPROC": before})

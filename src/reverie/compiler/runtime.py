@@ -4,21 +4,23 @@ import contextlib
 import functools
 import gc
 import os
+import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from reverie.compiler import cgroups
 from reverie.compiler.cache import cache_folder
 from reverie.compiler.memory import check_programs
 from reverie.compiler.options import safe_options
+from reverie.threads import in_threads
 
 # The first pass drops optimisation barriers before fusion, when they are needed (JAX 0.10). The second splits each
 # sum over more than 32 numbers into two slow operations.
 _FEWER_PASSES = {"xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter"}
 # Wide vectors, where the processor has them; and the loop emitter, which takes half the time of the MLIR ones.
 _QUICKER_CODE = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_use_fusion_emitters": False}
+_CHOOSING_THREADS = threading.Lock()
 POLL_SECONDS = 1e-3
 
 
@@ -67,14 +69,6 @@ def compile_programs(programs: Sequence[Any], at_once: int = 1) -> list[Any]:
     return compiled
 
 
-def in_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    """`map`, with a thread for each item. XLA releases the interpreter's lock while it works."""
-    if len(items) == 1:
-        return [function(items[0])]
-    with ThreadPoolExecutor(len(items)) as threads:
-        return list(threads.map(function, items))
-
-
 def poll_briefly(array: Any) -> None:
     """Before a wait for it. Linux may put a thread that often sleeps on the core of the one that wakes it."""
     deadline = time.perf_counter() + POLL_SECONDS
@@ -84,8 +78,21 @@ def poll_briefly(array: Any) -> None:
 
 def chosen_threads() -> int:
     """By the user; 0 if none."""
-    chosen = os.environ.get("PJRT_NPROC", "")
+    with _CHOOSING_THREADS:
+        chosen = os.environ.get("PJRT_NPROC", "")
     return int(chosen) if chosen.isdecimal() else 0
+
+
+@contextlib.contextmanager
+def choosing_threads(count: int) -> Iterator[None]:
+    """For a CPU client that is made meanwhile. XLA reads them from the environment alone."""
+    with _CHOOSING_THREADS:
+        before, os.environ["PJRT_NPROC"] = os.environ.get("PJRT_NPROC"), str(count)
+        try:
+            yield
+        finally:
+            del os.environ["PJRT_NPROC"]
+            os.environ.update({} if before is None else {"PJRT_NPROC": before})
 
 
 def usable_cores() -> int:

@@ -48,6 +48,10 @@ class Abandoned(Exception):
     """The run is stopping, and will evaluate again when it resumes."""
 
 
+def mean_of_worst(returns: Returns, share: float) -> float:
+    return float(np.average(np.sort(returns), weights=np.clip(share * len(returns) - np.arange(len(returns)), 0, 1)))
+
+
 def step_limit(config: RunConfig, source: EnvSource) -> int:
     return config.eval.max_steps or source.max_steps or ENDLESS_LIMIT
 

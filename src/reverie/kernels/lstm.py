@@ -4,9 +4,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
+from reverie.compiler.barriers import fenced
 from reverie.kernels.calls import can_fuse, fused
+from reverie.kernels.dense import dense
 
 Gates = Float[Array, "*batch gates"]
 Vectors = Float[Array, "*batch width"]
@@ -59,3 +61,50 @@ def _keep(gates: Gates, cell: Vectors | None) -> tuple[tuple[Vectors, Vectors], 
 
 
 _fused_lstm.defvjp(_keep, lambda saved, upstream: _gradients(*upstream, *saved))
+
+
+@jax.custom_vjp
+def unrolled_lstm(
+    gates: Float[Array, "time batch gates"],
+    weight: Float[Array, "width gates"],
+    state: Vectors,
+    cell: Vectors,
+    is_detached: Bool[Array, "time batch"],
+) -> Float[Array, "time batch width"]:
+    """The state after each step, to whose `gates` it adds `state @ weight`.
+
+    No gradient flows back from a step that `is_detached`, nor into the first state and cell. The weight's gradient is
+    one product over all steps, where JAX would transpose the weight and add to its gradient in each.
+    """
+    return _unroll(gates, weight, state, cell, is_detached)[0]
+
+
+def _unroll(gates: Array, weight: Array, state: Vectors, cell: Vectors, is_detached: Array) -> tuple[Array, Any]:
+    def advance(carry: tuple[Vectors, Vectors], own: Gates) -> Any:
+        state, cell, *kept = _forward(dense(carry[0], weight, own), carry[1])
+        return (state, cell), (state, (*kept, carry[1]))
+
+    states, kept = jax.lax.scan(advance, (state, cell), gates)[1]
+    return states, (jnp.concatenate([state[None], states[:-1]]), weight, kept, is_detached)
+
+
+def _roll_back(saved: Any, upstream: Float[Array, "time batch width"]) -> Any:
+    earlier, weight, kept, is_detached = saved
+    turned = fenced(weight.T)
+
+    def step_back(carry: tuple[Vectors, Vectors], step: Any) -> Any:
+        of_state, own, stops = step
+        of_gates, of_cell = _gradients(carry[0] + of_state, carry[1], *own)
+        return tuple(jnp.where(stops[:, None], 0, one) for one in (_times(of_gates, turned), of_cell)), of_gates
+
+    nothing = jnp.zeros_like(upstream[0])
+    of_gates = jax.lax.scan(step_back, (nothing, nothing), (upstream, kept, is_detached), reverse=True)[1]
+    of_weight = _times(earlier.reshape(-1, len(weight)).T, of_gates.reshape(-1, weight.shape[1]))
+    return of_gates, of_weight, None, None, None
+
+
+def _times(x: Float[Array, "rows inputs"], weight: Float[Array, "inputs outputs"]) -> Float[Array, "rows outputs"]:
+    return dense(x, weight, jnp.zeros(weight.shape[1], weight.dtype))
+
+
+unrolled_lstm.defvjp(_unroll, _roll_back)

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt
 from reverie.acting.player import Player, PlayerState
 from reverie.agents.protocol import Mode
 from reverie.compiler.devices import devices_for
-from reverie.compiler.runtime import compile_programs, in_threads, usable_cores
+from reverie.compiler.runtime import compile_programs, usable_cores
 from reverie.envs.native.pool import EnvStates, NativePool
 from reverie.loops.groups import Group
 from reverie.loops.keys import BEFORE_START, Purpose, key_for
@@ -25,6 +25,7 @@ from reverie.replay.stacks import select
 from reverie.settings.config import RunConfig
 from reverie.spaces.data import Transition
 from reverie.storage.arrays import Arrays, filled, named
+from reverie.threads import in_threads
 
 
 class CompiledState(NamedTuple):

@@ -4,6 +4,7 @@
 """
 
 import operator
+import os
 import threading
 from typing import Any
 
@@ -44,6 +45,7 @@ class LiveLoop:
         # Re-entrant, so that a signal handler may close the learner.
         self._lock = threading.RLock()
         self._streams, self._is_closed = Streams({}, []), False
+        self._process = os.getpid()
         self.steps = 0  # observed
         self._decisions, self._stored = 0, 0  # actions chosen, and steps handed to the learner
         self._reopened: set[int] = set()  # streams with an episode from before, and no call since
@@ -184,7 +186,13 @@ class LiveLoop:
         counts = {"decisions": np.array(decisions), "stored": np.array(self._stored)}
         return [named(self._learner.state(self._first_memory)) | under("streams", streams_as_arrays(streams)) | counts]
 
+    @property
+    def is_forked(self) -> bool:
+        return os.getpid() != self._process
+
     def require_open(self) -> None:
+        if self.is_forked:  # JAX's threads have stayed with the parent, and a call would wait for ever
+            raise InputError("This Learner was made before the process forked. Make it in the process that uses it.")
         if self._is_closed:
             raise InputError("This Learner is closed. Go on with reverie.Learner.open(folder).")
 

@@ -34,7 +34,9 @@ class Moments(NamedTuple):
         variance = (1 - share) * (self.variance + share * shift**2) + share * spread
         return Moments(self.mean + share * shift, variance, jnp.minimum(total, MAX_COUNT))
 
-    def update_robustly(self, batch: Float[Array, "batch *shape"], deviations: float, counts: Bool[Array, " batch"] | None = None) -> "Moments":
+    def update_robustly(
+        self, batch: Float[Array, "batch *shape"], deviations: float, counts: Bool[Array, " batch"] | None = None
+    ) -> "Moments":
         """`update`, with the batch clipped to so many deviations from the mean.
 
         What has not varied yet is taken to deviate by its own size, or by 1. Nothing tells an outlier among the first
@@ -48,7 +50,11 @@ class Moments(NamedTuple):
         past = Moments(jnp.where(kept > 0, self.mean, 0), self.variance, kept)  # a huge mean would round the rest away
         merged = past.update(jnp.clip(batch, self.mean - reach, self.mean + reach), counts)
         merged = merged._replace(samples=jnp.minimum(self.samples + len(batch), MAX_COUNT))
-        return merged if counts is None else Moments(*(jnp.where(counts.any(), *pair) for pair in zip(merged, self, strict=True)))
+        return (
+            merged
+            if counts is None
+            else Moments(*(jnp.where(counts.any(), *pair) for pair in zip(merged, self, strict=True)))
+        )
 
     def update_where(self, batch: Float[Array, " batch"], counts: Bool[Array, " batch"], first: float) -> "Moments":
         """Merges in the numbers that count. The starting moments weigh as much as `first` samples."""

@@ -1,10 +1,9 @@
 """A torso that gives each candidate features of its own, with weights that all candidates share.
 
-Candidates learn of each other through means over groups: all of them, and in a grid each row and each column. Both the
-means and their way back are matrix products, which on a CPU are ten times faster than XLA's sums.
+Candidates learn of each other through means over groups: all of them, and in a grid each row and each column.
 
 Where the rows match the actions only by chance, sharing is of no use. So beside it there is a learned vector for each
-position, and a layer that reads all rows in order. Both count for less the more candidates there are.
+position, and a flat network that reads all rows in order. Both count for less the more candidates there are.
 """
 
 import itertools
@@ -17,7 +16,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.compiler.products import plus_bias
-from reverie.kernels.dense import dense
+from reverie.kernels.dense import weighted_sums
 from reverie.nets.config import NetConfig
 from reverie.nets.convolution import Convolution, Filters
 from reverie.nets.dense import Dense, key_stream
@@ -25,13 +24,16 @@ from reverie.nets.rows import Rows, RowScaler, other_parts, without_candidates
 from reverie.nets.torsos import SpaceTorso, blank_inputs
 from reverie.spaces.data import Observation
 from reverie.spaces.observations import Spaces
-import os
 
-FEW_CANDIDATES = float(os.environ.get("FEW", 5))  # at which the unshared parts count in full
+FEW_CANDIDATES = 2  # at which the unshared parts would count in full; more lets them learn the noise by heart
 BOARD_REACH = 3  # cells in each direction that the first layer sees
 
 Each = Float[Array, "batch candidates width"]
 Groups = Float[Array, "batch groups width"]
+
+
+def unshared_gain(candidates: int) -> float:
+    return FEW_CANDIDATES / candidates
 
 
 class CandidateFeatures(NamedTuple):
@@ -66,11 +68,14 @@ class CandidateTorso(eqx.Module):
         def layer(inputs: int, outputs: int) -> Dense:
             return Dense.create(inputs, outputs, config.init, next(keys))
 
-        self.others, size = None, widths[0]
+        self.others, size = None, config.hidden[0]
         if (rest := other_parts(spaces)).parts or config.elapsed_steps:
             self.others = others = SpaceTorso(rest, depth, config, next(keys))
             size += jax.eval_shape(lambda own: others(without_candidates(spaces, own)), stack).shape[-1]
-        self.in_order, self.context = layer(sum(table.size for table in tables), widths[0]), layer(size, widths[0])
+        self.in_order, self.context = (
+            layer(sum(table.size for table in tables), config.hidden[0]),
+            layer(size, widths[0]),
+        )
         window = Filters(widths[0], 2 * min(BOARD_REACH, max(self.grid) - 1) + 1, 1, padded=True)
         self.first = tuple(
             Convolution.create(table.shape[-1] + 1, window, config.init, next(keys))
@@ -79,7 +84,7 @@ class CandidateTorso(eqx.Module):
             for table in tables
         )
         self.positions = tuple(0.3 * jax.random.normal(next(keys), (own, widths[0]), jnp.float32) for own in self.grid)
-        gain, described = min(1.0, FEW_CANDIDATES / found.count), {axis for own in found.spans for axis in own.covers}
+        gain, described = unshared_gain(found.count), {axis for own in found.spans for axis in own.covers}
         self.gains = (gain, *(gain if axis in described else 1.0 for axis in range(len(self.grid))))
         self.layers = tuple(
             MixingLayer(
@@ -102,12 +107,12 @@ class CandidateTorso(eqx.Module):
 
         x, summary = self._first_layer(rows.tables, context), [context, counts[:, :1] / len(members)]
         for layer in self.layers:
-            whole, *lines = jnp.split(_product(shares, x), np.cumsum((1, *self._line_sides))[:-1], axis=1)
+            whole, *lines = jnp.split(weighted_sums(shares, x), np.cumsum((1, *self._line_sides))[:-1], axis=1)
             summary.append(whole[:, 0])
             terms = [layer.whole(jnp.concatenate([context[:, None], whole], axis=2))]
             terms += [own(line) for own, line in zip(layer.lines, lines, strict=True)]
-            x = jax.nn.relu(layer.own(x) + self._spread(terms))
-        mean = _product(shares[:, :1], x)[:, 0]
+            x = self._joined(layer.own(x), terms)
+        mean = weighted_sums(shares[:, :1], x)[:, 0]
         return CandidateFeatures(x, mean, jnp.concatenate([*summary, mean], axis=1))
 
     def _first_layer(self, tables: tuple[Array, ...], context: Float[Array, "batch features"]) -> Each:
@@ -124,11 +129,11 @@ class CandidateTorso(eqx.Module):
                 lines[int(np.argmax(table.shape[1:-1]))] += outputs
         if not self._line_sides:
             own, lines = [plus_bias(own[0].reshape(batch, -1), positions[0].ravel()).reshape(own[0].shape)], []
-        return jax.nn.relu(sum(own, self._spread([self.context(context)[:, None], *lines])))
+        return self._joined(own[0] if own else None, [self.context(context)[:, None], *lines])
 
-    def _spread(self, terms: list[Groups]) -> Each:
-        """For each candidate, the sum of the terms of its groups."""
-        return _product(jnp.asarray(self._members), jnp.concatenate(terms, axis=1))
+    def _joined(self, own: Each | None, terms: list[Groups]) -> Each:
+        """The ReLU of each candidate's own term, plus those of its groups."""
+        return weighted_sums(jnp.asarray(self._members), jnp.concatenate(terms, axis=1), own, relu=True)
 
     @property
     def _line_sides(self) -> tuple[int, ...]:
@@ -139,8 +144,3 @@ class CandidateTorso(eqx.Module):
         places = np.indices(self.grid).reshape(len(self.grid), -1, 1)
         lines = (place == np.arange(side) for place, side in zip(places, self._line_sides, strict=False))
         return np.concatenate([np.ones_like(places[0]), *lines], axis=1, dtype=np.float32)
-
-
-def _product(left: Float[Array, "*batch rows terms"], right: Float[Array, "batch terms width"]) -> Array:
-    zeros = jnp.zeros(right.shape[-1], jnp.float32)
-    return jax.vmap(dense, (0 if left.ndim > 2 else None, 0, None))(left, right, zeros)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from reverie.kernels.lstm import lstm
+from reverie.kernels.lstm import lstm, unrolled_lstm
 from reverie.nets.dense import Dense
 from reverie.spaces.data import Observation
 
@@ -24,22 +24,23 @@ class MemoryTorso(eqx.Module):
 
     inner: Any
     inputs: Dense
-    recurrent: Dense
+    recurrent: Float[Array, "width gates"]
 
     def __init__(self, inner: Any, features: int, actions: int, width: int, key: PRNGKeyArray) -> None:
         input_key, recurrent_key, span_key = jax.random.split(key, 3)
-        self.inner, self.inputs = inner, Dense.create(features + actions, 4 * width, "glorot", input_key)
+        self.inner, self.recurrent = inner, Dense.create(width, 4 * width, "glorot", recurrent_key).matrix
         # Units start out forgetting at all rates, or no gradient would reach a cue from long ago (arXiv 1804.11188).
         keep = jax.random.uniform(span_key, (width,), jnp.float32, 0, jnp.log(LONGEST_SPAN))
         bias = jnp.concatenate([-keep, keep, jnp.zeros(2 * width, jnp.float32)])
-        self.recurrent = Dense.of(Dense.create(width, 4 * width, "glorot", recurrent_key).matrix, bias)
+        self.inputs = Dense.of(Dense.create(features + actions, 4 * width, "glorot", input_key).matrix, bias)
 
     def step(
         self, observation: Observation, before: Float[Array, "batch actions"], cells: Cells
     ) -> tuple[Float[Array, "batch features"], Cells]:
         """`before` flags the action that led to `observation`."""
         seen = self.inner(observation)
-        cells = self._advanced(cells, self.inputs(jnp.concatenate([seen, before], axis=1)))
+        gates = self.inputs(jnp.concatenate([seen, before], axis=1))
+        cells = Cells(*lstm(gates + cells.hidden @ self.recurrent, cells.cell))
         return jnp.concatenate([seen, cells.hidden], axis=1), cells
 
     def unroll(
@@ -51,15 +52,5 @@ class MemoryTorso(eqx.Module):
     ) -> Float[Array, "time batch features"]:
         """`observations` are flattened in the same order. No gradient flows back from a step that `is_detached`."""
         seen = self.inner(observations).reshape(*before.shape[:2], -1)
-
-        def advance(cells: Cells, step: tuple[Array, Array]) -> tuple[Cells, Array]:
-            gates, stops = step
-            cells = jax.tree.map(lambda own: jnp.where(stops[:, None], jax.lax.stop_gradient(own), own), cells)
-            cells = self._advanced(cells, gates)
-            return cells, cells.hidden
-
-        _, hidden = jax.lax.scan(advance, cells, (self.inputs(jnp.concatenate([seen, before], axis=2)), is_detached))
-        return jnp.concatenate([seen, hidden], axis=2)
-
-    def _advanced(self, cells: Cells, gates: Float[Array, "batch gates"]) -> Cells:
-        return Cells(*lstm(gates + self.recurrent(cells.hidden), cells.cell))
+        gates = self.inputs(jnp.concatenate([seen, before], axis=2))
+        return jnp.concatenate([seen, unrolled_lstm(gates, self.recurrent, *cells, is_detached)], axis=2)

@@ -59,10 +59,16 @@ class OverlappingSequences(eqx.Module):
         row, env = first + (slot // ring.envs - first) % ring.rows, slot % ring.envs
         drawn = sequences_at(ring, jnp.minimum(row, end - 1), env, self.steps, self.steps, sampler.stacking)
         intact = drawn.intact & (row < end) & (stored > 0)
-        return SequenceBatch(drawn._replace(intact=intact), take(ring.extras, row, env), jnp.where(intact, weight, 0), slot)
+        return SequenceBatch(
+            drawn._replace(intact=intact), take(ring.extras, row, env), jnp.where(intact, weight, 0), slot
+        )
 
     def reprioritise(
-        self, replay: Replay, batch: SequenceBatch, errors: Float[Array, "time batch"], counts: Bool[Array, "time batch"]
+        self,
+        replay: Replay,
+        batch: SequenceBatch,
+        errors: Float[Array, "time batch"],
+        counts: Bool[Array, "time batch"],
     ) -> Replay:
         """By the errors of the steps that count."""
         assert replay.priorities is not None
@@ -74,7 +80,9 @@ class OverlappingSequences(eqx.Module):
         return replay._replace(priorities=replay.priorities.rewrite(batch.slot, masses))
 
 
-def sequence_priorities(errors: Float[Array, "time batch"], counts: Bool[Array, "time batch"]) -> Float[Array, " batch"]:
+def sequence_priorities(
+    errors: Float[Array, "time batch"], counts: Bool[Array, "time batch"]
+) -> Float[Array, " batch"]:
     sizes = jnp.where(counts, errors, 0)
     mean = sizes.sum(axis=0) / jnp.maximum(counts.sum(axis=0), 1)
     return LARGEST_SHARE * sizes.max(axis=0) + (1 - LARGEST_SHARE) * mean

@@ -21,7 +21,9 @@ class TrainConfig:
     steps: int = setting(100_000, "Steps of one seed, over all its environments.", low=1, high=MAX_STEPS)
     seed: int = setting(0, "The first seed.", low=0, high=2**31 - 1)
     seeds: int = setting(1, "How many consecutive seeds to train.", [ENVIRONMENT], low=1, high=4096)
-    batch_size: int = setting(64, "Transitions in one update; for Muesli and with `net.memory`, sequences.", low=1, high=1_000_000)
+    batch_size: int = setting(
+        64, "Transitions in one update; for Muesli and with `net.memory`, sequences.", low=1, high=1_000_000
+    )
     every: int = setting(4, "Steps between updates.", low=1, high=1_000_000)
     updates: int = setting(1, "Updates each time. With `every` at 1, several a step.", low=1, high=1000)
     burst: int | None = setting(

@@ -11,7 +11,17 @@ from reverie.envs.names.resolving import Factory, ResolvedEnv, resolve_env
 from reverie.errors import InputError
 from reverie.presets import Preset, load_preset
 from reverie.settings.config import RunConfig
-from reverie.settings.settling import (check_length, family_of, read_first_policy, reading_of, require_structure, settled, suited_to, traits_of, within_reach)
+from reverie.settings.settling import (
+    check_length,
+    family_of,
+    read_first_policy,
+    reading_of,
+    require_structure,
+    settled,
+    suited_to,
+    traits_of,
+    within_reach,
+)
 from reverie.settings.unused import refuse_for_other_envs
 
 if TYPE_CHECKING:

@@ -16,7 +16,16 @@ from reverie.errors import InputError
 from reverie.presets import load_preset
 from reverie.settings.config import RunConfig
 from reverie.settings.policy_file import SavedPolicy
-from reverie.settings.settling import (family_of, read_first_policy, reading_of, require_structure, settled, suited_to, traits_of, within_reach)
+from reverie.settings.settling import (
+    family_of,
+    read_first_policy,
+    reading_of,
+    require_structure,
+    settled,
+    suited_to,
+    traits_of,
+    within_reach,
+)
 from reverie.settings.unused import keys_needing
 from reverie.spaces.actions import Actions
 from reverie.spaces.describe import assumed_seen, describe_spaces, fits

@@ -81,7 +81,8 @@ def fits(stored: Spaces, env: gymnasium.Env[Any, Any]) -> bool:
     return (
         numbers <= parts.keys() <= declared.keys()
         and all(_part_fits(part, declared[path], class_names(env)) for path, part in parts.items())
-        and action_choices(declared_space(env, "action_space"), stored.actions.bins) == action_choices_of(stored.actions)
+        and action_choices(declared_space(env, "action_space"), stored.actions.bins)
+        == action_choices_of(stored.actions)
     )
 
 

@@ -11,7 +11,7 @@ from reverie.spaces.candidates import Candidates, Span
 from reverie.spaces.observations import Part, Spaces
 
 MAX_COMBINED_ACTIONS = 4096
-FEW_COMBINATIONS = 256  # up to here a value for each is learned soon enough, and can represent more
+FEW_COMBINATIONS = 128  # up to here a value for each is learned soon enough, and can represent more
 MIN_ROWS = 5  # fewer match by chance too often, and gain little
 MAX_OTHERS = 3
 MAX_GRID_AXES = 3
@@ -103,7 +103,9 @@ def _spans(spaces: Spaces, grid: tuple[int, ...]) -> Iterator[Span]:
         yield from (Span(index, first, end, whole) for first, end in full)
         if not (full or part.words or part.role == "image"):
             places = itertools.product(enumerate(shape), enumerate(grid))
-            matches = [Span(index, own, own + 1, (axis,)) for (own, length), (axis, side) in places if length == side > 1]
+            matches = [
+                Span(index, own, own + 1, (axis,)) for (own, length), (axis, side) in places if length == side > 1
+            ]
             yield from (span for span in matches if span.first == matches[0].first)
 
 

@@ -61,14 +61,20 @@ def _actions(actions: Actions) -> str:
     if len(sizes) > 1:
         return f"{actions.count:,}, the combinations of {' x '.join(map(str, sizes))} choices{bins}"
     first, last = actions.bounds[0] if actions.bins else (actions.starts[0], actions.starts[0] + actions.count - 1)
-    return f"{actions.count:,}, from {first:g} to {last:g}" if actions.bins else f"{actions.count:,}, from {first} to {last}"
+    return (
+        f"{actions.count:,}, from {first:g} to {last:g}"
+        if actions.bins
+        else f"{actions.count:,}, from {first} to {last}"
+    )
 
 
 def _candidates(spaces: Spaces) -> str:
     if (found := spaces.candidates) is None:
         return ""
     names = ", ".join(dict.fromkeys(spaces.parts[span.part].name for span in found.spans))
-    what = f"{' x '.join(f'{side:,}' for side in found.grid)} {'cells of the board' if found.is_board else 'candidates'}"
+    what = (
+        f"{' x '.join(f'{side:,}' for side in found.grid)} {'cells of the board' if found.is_board else 'candidates'}"
+    )
     others = f", beside {_counted(found.others, 'further action')}" if found.others else ""
     return f"; one network scores each of the {what} in {names}{others} (env.candidates)"
 

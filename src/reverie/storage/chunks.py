@@ -5,7 +5,6 @@ import itertools
 import math
 import os
 from collections.abc import Collection, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ import zstandard
 
 from reverie.errors import RunError
 from reverie.storage.archive import Damaged
+from reverie.threads import in_threads
 
 CHUNK_BYTES = 2**22
 DIGEST_BYTES = 16
@@ -60,17 +60,16 @@ class ChunkStore:
 
     def write_large(self, arrays: Mapping[str, np.ndarray]) -> dict[str, Chunked]:
         """Stores those of `arrays` that exceed one chunk, reading them in place."""
-        with ThreadPoolExecutor(THREADS) as threads:
-            stored: dict[str, Chunked] = {}
-            distinct: dict[bytes, np.ndarray] = {}
-            for name, array in arrays.items():
-                if array.nbytes > CHUNK_BYTES:
-                    chunk_shape = _chunk_shape(array.shape, array.itemsize)
-                    chunks = [array[region] for region in _regions(array.shape, chunk_shape)]
-                    digests = tuple(threads.map(lambda chunk: xxhash.xxh3_128_digest(_bytes(chunk)), chunks))
-                    stored[name] = Chunked(self, array.shape, array.dtype, chunk_shape, digests)
-                    distinct |= dict(zip(digests, chunks, strict=True))
-            list(threads.map(self._write, distinct.keys(), distinct.values()))
+        stored: dict[str, Chunked] = {}
+        distinct: dict[bytes, np.ndarray] = {}
+        for name, array in arrays.items():
+            if array.nbytes > CHUNK_BYTES:
+                chunk_shape = _chunk_shape(array.shape, array.itemsize)
+                chunks = [array[region] for region in _regions(array.shape, chunk_shape)]
+                digests = tuple(in_threads(lambda chunk: xxhash.xxh3_128_digest(_bytes(chunk)), chunks, THREADS))
+                stored[name] = Chunked(self, array.shape, array.dtype, chunk_shape, digests)
+                distinct |= dict(zip(digests, chunks, strict=True))
+        in_threads(lambda pair: self._write(*pair), distinct.items(), THREADS)
         return stored
 
     def check(self, digests: Collection[bytes]) -> None:

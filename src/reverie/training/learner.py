@@ -230,6 +230,8 @@ class Learner:
         self._saved_at = time.monotonic()
 
     def _close(self, is_interrupted: bool) -> None:
+        if self._loop.is_forked:  # the folder is the parent's
+            return
         with self._lock:
             scope, self._scope = self._scope, None
             if scope is None:

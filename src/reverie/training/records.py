@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reverie.errors import InputError, RunError, warn
-from reverie.evaluation.evaluators import Returns
+from reverie.evaluation.evaluators import Returns, mean_of_worst
 from reverie.loops.loop import Recordable
 from reverie.settings.config import RETURN_WINDOW, RunConfig
 from reverie.settings.policy_file import SavedPolicy, is_policy_of, save_policy
@@ -81,9 +81,7 @@ class Records:
         self._logged, self._warned = (self.step, self.training_seconds), set[str]()
         self._origin = began - header.get("wall_seconds", 0.0)
         self._first_step, self._earlier = self.step, header
-        self.statistics = [
-            SeedStatistics(config, seed, run.spaces.actions, loop.metric_names) for seed in config.seeds
-        ]
+        self.statistics = [SeedStatistics(config, seed, run.spaces.actions, loop.metric_names) for seed in config.seeds]
         if checkpoint is not None:
             for stats in self.statistics:
                 if not (saved := within("ledger", seed_arrays(checkpoint, stats.seed))):
@@ -168,7 +166,10 @@ class Records:
         self._evals.append([row(returns)])
         if variants:
             self._variants.append([(*row(own), name) for name, own in variants.items()])
-        self._events[stats.seed].add(self.step, stats.evaluation_metrics())
+        share = self._run.config.agent.cvar
+        tail = {"eval_cvar": mean_of_worst(returns, share)} if share < 1 else {}
+        stats.metrics |= tail
+        self._events[stats.seed].add(self.step, stats.evaluation_metrics() | tail)
 
     def add_pictures(self, seed: int, moments: Iterable[Mapping[str, np.ndarray]]) -> None:
         """Each episode has its own tag, under which the step is the episode's own."""

@@ -208,9 +208,11 @@ class _Session:
         for stats, lost in zip(records.statistics, losses, strict=True):
             stats.drop_open(lost)
         if count := sum(int(lost.sum()) for lost in losses):
+            cause = "The environment does not repeat itself under a seed, or an episode was too long to replay"
+            if plan.source.is_staggered:
+                cause = "The vector environment cannot reset one member alone, as replaying an episode needs"
             warn(
-                "The environment does not repeat itself under a seed, or an episode was too long to replay, "
-                f"so {count} open episode(s) were truncated. "
+                f"{cause}, so {count} open episode(s) were truncated. "
                 "Training goes on, but not with the same bits as a run that never stopped."
             )
         return records

@@ -94,7 +94,9 @@ class SeedStatistics:
             fresh |= {name: sums[name] / count for name, count in counts.items() if count}
         if self._choices.any():
             shares = self._choices[self._choices > 0] / self._choices.sum()
-            fresh["action_entropy"] = abs(float((shares * np.log(shares * self._factors)).sum()))  # the mean over factors
+            fresh["action_entropy"] = abs(
+                float((shares * np.log(shares * self._factors)).sum())
+            )  # the mean over factors
         self._sums[:], self._updates, self._choices[:] = 0, 0, 0
         self.metrics |= fresh
         return fresh

@@ -57,7 +57,10 @@ def annotated(moment: Moment, action_names: Sequence[str]) -> Image.Image:
         shares = moment.probabilities[shown]
         figures = [f"{share:.2f}" for share in shares]
     for line, (action, figure, share) in enumerate(zip(shown, figures, shares, strict=True), FIRST_ACTION_LINE):
-        is_allowed, colour = moment.mask is None or moment.mask[action], CHOSEN if action in np.ravel(moment.action) else DIM
+        is_allowed, colour = (
+            moment.mask is None or moment.mask[action],
+            CHOSEN if action in np.ravel(moment.action) else DIM,
+        )
         write(line, action_names[action], figure if is_allowed else "masked", colour)
         start, top = left + NAME_WIDTH, MARGIN + line * LINE + 4
         if is_allowed:

@@ -110,7 +110,9 @@ class ValueAgent(AssembledAgent):
         network = ValueNetwork(self.blueprint, self.distribution.atoms, isinstance(self.distribution, Implicit), key)
         rewards = self.reward_scaler.start(self.blueprint.streams or self.blueprint.envs)
         online = Estimator(network, self.supports.online(rewards))
-        actor = ActorState(online, self.scaler.start(), rewards, self._prior(key), self.row_scaler and self.row_scaler.start())
+        actor = ActorState(
+            online, self.scaler.start(), rewards, self._prior(key), self.row_scaler and self.row_scaler.start()
+        )
         return State(actor, online, self.optimiser.init(network), self.targets.start(), jnp.int32(0))
 
     def init_replay(self) -> Any:
@@ -192,7 +194,9 @@ class ValueAgent(AssembledAgent):
         rewards = self.reward_scaler.update(actor.rewards, block, self.targets.gamma)
         online = actor.online._replace(support=self.supports.online(rewards))
         rows = self.row_scaler and self.row_scaler.update(actor.rows, block.observation)
-        actor = ActorState(online, self.scaler.update(actor.observations, block.observation), rewards, actor.prior, rows)
+        actor = ActorState(
+            online, self.scaler.update(actor.observations, block.observation), rewards, actor.prior, rows
+        )
         target = state.target._replace(
             support=self.supports.target(state.target.support, online.support, state.updates)
         )
@@ -283,7 +287,9 @@ class ValueAgent(AssembledAgent):
         rows = self.row_scaler and self.row_scaler(actor.rows, observation)
         if prior is None:
             return Inputs(scaled, beside=rows)
-        return Inputs(scaled, self.blueprint.ensemble.prior_scale * prior.outputs(prior.features(scaled, rows), None), rows)
+        return Inputs(
+            scaled, self.blueprint.ensemble.prior_scale * prior.outputs(prior.features(scaled, rows), None), rows
+        )
 
     def scaled(self, actor: ActorState, batch: Batch) -> Batch:
         """With the rewards that are learned from, in place of the raw ones."""

@@ -45,12 +45,20 @@ def _conflicts(blueprint: Blueprint, distribution: Distribution) -> dict[str, tu
     ]
     first_errors = (replay.prioritized and replay.first_priority == "actor", "replay.first_priority seen")
     with_factors = [
-        (agent.munchausen, "take a maximum in each factor, where Munchausen takes a soft value", "agent.munchausen false"),
+        (
+            agent.munchausen,
+            "take a maximum in each factor, where Munchausen takes a soft value",
+            "agent.munchausen false",
+        ),
         (agent.backward, "have no one value that the backward update could replace", "agent.backward false"),
         (first_errors[0], "get their priorities from the learner", first_errors[1]),
     ]
     with_memory = [
-        (agent.backward, "reads a sequence forwards, and the backward update goes the other way", "agent.backward false"),
+        (
+            agent.backward,
+            "reads a sequence forwards, and the backward update goes the other way",
+            "agent.backward false",
+        ),
         (ensemble.heads > 1, "stores one state for each step, not one for each head", "ensemble.heads 1"),
         (ensemble.prior_scale > 0, "stores no state for a prior network", "ensemble.prior_scale 0"),
         (ensemble.mask_probability < 1, "learns from whole sequences", "ensemble.mask_probability 1"),
@@ -61,7 +69,10 @@ def _conflicts(blueprint: Blueprint, distribution: Distribution) -> dict[str, tu
         (agent.kind == "planner", "needs quantiles, and a search ranks its branches by their means", "agent.cvar 1"),
     ]
     return {
-        "The backward update": (agent.backward, [(*own[:2], f"{own[2]}, or --agent.backward false") for own in backward]),
+        "The backward update": (
+            agent.backward,
+            [(*own[:2], f"{own[2]}, or --agent.backward false") for own in backward],
+        ),
         "Factored actions": (blueprint.spaces.actions.factored, with_factors),
         "net.memory": (blueprint.net.memory > 0, with_memory),
         "agent.cvar": (agent.cvar < 1, with_cvar),

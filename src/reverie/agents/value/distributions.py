@@ -159,7 +159,10 @@ class Implicit(Quantiles):
         if self.config.cvar == 1:
             return self.mean_fractions(key, batch)
         # Evenly spaced, also in training: the best of noisy scores would be the luckiest draw.
-        return self.config.cvar * midpoints(self.config.eval_quantiles if key is None else self.config.policy_quantiles)[None]
+        return (
+            self.config.cvar
+            * midpoints(self.config.eval_quantiles if key is None else self.config.policy_quantiles)[None]
+        )
 
     def score(self, outputs: Float[Array, "*batch atoms"], support: Support) -> Float[Array, "*batch"]:
         return self.mean(outputs, support) if self.config.cvar == 1 else outputs.mean(axis=-1)

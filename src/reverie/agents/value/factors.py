@@ -9,8 +9,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Shaped
 
+from reverie.kernels.dense import weighted_sums
 from reverie.maths.policies import greedy
 from reverie.spaces.actions import Actions
 
@@ -22,13 +23,16 @@ class Factors(NamedTuple):
 
     def from_utilities(self, utilities: Outputs) -> Outputs:
         """DecQN's value of an action is the mean of its choices' utilities."""
-        means = self._means(utilities)
-        own = utilities - jnp.repeat(means, np.array(self.actions.sizes), axis=-2)
-        return means.mean(axis=-2, keepdims=True) + own * SCALE(len(self.actions.sizes))
+        means, sizes = self._means(utilities), self.actions.sizes
+        if len(set(sizes)) == 1:
+            own = (self._by_factor(utilities) - means[..., None, :]).reshape(utilities.shape)
+        else:
+            own = utilities - means[..., np.repeat(np.arange(len(sizes)), sizes), :]
+        return _mean(means) + own / len(sizes)
 
-    def of_action(self, outputs: Outputs, action: Int[Array, "*batch factors"]) -> Float[Array, "*batch atoms"]:
-        average = outputs.mean(axis=-2, keepdims=True)
-        return average[..., 0, :] + jnp.where(self.is_chosen(action)[..., None], outputs - average, 0).sum(axis=-2)
+    def of_action(self, outputs: Outputs, action: Int[Array, "*#batch factors"]) -> Float[Array, "*batch atoms"]:
+        average = _mean(outputs)
+        return (average + _summed(self.is_chosen(action), outputs - average))[..., 0, :]
 
     def is_chosen(self, action: Int[Array, "*batch factors"]) -> Bool[Array, "*batch choices"]:
         sizes = np.array(self.actions.sizes)
@@ -56,13 +60,23 @@ class Factors(NamedTuple):
     def _exists(self) -> Bool[np.ndarray, "factors most"]:
         return np.arange(max(self.actions.sizes)) < np.array(self.actions.sizes)[:, None]
 
-    def _means(self, outputs: Outputs) -> Float[Array, "*batch factors atoms"]:
+    def _by_factor(self, outputs: Outputs) -> Float[Array, "*batch factors most atoms"]:
         sizes = self.actions.sizes
         if len(set(sizes)) == 1:
-            return outputs.reshape(*outputs.shape[:-2], len(sizes), sizes[0], -1).mean(axis=-2)
-        shares = (self._exists / np.array(sizes)[:, None]).astype(np.float32)
-        return (outputs[..., self.actions.padded_places, :] * shares[..., None]).sum(axis=-2)
+            return outputs.reshape(*outputs.shape[:-2], len(sizes), sizes[0], -1)
+        return outputs[..., self.actions.padded_places, :]
+
+    def _means(self, outputs: Outputs) -> Float[Array, "*batch factors atoms"]:
+        return _summed(self._exists / np.array(self.actions.sizes)[:, None], self._by_factor(outputs))[..., 0, :]
 
 
-import os
-SCALE = lambda d: d ** -float(os.environ.get("FS", 1))
+def _mean(x: Float[Array, "*batch terms atoms"]) -> Float[Array, "*batch 1 atoms"]:
+    return _summed(np.full(x.shape[-2], 1 / x.shape[-2]), x)
+
+
+def _summed(weights: ArrayLike, x: Float[Array, "*batch terms atoms"]) -> Float[Array, "*batch 1 atoms"]:
+    weights = jnp.broadcast_to(jnp.asarray(weights, jnp.float32), x.shape[:-1])
+    if x.shape[-1] == 1:
+        return (weights[..., None] * x).sum(axis=-2, keepdims=True)
+    sums = weighted_sums(weights.reshape(-1, 1, x.shape[-2]), x.reshape(-1, *x.shape[-2:]))
+    return sums.reshape(*x.shape[:-2], 1, -1)

@@ -5,9 +5,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.nets.candidates import CandidateFeatures
+from reverie.nets.candidates import CandidateFeatures, unshared_gain
 from reverie.nets.config import NetConfig
 from reverie.nets.dense import Dense, NoisyDense, transposed
+from reverie.spaces.candidates import Candidates
 
 Layer = Dense | NoisyDense
 Embedded = Float[Array, "#batch atoms features"]  # IQN's fractions
@@ -49,7 +50,9 @@ class Head(eqx.Module):
             hidden = self.value_hidden(features, relu=True, layer_norm=self.layer_norm)
         return dueling(self.value_output(hidden)[..., None, :], outputs)
 
-    def at_fractions(self, features: Float[Array, "batch features"], embedded: Embedded) -> Float[Array, "batch actions atoms"]:
+    def at_fractions(
+        self, features: Float[Array, "batch features"], embedded: Embedded
+    ) -> Float[Array, "batch actions atoms"]:
         return self(features[:, None] * embedded)[..., 0].swapaxes(1, 2)
 
 
@@ -59,15 +62,22 @@ class CandidateHead(eqx.Module):
     score: Layer
     hidden: Layer
     value: Layer
+    flat: Layer  # a number for each candidate, as a flat network would give
+    tilt: Float[Array, " atoms"]  # what that adds to each atom
     others: int = eqx.field(static=True)
     layer_norm: bool = eqx.field(static=True)
 
-    def __init__(self, features: tuple[int, ...], others: int, atoms: int, config: NetConfig, key: PRNGKeyArray) -> None:
-        (each, whole), keys, width = features, jax.random.split(key, 3), config.hidden[-1]
+    def __init__(
+        self, features: tuple[int, ...], found: Candidates, atoms: int, config: NetConfig, key: PRNGKeyArray
+    ) -> None:
+        (each, whole), keys, width = features, jax.random.split(key, 4), config.hidden[-1]
+        others = found.others
         # The other actions may be the first or the last. There is an advantage for either order, and the two add up.
         self.score = _layer(each, (2 if others else 1) * atoms, config, keys[0], is_output=True)
         self.hidden = _layer(whole, width, config, keys[1])
         self.value = _layer(width, (1 + 2 * others) * atoms, config, keys[2], is_output=True)
+        self.flat = _layer(width, found.count, config, keys[3], is_output=True)
+        self.tilt = jnp.arange(1, atoms + 1, dtype=jnp.float32) / atoms  # a slope, since logits ignore a shift
         self.others, self.layer_norm = others, config.layer_norm
 
     def __call__(self, features: CandidateFeatures) -> Float[Array, "*batch actions atoms"]:
@@ -75,11 +85,13 @@ class CandidateHead(eqx.Module):
         # By linearity, this is the mean of the scores.
         advantages = scores - self.score(features.mean)[..., None, :]
         of_whole = self.value(hidden).reshape(*hidden.shape[:-1], 1 + 2 * self.others, -1)
+        flat = self.flat(hidden)
+        flat = unshared_gain(flat.shape[-1]) * flat[..., None] * self.tilt
         if not self.others:
-            return of_whole + advantages
+            return of_whole + advantages + flat
         value, before, after = jnp.split(of_whole, [1, 1 + self.others], axis=-2)
         first, last = jnp.split(advantages, 2, axis=-1)
-        return value + jnp.concatenate([first, after], axis=-2) + jnp.concatenate([before, last], axis=-2)
+        return value + jnp.concatenate([first + flat, after], axis=-2) + jnp.concatenate([before, last], axis=-2)
 
     def at_fractions(self, features: CandidateFeatures, embedded: Embedded) -> Float[Array, "batch actions atoms"]:
         of_each, of_whole = jnp.split(embedded, [features.each.shape[-1]], axis=-1)

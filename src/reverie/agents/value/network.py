@@ -54,7 +54,7 @@ class ValueNetwork(eqx.Module):
 
         def head(own: PRNGKeyArray) -> Head | CandidateHead:
             if spaces.candidates is not None:
-                return CandidateHead(sizes, spaces.candidates.others, atoms, config, own)
+                return CandidateHead(sizes, spaces.candidates, atoms, config, own)
             return Head(sum(sizes), spaces.actions.width, atoms, config, own, self.torsos < self.heads)
 
         self.head = _stacked(head, self.heads, head_key)

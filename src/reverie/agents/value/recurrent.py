@@ -48,14 +48,19 @@ class RecurrentAgent(ValueAgent):
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        self.sampler = OverlappingSequences(blueprint.sampler(), blueprint.replay.burn_in + blueprint.replay.sequence_length)
+        self.sampler = OverlappingSequences(
+            blueprint.sampler(), blueprint.replay.burn_in + blueprint.replay.sequence_length
+        )
 
     @property
     def has_memory(self) -> bool:
         return True
 
     def init_carry(self, batch: int) -> Carry:  # type: ignore[override]
-        zeros, shape = jnp.zeros((batch, self.blueprint.net.memory), jnp.float32), self.blueprint.spaces.actions.code_shape
+        zeros, shape = (
+            jnp.zeros((batch, self.blueprint.net.memory), jnp.float32),
+            self.blueprint.spaces.actions.code_shape,
+        )
         return Carry(Cells(zeros, zeros), jnp.full((batch, *shape), NO_ACTION, jnp.int32), jnp.zeros(batch, jnp.int32))
 
     def init_replay(self) -> Replay:
@@ -84,7 +89,11 @@ class RecurrentAgent(ValueAgent):
         batch = self.sampler.sample(replay, sample_key, self.blueprint.batch_size, step)
         state, errors, counts, metrics = self.update_on_sequences(state, batch, update_key, step)
         replay = self.sampler.reprioritise(replay, batch, errors, counts)
-        return state._replace(target=self.follow(state.target, state.actor.online, step, state.updates)), replay, metrics
+        return (
+            state._replace(target=self.follow(state.target, state.actor.online, step, state.updates)),
+            replay,
+            metrics,
+        )
 
     def update_on_sequences(
         self, state: State, batch: SequenceBatch, key: PRNGKeyArray, step: Int[Array, ""]
@@ -94,11 +103,16 @@ class RecurrentAgent(ValueAgent):
         actor, sequences, stored = state.actor, batch.sequences, batch.first_extras
         window, later = windows_along(sequences, self.blueprint.agent.n_step)
         # A memory that has just started is exact, and needs no burn-in.
-        time, burn_in = jnp.arange(self.sampler.steps + 1)[:, None], jnp.where(stored["is_first"], 0, self.blueprint.replay.burn_in)
+        time, burn_in = (
+            jnp.arange(self.sampler.steps + 1)[:, None],
+            jnp.where(stored["is_first"], 0, self.blueprint.replay.burn_in),
+        )
         counts = ((time >= burn_in) & (time < sequences.length) & sequences.intact)[:-1]
         window = window._replace(rewards=self.reward_scaler(actor.rewards, window.rewards), intact=counts.ravel())
         inputs = self.training_inputs(actor, window, noise_key, fraction_key, step)
-        inputs = inputs._replace(now=inputs.now._replace(beside=NOW), following=inputs.following._replace(beside=FOLLOWING))
+        inputs = inputs._replace(
+            now=inputs.now._replace(beside=NOW), following=inputs.following._replace(beside=FOLLOWING)
+        )
         observations = self.scaler(actor.observations, _in_order_of_time(sequences.observation))
         before = self._flags(jnp.concatenate([stored["action"][None], sequences.action.swapaxes(0, 1)]))
 
@@ -110,7 +124,9 @@ class RecurrentAgent(ValueAgent):
         def loss(network: ValueNetwork) -> tuple[Float[Array, ""], tuple[Fit, Any]]:
             online = unrolled(actor.online._replace(network=network))
             fixed = jax.lax.stop_gradient(online)
-            targets, _ = self.targets(self.distribution, fixed, unrolled(state.target), state.memory, inputs, target_key)
+            targets, _ = self.targets(
+                self.distribution, fixed, unrolled(state.target), state.memory, inputs, target_key
+            )
             total, fit = self.loss(self.distribution, online, inputs, targets, (counts * batch.weight).ravel())
             return total, (fit, targets)
 
@@ -122,7 +138,9 @@ class RecurrentAgent(ValueAgent):
         metrics = self.metrics(inputs, targets, fit, window.intact) | {"gradient_norm": norm}
         return state, errors.reshape(counts.shape), counts, metrics
 
-    def _after(self, actor: ActorState, carry: Carry, observation: Observation) -> tuple[Carry, ActorState, Inputs, Cells]:
+    def _after(
+        self, actor: ActorState, carry: Carry, observation: Observation
+    ) -> tuple[Carry, ActorState, Inputs, Cells]:
         """The carry that meets `observation`; a network and inputs that give its values; and the cells afterwards."""
         carry = select(observation.age == 0, self.init_carry(len(observation.age)), carry)
         inputs = self.inputs(actor, observation)._replace(beside=NOW)
@@ -131,7 +149,12 @@ class RecurrentAgent(ValueAgent):
 
     def _stored(self, carry: Carry) -> dict[str, Any]:
         stride = -(-self.blueprint.replay.sequence_length // 2)
-        return {"cells": carry.cells, "action": carry.action, "is_first": carry.steps == 0, "starts": carry.steps % stride == 0}
+        return {
+            "cells": carry.cells,
+            "action": carry.action,
+            "is_first": carry.steps == 0,
+            "starts": carry.steps % stride == 0,
+        }
 
     def _flags(self, action: Int[Array, "..."]) -> Float[Array, "... actions"]:
         if self.factors is not None:

@@ -161,7 +161,9 @@ class CheckedEnv:
         frame = self.spaces.encode(observation, mask, self._age)
         if actions.masked and not actions.allows_some(frame.mask):
             if not is_last:
-                raise Mismatch(f"an action_mask that {NOTHING[actions.factored]}. End the episode there, or allow an action")
+                raise Mismatch(
+                    f"an action_mask that {NOTHING[actions.factored]}. End the episode there, or allow an action"
+                )
             frame = frame._replace(mask=actions.never_empty(frame.mask))
         self.given, self._latest = (observation, given), frame
         return frame

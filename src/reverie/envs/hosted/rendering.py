@@ -49,6 +49,9 @@ class RenderedEnv:
 
 def _names(actions: Actions) -> list[str]:
     if not actions.factored:
-        return [str(np.round(actions.choices(code), 3) if actions.bins else actions.decode(code)) for code in range(actions.count)]
+        return [
+            str(np.round(actions.choices(code), 3) if actions.bins else actions.decode(code))
+            for code in range(actions.count)
+        ]
     chosen = actions.choices(actions.padded_places.T).reshape(max(actions.sizes), -1)
     return [f"{factor}: {own:g}" for factor, size in enumerate(actions.sizes) for own in chosen[:size, factor]]

@@ -33,7 +33,9 @@ class NativePool(NamedTuple):
     def frames(self, envs: EnvStates) -> Observation:
         return self._never_empty(self._frames(envs))
 
-    def step(self, envs: EnvStates, action: Int[Array, "envs *factors"], key: PRNGKeyArray) -> tuple[EnvStates, Transition]:
+    def step(
+        self, envs: EnvStates, action: Int[Array, "envs *factors"], key: PRNGKeyArray
+    ) -> tuple[EnvStates, Transition]:
         """Steps without restarting."""
         own_action = self.spaces.actions.decode(action, jnp)
         state, reward, terminated = jax.vmap(self.env.step)(envs.state, own_action, jax.random.split(key, len(action)))
@@ -61,7 +63,9 @@ class NativePool(NamedTuple):
         return jax.vmap(frame)(*envs)
 
     def _never_empty(self, frames: Observation) -> Observation:
-        return frames if frames.mask is None else frames._replace(mask=self.spaces.actions.never_empty(frames.mask, jnp))
+        return (
+            frames if frames.mask is None else frames._replace(mask=self.spaces.actions.never_empty(frames.mask, jnp))
+        )
 
     def _fits(self, frames: Observation, is_terminal: Array | bool) -> Bool[Array, " envs"]:
         fits = jnp.ones(len(frames.age), bool)

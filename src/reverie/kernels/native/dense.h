@@ -30,19 +30,20 @@ inline void normalise(float* scores, float* scales, float* y, Size rows, Size wi
   }
 }
 
-// x, weight, bias → y; with layer norm also the standard scores, and each row's 1 / deviation.
+// x, weight, bias (one for each row, if `by_row`) → y; with layer norm also the standard scores, and each row's 1 / deviation.
 inline void dense(Call& call) {
   bool relu = call.option("relu"), layer_norm = call.option("layer_norm");
   Size inputs = call.width(0), outputs = call.width(1), rows = call.size(0) / inputs;
   const float *x = call.input(0, rows * inputs), *weight = call.input(1, inputs * outputs);
-  const float* bias = call.input(2, outputs);
+  const bool by_row = call.option("by_row");
+  const float* bias = call.input(2, by_row ? rows * outputs : outputs);
   float* y = call.output(0, rows * outputs);
   float* scores = layer_norm ? call.output(1, rows * outputs) : y;
   float* scales = layer_norm ? call.output(2, rows) : nullptr;
   if (call.failure) return;
 
-  if (!relu && is_narrow(inputs, outputs)) return multiply_narrow(x, weight, bias, y, {rows, inputs, outputs});
-  Result result = {scores, outputs, {bias, 0}, relu && !layer_norm};
+  if (!relu && !by_row && is_narrow(inputs, outputs)) return multiply_narrow(x, weight, bias, y, {rows, inputs, outputs});
+  Result result = {scores, outputs, {bias, by_row ? outputs : 0}, relu && !layer_norm};
   multiply(Matrix{x, inputs}, {weight, outputs}, result, {rows, inputs, outputs}, call.threads());
   if (layer_norm) normalise(scores, scales, y, rows, outputs);
 }
@@ -53,14 +54,14 @@ INLINE void before_activation(const float* upstream, const float* scores, const 
   Floats sums = {}, moments = {};
   each_vector(width, [&](Size at, Size count) {
     Floats score = load(scores + at, count), slope = score > 0 ? load(upstream + at, count) : Floats{};
-    store(slopes + at, slope);
+    store(slopes + at, slope, count);
     sums += slope;
     moments += slope * score;
   });
   if (!scale) return;
   float mean = sum(sums) / width, moment = sum(moments) / width, factor = *scale;
   each_vector(width, [&](Size at, Size count) {
-    store(slopes + at, factor * (load(slopes + at) - mean - load(scores + at, count) * moment));
+    store(slopes + at, factor * (load(slopes + at, count) - mean - load(scores + at, count) * moment), count);
   });
 }
 
@@ -68,25 +69,25 @@ INLINE void before_activation(const float* upstream, const float* scores, const 
 // Without layer norm, `scores` is y.
 inline void dense_gradients(Call& call) {
   bool relu = call.option("relu"), layer_norm = call.option("layer_norm"), wants_x = call.outputs == 3;
-  Size outputs = call.width(0), inputs = call.width(1), rows = call.size(0) / outputs, stride = padded(outputs);
+  Size outputs = call.width(0), inputs = call.width(1), rows = call.size(0) / outputs;
+  const bool by_row = call.option("by_row");
   const float *upstream = call.input(0, rows * outputs), *x = call.input(1, rows * inputs);
   const float* scores = relu ? call.input(2, rows * outputs) : nullptr;
   const float* scales = layer_norm ? call.input(3, rows) : nullptr;
   const float* weight = wants_x ? call.input(call.inputs - 1, inputs * outputs) : nullptr;
-  float *of_weight = call.output(0, inputs * outputs), *of_bias = call.output(1, outputs);
+  float *of_weight = call.output(0, inputs * outputs), *of_bias = call.output(1, by_row ? rows * outputs : outputs);
   float* of_x = wants_x ? call.output(2, rows * inputs) : nullptr;
-  float* own = relu ? call.scratch(rows * stride) : nullptr;
+  const Size stride = by_row ? outputs : padded(outputs);
+  float* own = by_row ? of_bias : relu ? call.scratch(rows * stride) : nullptr;
   if (call.failure) return;
 
-  Matrix slopes = {upstream, outputs};
-  if (relu) {
-    for (Size row = 0; row < rows; row++)
-      before_activation(upstream + row * outputs, scores + row * outputs, scales ? scales + row : nullptr,
-                        own + row * stride, outputs);
-    slopes = {own, stride};
-  }
+  const Matrix slopes = own ? Matrix{own, stride} : Matrix{upstream, outputs};
+  for (Size row = 0; relu && row < rows; row++)
+    before_activation(upstream + row * outputs, scores + row * outputs, scales ? scales + row : nullptr,
+                      own + row * stride, outputs);
+  if (!by_row) sum_rows(slopes, of_bias, rows, outputs);
+  else if (!relu) memcpy(of_bias, upstream, rows * outputs * sizeof(float));
   Threads threads = call.threads();
-  sum_rows(slopes, of_bias, rows, outputs);
   if (is_narrow(inputs, outputs)) multiply_transposed_narrow(x, slopes, of_weight, {rows, inputs, outputs});
   else multiply(Matrix{x, inputs}.transposed(), slopes, {of_weight, outputs}, {inputs, rows, outputs}, threads);
   if (wants_x) multiply(slopes, Matrix{weight, outputs}.transposed(), {of_x, inputs}, {rows, outputs, inputs}, threads);

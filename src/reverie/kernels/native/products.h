@@ -98,7 +98,7 @@ void multiply_alone(const Left& left, const Matrix& right, const Result& result,
   for (Size term = 0; term < shape.depth; term += MAX_DEPTH) {
     const Size terms = smaller(shape.depth - term, MAX_DEPTH);
     // Many rows that are far apart evict each other from the cache, which matters if they are read again and again.
-    const bool is_spread = right.row_stride > 128 && terms > 32 && shape.rows > 12;
+    const bool is_spread = right.row_stride > 128 && terms > 32 && shape.rows > 24;
     for (Size column = 0, width; column < shape.columns; column += width) {
       const Size rest = shape.columns - column;
       width = has_lone_rows && rest > TILE_COLUMNS ? smaller(rest / LANES * LANES, LONE_COLUMNS)
