@@ -1,7 +1,6 @@
 """Trains on tasks with many candidates, several decisions a step or hidden state, and scores each last policy.
 
-A policy and the task's rule of thumb play the same 200 episodes. POPGym, MiniGrid and MuJoCo must be installed for their
-rows.
+A policy and the task's rule of thumb play the same 200 episodes. Some rows need POPGym, MiniGrid or MuJoCo.
 """
 
 import json

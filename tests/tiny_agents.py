@@ -12,6 +12,7 @@ from reverie.agents.muesli.agent import MuesliAgent
 from reverie.agents.protocol import Blueprint
 from reverie.agents.value.agent import ValueAgent
 from reverie.agents.value.estimators import Estimator
+from reverie.agents.value.recurrent import RecurrentAgent
 from reverie.compiler.options import safe_options
 from reverie.config.fields import Schedule
 from reverie.nets.config import NetConfig
@@ -44,11 +45,21 @@ PLAIN = {
 
 
 def tiny_agent(
-    *, net=None, optimiser=None, replay=None, loop=None, ensemble=None, muesli=None, actions=2, masked=False, **agent
+    *,
+    net=None,
+    optimiser=None,
+    replay=None,
+    loop=None,
+    ensemble=None,
+    muesli=None,
+    actions=2,
+    masked=False,
+    spaces=None,
+    **agent,
 ):
     """`loop` holds the blueprint's counts and its stacking; the remaining keywords are `[agent]` settings."""
     blueprint = Blueprint(
-        spaces=Spaces((Part((), (STATES,), "vector"),), Actions((actions,), (0,), masked=masked)),
+        spaces=spaces or Spaces((Part((), (STATES,), "vector"),), Actions((actions,), (0,), masked=masked)),
         agent=AgentConfig(**PLAIN["agent"] | agent),
         ensemble=EnsembleConfig(**ensemble or {}),
         muesli=MuesliConfig(**muesli or {}),
@@ -57,6 +68,8 @@ def tiny_agent(
         replay=ReplayConfig(**PLAIN["replay"] | (replay or {})),
         **{"stacking": Stacking(), "envs": 1, "block_rows": 1, "batch_size": 8, "every": 1, "warmup": 0} | (loop or {}),
     )
+    if blueprint.net.memory:
+        return RecurrentAgent(blueprint)
     return ValueAgent(blueprint) if muesli is None else MuesliAgent(blueprint)
 
 

@@ -3,14 +3,14 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from kernel_builds import assert_agree, normals, spoilt, with_gradients, with_kernels
+from kernel_builds import assert_agree, normals, spoilt, with_gradients, with_kernels, without_kernels
 
 from reverie.agents.config import OptimiserConfig
 from reverie.agents.optimiser import Optimiser
 from reverie.compiler import devices
 from reverie.config.fields import Schedule
 from reverie.kernels.dense import dense
-from reverie.kernels.lstm import lstm
+from reverie.kernels.lstm import lstm, unrolled_lstm
 
 ACTIVATIONS = {"none": (False, False), "relu": (True, False), "norm": (True, True)}
 SIZES = st.integers(1, 70) | st.integers(250, 270)
@@ -54,7 +54,7 @@ def test_a_layer_has_the_plain_values_and_gradients(activation, rows, inputs, ou
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
-@pytest.mark.parametrize("outputs", [2, 19])
+@pytest.mark.parametrize("outputs", [4, 19])
 def test_each_row_may_have_its_own_bias(activation, outputs):
     assert_agree(with_gradients(layer(activation)), normals((9, 5), (5, outputs), (9, outputs)), tolerance=1e-4)
 
@@ -134,3 +134,21 @@ def test_threads_change_no_bit_of_a_large_layer_or_of_its_step():
             results.append(jax.device_get(jax.jit(step)(*arguments)))
     jax.tree.map(np.testing.assert_array_equal, *results)
     assert_agree(lambda *own: step(*own)[1:], arguments, tolerance=1e-4)
+
+
+def test_an_unrolled_lstm_has_the_values_and_gradients_of_a_scan():
+    gates, weight, state, cell = normals((6, 3, 20), (5, 20), (3, 5), (3, 5))
+    is_detached = np.arange(6)[:, None] == np.array([0, 2, 5])
+
+    def scanned(gates, weight):
+        def step(carry, own):
+            carry = [jax.numpy.where(own[1][:, None], jax.lax.stop_gradient(one), one) for one in carry]
+            carry = lstm(own[0] + carry[0] @ weight, carry[1])
+            return carry, carry[0]
+
+        return jax.lax.scan(step, (state, cell), (gates, is_detached))[1]
+
+    expected = without_kernels(with_gradients(scanned), gates, weight)(gates, weight)
+    unrolled = with_gradients(lambda *own: unrolled_lstm(*own, state, cell, is_detached))
+    for program in (without_kernels(unrolled, gates, weight), *with_kernels(unrolled, gates, weight)):
+        jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, atol=1e-5), program(gates, weight), expected)

@@ -3,6 +3,8 @@
 import contextlib
 import shutil
 import signal
+import subprocess
+import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -367,3 +369,32 @@ def test_a_reset_that_loses_a_step_for_want_of_its_mask_says_so(tmp_path):
         learner.observe([1], 1, False)
         with pytest.warns(ReverieWarning, match="Stream 0 was truncated with no action_mask"):
             learner.reset()
+
+
+SERVICE = """
+import os, sys, threading, gymnasium, reverie
+
+learner = reverie.Learner("dqn", gymnasium.spaces.Box(0, 1, (20,)), gymnasium.spaces.Discrete(2), out=sys.argv[1])
+if os.fork() == 0:
+    try:
+        learner.act([0.5] * 20)
+    except reverie.InputError as error:
+        learner.close()
+        os.write(1, str(error).encode())
+    os._exit(0)
+os.wait()
+
+def serve():
+    threading.main_thread().join()
+    for _ in range(30):
+        learner.act([0.5] * 20)
+        learner.observe([0.5] * 20, 1.0, False)
+
+threading.Thread(target=serve).start()
+"""
+
+
+def test_a_forked_copy_is_refused_and_a_large_replay_is_saved_as_python_ends(tmp_path):
+    ended = subprocess.run([sys.executable, "-c", SERVICE, tmp_path], capture_output=True, text=True, timeout=120)
+    assert "made before the process forked" in ended.stdout
+    assert summary(tmp_path)["steps"] == 30

@@ -81,7 +81,7 @@ def test_a_signal_ends_a_step_that_hangs(tmp_path, monkeypatch):
 def test_a_call_that_no_exception_ends_is_left_behind():
     script = """
 import contextlib, signal, time
-from reverie.compiler import runtime
+from reverie.threads import in_threads
 from reverie.training import signals
 signals.HANG_SECONDS = signals.EXIT_SECONDS = signals.POLL_SECONDS = 0.05
 def hang(_):
@@ -91,7 +91,7 @@ def hang(_):
 with signals.Signals() as watch:
     watch.before_exit = lambda: "Marked."
     signal.raise_signal(signal.SIGTERM)
-    runtime.in_threads(hang, [None])  # any call from within reverie
+    in_threads(hang, [None])  # any call from within reverie
 """
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
     assert (ended.returncode, ended.stderr) == (130, "Marked.\n")

@@ -100,7 +100,7 @@ class Policy:
             )
         chosen, self._memory = self._act(self._actor, self._memory_for(frames), frames)
         codes = np.asarray(chosen, np.int64)
-        self._ages, self._last_actions = frames.age + 1, codes.reshape(len(codes), -1)[:, 0]
+        self._ages, self._last_actions = frames.age + 1, np.asarray(chosen).reshape(len(codes), -1)[:, 0]
         return self._spaces.actions.decode(codes if is_batch else codes[0].tolist())
 
     def values(self, observation: Any) -> Float[np.ndarray, "*batch actions"]:

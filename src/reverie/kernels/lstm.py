@@ -95,7 +95,9 @@ def _roll_back(saved: Any, upstream: Float[Array, "time batch width"]) -> Any:
     def step_back(carry: tuple[Vectors, Vectors], step: Any) -> Any:
         of_state, own, stops = step
         of_gates, of_cell = _gradients(carry[0] + of_state, carry[1], *own)
-        return tuple(jnp.where(stops[:, None], 0, one) for one in (_times(of_gates, turned), of_cell)), of_gates
+        return jax.tree.map(
+            lambda one: jnp.where(stops[:, None], 0, one), (_times(of_gates, turned), of_cell)
+        ), of_gates
 
     nothing = jnp.zeros_like(upstream[0])
     of_gates = jax.lax.scan(step_back, (nothing, nothing), (upstream, kept, is_detached), reverse=True)[1]

@@ -1,7 +1,7 @@
 """Each candidate's numbers, taken from the observation and scaled alike for all candidates."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -34,8 +34,10 @@ class RowScaler(eqx.Module):
     normalise: bool = eqx.field(static=True)
 
     def start(self) -> RowMoments:
+        if self.spaces.candidates is None or not self.normalise:
+            return None
         tables = jax.eval_shape(self._numbers, self.spaces.blank((1,)))
-        return tuple(Moments.start(table.shape[-1:]) for table, _ in tables) if self.normalise else None
+        return tuple(Moments.start(table.shape[-1:]) for table, _ in tables)
 
     def update(self, moments: RowMoments, frames: Observation) -> RowMoments:
         if moments is None:
@@ -45,10 +47,12 @@ class RowScaler(eqx.Module):
             for old, (table, is_filled) in zip(moments, self._numbers(frames), strict=True)
         )
 
-    def __call__(self, moments: RowMoments, stack: Observation) -> Rows:
+    def __call__(self, moments: RowMoments, stack: Observation) -> Rows | None:
+        if self.spaces.candidates is None:
+            return None
         tables, flags = [], []
         for index, (table, is_filled) in enumerate(self._numbers(stack)):
-            scaled = jnp.where(is_filled[..., None], standardised(table, moments and moments[index], False), 0)
+            scaled = jnp.where(is_filled[..., None], standardised(table, moments[index] if moments else None, False), 0)
             pieces = [scaled, is_filled[..., None].astype(jnp.float32), *self._one_hots(stack, self._groups[index])]
             frames = jnp.concatenate(pieces, axis=-1)
             tables.append(jnp.moveaxis(frames, 1, -2).reshape(len(frames), *frames.shape[2:-1], -1))
@@ -79,7 +83,7 @@ class RowScaler(eqx.Module):
             for span in group:
                 part = self.spaces.parts[span.part]
                 own = self._as_table(_entry(self.spaces, frames, span.part), span).astype(jnp.float32)
-                offsets = np.zeros(part.shape) + (part.offset if part.offsets and part.role != "codes" else 0)
+                offsets: Any = np.zeros(part.shape) + (part.offset if part.offsets and part.role != "codes" else 0)
                 offsets = self._as_table(part.arrange(offsets, ()).reshape(part.stored_shape), span)
                 # Each row has had its own first value subtracted, and all must be counted from the same.
                 shifts = offsets - offsets.max(axis=tuple(range(offsets.ndim - 1)))

@@ -53,7 +53,7 @@ class OverlappingSequences(eqx.Module):
     def sample(self, replay: Replay, key: PRNGKeyArray, count: int, step: Int[Array, ""]) -> SequenceBatch:
         (ring, priorities), sampler = replay, self.sampler
         assert priorities is not None
-        stored = priorities.count
+        stored = priorities.filled
         slot, weight = priorities.sample(key, count, stored, sampler.beta.at(step), sampler.config)
         first, end = views.window_starts(ring, 1, sampler.stacking)
         row, env = first + (slot // ring.envs - first) % ring.rows, slot % ring.envs
@@ -74,7 +74,7 @@ class OverlappingSequences(eqx.Module):
         assert replay.priorities is not None
         masses = self.sampler.masses(sequence_priorities(errors, counts))
         # One that is still growing must be drawn again, however small its errors so far.
-        usual = replay.priorities.sums[0].sum() / jnp.maximum(replay.priorities.count, 1)
+        usual = replay.priorities.sums[0].sum() / jnp.maximum(replay.priorities.filled, 1)
         masses = jnp.where(batch.sequences.is_growing, jnp.maximum(masses, usual), masses)
         masses = jnp.where(batch.sequences.intact, masses, 0)
         return replay._replace(priorities=replay.priorities.rewrite(batch.slot, masses))

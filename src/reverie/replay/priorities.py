@@ -28,7 +28,7 @@ class Priorities(NamedTuple):
         )
 
     @property
-    def count(self) -> Int[Array, ""]:
+    def filled(self) -> Int[Array, ""]:
         """Of the slots that can be sampled. It reads them all."""
         return (self.sums[-1].ravel() > 0).sum(dtype=jnp.int32)
 

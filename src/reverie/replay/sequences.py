@@ -25,7 +25,7 @@ class Sequences(NamedTuple):
     length: Int[Array, " batch"]  # steps until it stops
     terminated: Bool[Array, " batch"]
     intact: Bool[Array, " batch"]  # False if a frame that it needs has been overwritten
-    is_growing: Bool[Array, " batch"] | None = None  # it stops only because the next step has not come yet
+    is_growing: Bool[Array, " batch"] | bool = False  # it stops only because the next step has not come yet
 
 
 class SequenceSampler(eqx.Module):

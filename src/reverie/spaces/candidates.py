@@ -27,4 +27,6 @@ class Candidates:
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "Candidates":
-        return Candidates(**fields | {"spans": tuple(Span(*span) for span in fields["spans"])})
+        return Candidates(
+            fields["grid"], tuple(Span(*span) for span in fields["spans"]), fields["others"], fields["is_board"]
+        )

@@ -94,8 +94,8 @@ class ValueAgent(AssembledAgent):
         return Factors(self.blueprint.spaces.actions) if self.factored else None
 
     @property
-    def row_scaler(self) -> RowScaler | None:
-        return self.scaler.spaces.candidates and RowScaler(self.scaler.spaces, self.scaler.normalise)
+    def row_scaler(self) -> RowScaler:
+        return RowScaler(self.scaler.spaces, self.scaler.normalise)
 
     @property
     def reward_scaler(self) -> RewardScaler:
@@ -110,9 +110,7 @@ class ValueAgent(AssembledAgent):
         network = ValueNetwork(self.blueprint, self.distribution.atoms, isinstance(self.distribution, Implicit), key)
         rewards = self.reward_scaler.start(self.blueprint.streams or self.blueprint.envs)
         online = Estimator(network, self.supports.online(rewards))
-        actor = ActorState(
-            online, self.scaler.start(), rewards, self._prior(key), self.row_scaler and self.row_scaler.start()
-        )
+        actor = ActorState(online, self.scaler.start(), rewards, self._prior(key), self.row_scaler.start())
         return State(actor, online, self.optimiser.init(network), self.targets.start(), jnp.int32(0))
 
     def init_replay(self) -> Any:
@@ -193,7 +191,7 @@ class ValueAgent(AssembledAgent):
         actor = state.actor
         rewards = self.reward_scaler.update(actor.rewards, block, self.targets.gamma)
         online = actor.online._replace(support=self.supports.online(rewards))
-        rows = self.row_scaler and self.row_scaler.update(actor.rows, block.observation)
+        rows = self.row_scaler.update(actor.rows, block.observation)
         actor = ActorState(
             online, self.scaler.update(actor.observations, block.observation), rewards, actor.prior, rows
         )
@@ -284,7 +282,7 @@ class ValueAgent(AssembledAgent):
 
     def inputs(self, actor: ActorState, observation: Observation) -> Inputs:
         scaled, prior = self.scaler(actor.observations, observation), actor.prior
-        rows = self.row_scaler and self.row_scaler(actor.rows, observation)
+        rows = self.row_scaler(actor.rows, observation)
         if prior is None:
             return Inputs(scaled, beside=rows)
         return Inputs(

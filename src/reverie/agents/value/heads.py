@@ -57,7 +57,7 @@ class Head(eqx.Module):
 
 
 class CandidateHead(eqx.Module):
-    """Each candidate's advantage comes from its own features. The value, and any other action's, come from the whole."""
+    """Each candidate's advantage comes from its own features. The value comes from the whole."""
 
     score: Layer
     hidden: Layer

@@ -102,7 +102,8 @@ def _torso(blueprint: Blueprint, key: PRNGKeyArray) -> tuple[Any, tuple[int, ...
     config, spaces, depth = blueprint.net, blueprint.spaces, blueprint.stacking.depth
     if spaces.candidates is not None:
         scorer, stack = CandidateTorso(spaces, depth, config, key), blank_inputs(spaces, depth)
-        shapes = jax.eval_shape(lambda own: scorer(own, RowScaler(spaces, False)(None, own)), stack)
+        rows: Any = RowScaler(spaces, normalise=False)
+        shapes = jax.eval_shape(lambda own: scorer(own, rows(None, own)), stack)
         return scorer, (shapes.each.shape[-1], shapes.whole.shape[-1])
     torso, features = build_torso(spaces, depth, config, key)
     if not config.memory:

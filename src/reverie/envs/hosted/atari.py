@@ -161,7 +161,7 @@ class CheckedAtari(CheckedEnv):
         self._lives = self.env.lives
         return frame
 
-    def send(self, action: int) -> None:
+    def send(self, action: Any) -> None:
         self.env.begin_step(action)
 
     def receive(self) -> StepResult:
