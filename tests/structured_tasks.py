@@ -59,6 +59,20 @@ class Offers(Rounds):
         return self.gains[action]
 
 
+class Gauges(Rounds):
+    """Six gauges in their own units, and by chance six actions. The smallest gauge tells which is right."""
+
+    observation_space, action_space = Dict(gauges=Box(0, 1e3, (6,)), day=Discrete(7)), Discrete(6)
+    best = 1.0
+
+    def draw(self):
+        self.shares = self.np_random.random(6)
+        return {"gauges": np.float32(self.shares * [1000, 0.05, 1, 20, 300, 5]), "day": self.age % 7}, {}
+
+    def reward(self, action):
+        return action == int(2 * self.shares[1])
+
+
 class Dials(Rounds):
     """Set each of 40 dials to the number shown. One wrong setting of each is forbidden. There are 6^20 actions."""
 

@@ -49,11 +49,20 @@ def test_rows_for_the_actions_are_found(observations, actions, grid, others, is_
         (box(5, 5), Discrete(5)),
         (Box(0, 255, (40, 30, 6), np.uint8), Discrete(6)),
         (Dict(history=box(6), stock=box(2)), Discrete(7)),
+        (Dict(fields=MultiDiscrete([40, 3, 3, 3, 3]), x=box(2)), Discrete(5)),
+        (Dict(history=box(10), stock=box(3)), MultiDiscrete([10, 10, 10])),
     ],
 )
 def test_a_likely_chance_match_needs_asking_for(observations, actions):
     assert read(observations, actions).candidates is None
     assert read(observations, actions, candidates="on").candidates is not None
+
+
+@pytest.mark.parametrize("observations", [box(1000, 4), box(1000, 1000)])
+def test_a_huge_grid_is_factored(observations):
+    assert read(observations, MultiDiscrete([1000, 1000])).actions.factored
+    with pytest.raises(InputError, match="16,384 cells"):
+        read(observations, MultiDiscrete([1000, 1000]), candidates="on")
 
 
 def test_an_entry_that_fits_two_axes_is_read_along_both():

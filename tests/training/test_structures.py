@@ -17,6 +17,7 @@ SHORT = {"replay.sequence_length": 6, "replay.burn_in": 2}
 LEARNED = {
     # The preset, its steps and settings, and the shortfall of random play.
     "Offers": ("dqn", 6_000, {}, 7),
+    "Gauges": ("dqn", 8_000, {}, 0.83),
     "Dials": ("dqn", 8_000, {}, 0.55),
     "Aim": ("dqn", 5_000, {"env.action_bins": 5}, 0.9),
     "Echo": ("r2d2", 10_000, SHORT | {"net.memory": 32, "train.every": 4}, 0.47),

@@ -3,7 +3,7 @@
 Candidates learn of each other through means over groups: all of them, and in a grid each row and each column.
 
 Where the rows match the actions only by chance, sharing is of no use. So beside it there is a learned vector for each
-position, and a flat network that reads all rows in order. Both count for less the more candidates there are.
+position, and the usual flat network. Both count for less the more candidates there are.
 """
 
 import itertools
@@ -21,7 +21,7 @@ from reverie.nets.config import NetConfig
 from reverie.nets.convolution import Convolution, Filters
 from reverie.nets.dense import Dense, key_stream
 from reverie.nets.rows import Rows, RowScaler, other_parts, without_candidates
-from reverie.nets.torsos import SpaceTorso, blank_inputs
+from reverie.nets.torsos import SpaceTorso, Torso, blank_inputs, build_torso
 from reverie.spaces.data import Observation
 from reverie.spaces.observations import Spaces
 
@@ -50,14 +50,14 @@ class MixingLayer(eqx.Module):
 
 class CandidateTorso(eqx.Module):
     others: SpaceTorso | None
-    in_order: Dense
+    flat: Torso
     first: tuple[Dense | Convolution, ...]  # for each table
     positions: tuple[Float[Array, "side width"], ...]  # for each axis
     context: Dense
     layers: tuple[MixingLayer, ...]
     spaces: Spaces = eqx.field(static=True)
     grid: tuple[int, ...] = eqx.field(static=True)
-    gains: tuple[float, ...] = eqx.field(static=True)  # of `in_order`, and of each axis's positions
+    gains: tuple[float, ...] = eqx.field(static=True)  # of `flat`, and of each axis's positions
 
     def __init__(self, spaces: Spaces, depth: int, config: NetConfig, key: PRNGKeyArray) -> None:
         assert spaces.candidates is not None
@@ -68,14 +68,12 @@ class CandidateTorso(eqx.Module):
         def layer(inputs: int, outputs: int) -> Dense:
             return Dense.create(inputs, outputs, config.init, next(keys))
 
-        self.others, size = None, config.hidden[0]
+        self.flat, size = build_torso(spaces, depth, config, next(keys))
+        self.others = None
         if (rest := other_parts(spaces)).parts or config.elapsed_steps:
             self.others = others = SpaceTorso(rest, depth, config, next(keys))
             size += jax.eval_shape(lambda own: others(without_candidates(spaces, own)), stack).shape[-1]
-        self.in_order, self.context = (
-            layer(sum(table.size for table in tables), config.hidden[0]),
-            layer(size, widths[0]),
-        )
+        self.context = layer(size, widths[0])
         window = Filters(widths[0], 2 * min(BOARD_REACH, max(self.grid) - 1) + 1, 1, padded=True)
         self.first = tuple(
             Convolution.create(table.shape[-1] + 1, window, config.init, next(keys))
@@ -97,8 +95,7 @@ class CandidateTorso(eqx.Module):
 
     def __call__(self, observation: Observation, rows: Rows) -> CandidateFeatures:
         batch, members = len(rows.is_real), self._members
-        in_order = jnp.concatenate([table.reshape(batch, -1) for table in rows.tables], axis=1)
-        context = self.gains[0] * self.in_order(in_order, relu=True)
+        context = self.gains[0] * self.flat(observation)
         if self.others is not None:
             context = jnp.concatenate([context, self.others(without_candidates(self.spaces, observation))], axis=1)
         is_real = rows.is_real.reshape(batch, -1).astype(jnp.float32)

@@ -109,9 +109,9 @@ class RowScaler(eqx.Module):
 
 
 def other_parts(spaces: Spaces) -> Spaces:
-    """What is left beside the candidates."""
+    """What is left beside the candidates and their mask."""
     assert spaces.candidates is not None
-    used = {span.part for span in spaces.candidates.spans}
+    used = {span.part for span in spaces.candidates.spans} | set(map(spaces.parts.index, spaces.mask_parts))
     return Spaces(tuple(part for index, part in enumerate(spaces.parts) if index not in used), spaces.actions)
 
 

@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from reverie.errors import InputError
 from reverie.spaces.candidates import Candidates, Span
 from reverie.spaces.observations import Part, Spaces
@@ -14,7 +16,7 @@ MAX_COMBINED_ACTIONS = 4096
 FEW_COMBINATIONS = 128  # up to here a value for each is learned soon enough, and can represent more
 MIN_ROWS = 5  # fewer match by chance too often, and gain little
 MAX_OTHERS = 3
-MAX_GRID_AXES = 3
+MAX_GRID_AXES, MAX_GRID_CELLS = 3, 16_384
 
 
 def with_structure(spaces: Spaces, candidates: str, factored: str, mask: Any) -> Spaces:
@@ -29,7 +31,8 @@ def with_structure(spaces: Spaces, candidates: str, factored: str, mask: Any) ->
     if found is None and candidates == "on":
         raise InputError(
             "env.candidates = on, but no entry of the observation has a row for each action. Give one the shape "
-            f"[actions, features], with at most {MAX_OTHERS} further actions; or leave the setting out."
+            f"[actions, features], with at most {MAX_OTHERS} further actions and, in a grid, {MAX_GRID_CELLS:,} cells; "
+            "or leave the setting out."
         )
     if found or not can_factor:
         return dataclasses.replace(spaces, candidates=found)
@@ -76,7 +79,8 @@ def _find_candidates(spaces: Spaces, is_asked: bool) -> Candidates | None:
         rows = actions.count - others
         grids = [actions.sizes] if len(actions.sizes) > 1 else _grids(entries, rows)
         for grid in grids:
-            spans = tuple(_spans(spaces, grid)) if rows > 1 and len(grid) <= MAX_GRID_AXES else ()
+            fits = len(grid) == 1 or (len(grid) <= MAX_GRID_AXES and rows <= MAX_GRID_CELLS)
+            spans = tuple(_spans(spaces, grid)) if rows > 1 and fits else ()
             shown = [span for span in spans if spaces.parts[span.part] in entries]
             found = Candidates(grid, spans, others, _is_board(spaces, grid, shown))
             if shown and (is_asked or _is_convincing(spaces, found, shown, is_alone=len(entries) == 1)):
@@ -117,14 +121,19 @@ def _is_board(spaces: Spaces, grid: tuple[int, ...], spans: list[Span]) -> bool:
 
 
 def _is_convincing(spaces: Spaces, found: Candidates, spans: list[Span], is_alone: bool) -> bool:
-    features = 0
+    features, covered = 0, set[int]()
     for span in spans:
         part = spaces.parts[span.part]
         shape, length = part.stored_shape, math.prod(part.stored_shape[span.first : span.end])
         # One side of a map or a picture, or its channels, are no list; nor is a vector that is all that is observed.
         is_map = len(shape) > 1 and shape[0] == shape[1] and (part.role != "vector" or is_alone)
         is_picture = part.role == "image" and part.scaling != "running"
-        is_plane = (span.first, span.end) == (0, 2)
-        if length >= MIN_ROWS and (is_plane or not (is_map or is_picture)) and not (is_alone and len(shape) == 1):
-            features += math.prod(shape) // length
-    return features > (found.others > 0)
+        is_list = (span.first, span.end) == (0, 2) or not (is_map or is_picture)
+        sizes = np.reshape(part.sizes or np.zeros(shape), (math.prod(shape[: span.first]), length, -1))
+        if length >= MIN_ROWS and is_list and (sizes == sizes[:, :1]).all() and not (is_alone and len(shape) == 1):
+            features, covered = features + math.prod(shape) // length, covered | set(span.covers)
+    if any(len(span.covers) == len(found.grid) for span in spans):
+        return features > (found.others > 0)
+    # With entries for single axes alone, the actions may as well be settings, which are better factored.
+    has_tables = any(len(spaces.parts[span.part].stored_shape) > 1 for span in spans)
+    return len(found.grid) == 2 and has_tables and len(covered) > (found.count > MAX_COMBINED_ACTIONS)

@@ -97,7 +97,7 @@ def shared_values(agent, observation):
     network = actor.online.network
 
     def unshared(own):
-        return own.torso.positions, own.torso.in_order, own.head.flat
+        return own.torso.positions, own.torso.flat, own.head.flat
 
     network = eqx.tree_at(unshared, network, jax.tree.map(jnp.zeros_like, unshared(network)))
     return agent.values(actor._replace(online=actor.online._replace(network=network)), None, observation)

@@ -16,7 +16,10 @@ def check_options(blueprint: Blueprint, distribution: Distribution, has_memory: 
                 "Raise ensemble.heads."
             )
     if agent.squash and not isinstance(distribution, Scalar | TwoHot):
-        raise InputError("agent.squash transforms an expected return. Use --agent.distribution scalar or two-hot.")
+        raise InputError(
+            "agent.squash transforms an expected return. Use --agent.squash false, or --agent.distribution scalar or "
+            "two-hot."
+        )
     if agent.cvar < 1 and not isinstance(distribution, Quantiles):
         raise InputError("agent.cvar averages the worst quantiles of the return. Use the preset qr-dqn or iqn.")
     if blueprint.net.memory and not has_memory:
