@@ -36,7 +36,7 @@ TURNS, TURN_SECONDS, STORED_BLOCKS, SIDE = 5, 0.1, 200, 1024
 class Updater:
     """Updates from a replay of random steps, in episodes of about 50."""
 
-    def __init__(self, preset: str, env: str) -> None:
+    def __init__(self, preset: str, env: Any) -> None:
         plan = make_plan(preset, env, [Layer("benchmark", {"replay.capacity": 4000})])
         plan.source.close()
         self._config, self._spaces = plan.config, plan.source.spaces
@@ -77,7 +77,7 @@ class Updater:
             key = key_for(np.uint32(0), Purpose.COLLECTING, index)
             ends, cuts = jax.random.bernoulli(key, 0.02, shape), np.zeros(shape, bool)
             block = reverie.Transition(frames, decided.action, 1.0 * ends, ends, cuts, frames, extras=decided.extras)
-            return agent.observe(*learner, block, key)
+            return agent.observe(*learner, self._player.for_agent(block), key)
 
         return jax.lax.fori_loop(0, STORED_BLOCKS, store, tuple(learner))
 

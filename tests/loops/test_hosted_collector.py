@@ -197,7 +197,7 @@ def test_a_block_holds_what_the_agent_saw_and_a_lost_life_restarts_its_carry(mon
     assert np.array_equal(saved["extras/odd"], saved["observation/codes"][..., 0] % 2)
     assert np.array_equal(saved["extras/pixels"], saved["observation/images/0"][..., 0, 0, 0])
     assert np.array_equal(saved["action"], saved["reward"].astype(int))
-    assert np.array_equal(saved["action"][:, :ENVS], rollout.actions)
+    assert np.array_equal(saved["action"][:, :ENVS], rollout.actions[..., 0])
     counts, lost = saved["extras/count"], saved["observation/age"][1:] == 2
     assert lost.any() and saved["terminated"][:-1][lost].all()
     assert np.array_equal(counts[1:], np.where(lost, 0, counts[:-1] + 1))

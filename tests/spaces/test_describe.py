@@ -79,13 +79,11 @@ def test_only_pixels_are_divided_by_255():
 @pytest.mark.parametrize(
     ("observations", "actions", "message"),
     [
-        (Discrete(2), Box(-1, 1, (1,)), "continuous.*DiscretizeAction"),
+        (Discrete(2), Box(-1, 1, (1,)), "continuous.*action_bins"),
         (Discrete(2), Text(2), "not supported"),
         (Discrete(2), Dict(move=Discrete(2), force=Box(-1, 1, (1,))), "continuous"),
-        (Discrete(2), MultiBinary(13), "8,192 combinations"),
-        (Discrete(2), Box(-np.inf, np.inf, (2,), np.int64), "over 1e18 combinations"),
+        (Discrete(2), Box(-np.inf, np.inf, (2,), np.int64), "choices, and each needs a value"),
         (Dict(ids=MultiDiscrete([10**9, 2])), Discrete(2), r"observation space.*observation\['ids'\].*Box"),
-        (Discrete(2), MultiDiscrete([10] * 4), "10,000 combinations"),
         (Dict(note=Text(5), cell=Discrete(2)), Discrete(2), r"observation\['note'\].*FilterObservation"),
         (Box(0, 1, (0,)), Discrete(2), "holds no numbers"),
         (None, Discrete(2), "observation_space is not a Gymnasium space"),

@@ -10,13 +10,14 @@ from reverie.config.layers import replace
 from reverie.loops.learning import MetricSums
 from reverie.loops.loop import Rollout
 from reverie.settings.config import RunConfig
+from reverie.spaces.actions import Actions
 from reverie.training.statistics import Evaluation, SeedStatistics
 
 ROWS = 30
 
 
 def new_statistics(envs=1):
-    return SeedStatistics(replace(RunConfig(), {"env.num_envs": envs}), seed=7, actions=2, metric_names=("loss",))
+    return SeedStatistics(replace(RunConfig(), {"env.num_envs": envs}), 7, Actions((2,), (0,)), ("loss",))
 
 
 def rollout(rewards, ends, actions=None, loss=0.0, updates=0):

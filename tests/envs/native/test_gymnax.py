@@ -153,7 +153,7 @@ def test_its_spaces_become_gymnasium_s():
     pair = gymnasium.spaces.Tuple([gymnasium.spaces.Box(0, 9, (2,), np.float32), gymnasium.spaces.Discrete(4)])
     assert source_of(EnvConfig(), Nested).instances(1)[0].env.observation_space == gymnasium.spaces.Dict(pair=pair)
     with pytest.raises(InputError, match="is continuous"):
-        source_of(EnvConfig(), type("Continuous", (New,), {"action_space": New.observation_space}))
+        source_of(EnvConfig(), type("Continuous", (New,), {"action_space": lambda *_: box(())}))
 
 
 def test_an_id_names_one_that_gymnax_has_registered(monkeypatch):

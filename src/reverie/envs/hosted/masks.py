@@ -46,7 +46,7 @@ def first_mask(actions: Actions, env: Any, info: Mapping[str, Any]) -> Any:
     kind, name = actions.mask_from[0], str(actions.mask_from[-1])
     if not actions.masked or kind != "method":
         return info.get(name) if actions.masked and kind == "info" else None
-    with contextlib.suppress(Exception):  # the trial will meet that too, and report it
+    with contextlib.suppress(Exception, SystemExit):  # the trial will meet that too, and report it
         return mask_method(env, name)()  # type: ignore[misc]
 
 
