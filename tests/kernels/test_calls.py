@@ -39,8 +39,8 @@ def test_a_kernel_refuses_arrays_that_the_plain_version_would_broadcast():
 
 
 def test_a_kernels_products_are_counted_one_example_at_a_time():
-    layers = jax.make_jaxpr(jax.vmap(dense))(*normals((9, 64, 256), (9, 256, 256), (9, 256))).jaxpr
-    assert product_flops(layers) == [2 * 64 * 256 * 256] * 9
+    layers = jax.make_jaxpr(jax.vmap(dense))(*normals((9, 32, 256), (9, 256, 256), (9, 256))).jaxpr
+    assert product_flops(layers) == [2 * 32 * 256 * 256] * 9
     assert not _gains_from_threads(layers, 25e6)
     assert _gains_from_threads(jax.make_jaxpr(dense)(*normals((9 * 64, 256), (256, 256), 256)).jaxpr, 25e6)
 

@@ -16,7 +16,7 @@ from reverie.errors import InputError, missing_extra
 
 # A second thread wins more than it costs only where there is much to multiply, and mostly in large products.
 MAX_ONE_THREAD_FLOPS = 25e6
-LARGE_PRODUCT_FLOPS, LARGE_KERNEL_FLOPS = 2e6, 16e6  # the second is MIN_SHARED_FLOPS of kernels/native/products.h
+LARGE_PRODUCT_FLOPS, LARGE_KERNEL_FLOPS = 2e6, 8e6
 MAX_HOSTED_FLOPS = 200e6  # in place of the first, where the environments take a core
 MAX_CLIENTS = 4  # a program is lowered and compiled again for each
 

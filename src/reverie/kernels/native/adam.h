@@ -14,7 +14,7 @@ inline float sum_of_squares(const float* x, Size size) {
 }
 
 // A large array is taken in a fixed number of parts, so that its sum does not depend on the threads.
-constexpr Size MIN_SHARED_WEIGHTS = 1 << 18, WEIGHT_PARTS = 16;
+constexpr Size MIN_SHARED_WEIGHTS = 1 << 16, WEIGHT_PARTS = 16;
 
 template <class Step>
 INLINE void each_part(Size size, Threads threads, Step step) {

@@ -13,7 +13,7 @@ constexpr int TILE_VECTORS = 2;
 constexpr int LONE_ROW_VECTORS = 8;
 constexpr Size MAX_DEPTH = 128;          // terms summed at a time, so that a panel stays in the first cache
 constexpr Size MAX_ROWS = 384;           // taken at a time, so that they stay in the second
-constexpr Size MIN_SHARED_FLOPS = 16e6;  // a smaller product is over before another thread has woken
+constexpr Size MIN_SHARED_FLOPS = 2e6;   // a smaller product is over before another thread has woken
 
 constexpr float ZERO = 0;
 
