@@ -74,8 +74,9 @@ def require_structure(config: RunConfig, spaces: "Spaces") -> None:
     """The reading of `train.init_from` stands, so a setting that asks for another would do nothing."""
     from reverie.spaces.structure import structure_settings  # Gymnasium is slow to import
 
+    env = within_reach(config)
     for key, used in structure_settings(spaces).items():
-        asked = getattr(within_reach(config), key)
+        asked = getattr(env, key)
         if key == "action_bins" and used is None and asked:
             warn("env.action_bins will do nothing, since no action is continuous.")
         elif asked not in ("auto", None, used):

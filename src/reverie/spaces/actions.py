@@ -97,7 +97,7 @@ class Actions:
         """Where it allows nothing, everything. A terminal state may have such a mask, and its value must be finite."""
         if not self.factored:
             return mask | ~mask.any(axis=-1, keepdims=True)
-        return mask | ~self._has_choice(mask, xp)[..., np.repeat(np.arange(len(self.sizes)), self.sizes)]
+        return mask | ~self._has_choice(mask, xp)[..., self.factor_of_choice]
 
     def pick(self, mask: Bool[np.ndarray, " flags"] | None = None, random: np.random.Generator | None = None) -> Code:
         """The first allowed action, or a random one."""
@@ -153,8 +153,7 @@ class Actions:
         if self._layout(shape) == "combinations":
             return flags
         if self.factored:
-            is_choice = np.arange(max(self.sizes)) < np.array(self.sizes)[:, None]
-            return flags if flags.shape[-1] == self.width else flags[..., np.flatnonzero(is_choice)]
+            return flags if flags.shape[-1] == self.width else flags[..., np.flatnonzero(self.is_choice)]
         places = _places(self.sizes, is_padded=flags.shape[-1] != sum(self.sizes))
         return functools.reduce(lambda first, second: first & second, (flags[..., own] for own in places))
 
@@ -196,6 +195,15 @@ class Actions:
     def padded_places(self) -> Int[np.ndarray, "factors choices"]:
         """A row for each factor with the places of its choices. A short one repeats its last."""
         return self.firsts[:, None] + np.minimum(np.arange(max(self.sizes)), np.array(self.sizes)[:, None] - 1)
+
+    @functools.cached_property
+    def is_choice(self) -> Bool[np.ndarray, "factors choices"]:
+        """False where a row of `padded_places` is padding."""
+        return np.arange(max(self.sizes)) < np.array(self.sizes)[:, None]
+
+    @functools.cached_property
+    def factor_of_choice(self) -> Int[np.ndarray, " choices"]:
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     def _is_rows(self, shape: tuple[int, ...]) -> bool:
         return len(shape) > 1 and (math.prod(shape[:-1]), shape[-1]) == (len(self.sizes), max(self.sizes))

@@ -27,7 +27,7 @@ class Factors(NamedTuple):
         if len(set(sizes)) == 1:
             own = (self._by_factor(utilities) - means[..., None, :]).reshape(utilities.shape)
         else:
-            own = utilities - means[..., np.repeat(np.arange(len(sizes)), sizes), :]
+            own = utilities - means[..., self.actions.factor_of_choice, :]
         return _mean(means) + own / len(sizes)
 
     def of_action(self, outputs: Outputs, action: Int[Array, "*#batch factors"]) -> Float[Array, "*batch atoms"]:
@@ -37,7 +37,7 @@ class Factors(NamedTuple):
     def is_chosen(self, action: Int[Array, "*batch factors"]) -> Bool[Array, "*batch choices"]:
         sizes = np.array(self.actions.sizes)
         own = np.arange(self.actions.width) - np.repeat(self.actions.firsts, sizes)
-        return action[..., np.repeat(np.arange(len(sizes)), sizes)] == own.astype(np.int32)
+        return action[..., self.actions.factor_of_choice] == own.astype(np.int32)
 
     def in_rows(self, numbers: Shaped[Array, "*batch choices"]) -> Shaped[Array, "*batch factors most"]:
         """A short row repeats its last number."""
@@ -47,7 +47,7 @@ class Factors(NamedTuple):
         return numbers[..., self.actions.padded_places]
 
     def allowed(self, mask: Bool[Array, "batch choices"] | None, batch: int) -> Bool[Array, "batch factors most"]:
-        exists = jnp.broadcast_to(self._exists, (batch, *self._exists.shape))
+        exists = jnp.broadcast_to(self.actions.is_choice, (batch, *self.actions.is_choice.shape))
         return exists if mask is None else exists & self.in_rows(mask)
 
     def greedy(
@@ -56,10 +56,6 @@ class Factors(NamedTuple):
         each = jax.vmap(jax.vmap(jax.vmap(greedy), (0, None)))
         return each(self.in_rows(scores), self.allowed(mask, len(scores)))
 
-    @property
-    def _exists(self) -> Bool[np.ndarray, "factors most"]:
-        return np.arange(max(self.actions.sizes)) < np.array(self.actions.sizes)[:, None]
-
     def _by_factor(self, outputs: Outputs) -> Float[Array, "*batch factors most atoms"]:
         sizes = self.actions.sizes
         if len(set(sizes)) == 1:
@@ -67,7 +63,9 @@ class Factors(NamedTuple):
         return outputs[..., self.actions.padded_places, :]
 
     def _means(self, outputs: Outputs) -> Float[Array, "*batch factors atoms"]:
-        return _summed(self._exists / np.array(self.actions.sizes)[:, None], self._by_factor(outputs))[..., 0, :]
+        return _summed(self.actions.is_choice / np.array(self.actions.sizes)[:, None], self._by_factor(outputs))[
+            ..., 0, :
+        ]
 
 
 def _mean(x: Float[Array, "*batch terms atoms"]) -> Float[Array, "*batch 1 atoms"]:

@@ -93,16 +93,18 @@ class HostedPool:
 
     def open_episodes(self) -> OpenEpisodes:
         logs = [self._whole_log(index, frame.age) for index, frame in enumerate(self.frames)]
-        return OpenEpisodes(np.array(self._numbers), np.array(self._rewards), batch_frames(self.frames), *_joined(logs))
+        return OpenEpisodes(
+            np.array(self._numbers), np.array(self._rewards), batch_frames(self.frames), *join_logs(logs)
+        )
 
     def finished_episodes(self) -> FinishedEpisodes:
         logs, digests = zip(*self._finished, strict=True)
-        return FinishedEpisodes(*_joined(logs), np.array(digests, np.int64))
+        return FinishedEpisodes(*join_logs(logs), np.array(digests, np.int64))
 
     def restore(self, saved: OpenEpisodes, finished: FinishedEpisodes, step: int) -> Bool[np.ndarray, " envs"]:
         """Replays the open episodes. Those that are too long or come out differently start anew, and are flagged."""
         self.frames = [_row(saved.frames, index) for index in range(len(self.instances))]
-        self._finished = list(zip(_split(finished.actions, finished.logged), finished.digest.tolist(), strict=True))
+        self._finished = list(zip(split_logs(finished.actions, finished.logged), finished.digest.tolist(), strict=True))
         self._numbers = (saved.number - 1).tolist()
         if not all(self._repeats(index, *own, step, ends=True) for index, own in enumerate(self._finished) if own[0]):
             warn(
@@ -113,7 +115,7 @@ class HostedPool:
         self._numbers, lost = saved.number.tolist(), saved.logged < saved.frames.age
         if lost.any():
             warn(f"A resume replays at most {MAX_REPLAYED_STEPS:,} steps of an episode, and truncates a longer one.")
-        for index, log in enumerate(_split(saved.actions, saved.logged)):
+        for index, log in enumerate(split_logs(saved.actions, saved.logged)):
             digest = _digest(_row(saved.frames, index), saved.reward[index])
             if lost[index] or not self._repeats(index, log, digest, step, ends=False):
                 lost[index], self._finished[index] = True, ([], 0)
@@ -165,9 +167,9 @@ def _digest(frame: Observation, total_reward: float) -> int:
     return digest
 
 
-def _joined(logs: Sequence[list[Code]]) -> tuple[Int[np.ndarray, " steps"], Int[np.ndarray, " envs"]]:
+def join_logs(logs: Sequence[list[Code]]) -> tuple[Int[np.ndarray, " steps"], Int[np.ndarray, " envs"]]:
     return np.array(list(itertools.chain.from_iterable(logs)), np.int32), np.array(list(map(len, logs)), np.int32)
 
 
-def _split(actions: Int[np.ndarray, "steps *factors"], lengths: Int[np.ndarray, " envs"]) -> list[list[Code]]:
+def split_logs(actions: Int[np.ndarray, "steps *factors"], lengths: Int[np.ndarray, " envs"]) -> list[list[Code]]:
     return [log.tolist() for log in np.split(actions, np.cumsum(lengths)[:-1])]

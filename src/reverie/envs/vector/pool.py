@@ -12,10 +12,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
-from jaxtyping import Bool, Int
+from jaxtyping import Bool
 
 from reverie.envs.hosted.checked import EnvFault, StepResult
-from reverie.envs.hosted.pool import MAX_REPLAYED_STEPS, FinishedEpisodes, OpenEpisodes, episode_seed
+from reverie.envs.hosted.pool import (
+    MAX_REPLAYED_STEPS,
+    FinishedEpisodes,
+    OpenEpisodes,
+    episode_seed,
+    join_logs,
+    split_logs,
+)
 from reverie.envs.vector.batch import Batch, same_rows
 from reverie.envs.vector.generators import OwnGenerators
 from reverie.spaces.actions import Code
@@ -62,10 +69,13 @@ class VectorPool:
 
     def open_episodes(self) -> OpenEpisodes:
         rewards = np.array([log.reward for log in self._logs])
-        return OpenEpisodes(np.array(self._numbers), rewards, batch_frames(self.frames), *_joined(self._logs))
+        return OpenEpisodes(
+            np.array(self._numbers), rewards, batch_frames(self.frames), *join_logs([log.actions for log in self._logs])
+        )
 
     def finished_episodes(self) -> FinishedEpisodes:
-        return FinishedEpisodes(*_joined(self._earlier), np.array([log.digest for log in self._earlier], np.int64))
+        digests = np.array([log.digest for log in self._earlier], np.int64)
+        return FinishedEpisodes(*join_logs([log.actions for log in self._earlier]), digests)
 
     def restore(self, saved: OpenEpisodes, finished: FinishedEpisodes, step: int) -> Bool[np.ndarray, " envs"]:
         """Replays the logs. Members that come out differently start anew, and are flagged."""
@@ -87,7 +97,8 @@ class VectorPool:
 
     def _repeats(self, saved: OpenEpisodes, finished: FinishedEpisodes) -> Bool[np.ndarray, " envs"]:
         """The members cannot wait, so each plays anything until its log will end together with the longest."""
-        logs = [earlier + own for earlier, own in zip(_split(finished), _split(saved), strict=True)]
+        before, since = split_logs(finished.actions, finished.logged), split_logs(saved.actions, saved.logged)
+        logs = [earlier + own for earlier, own in zip(before, since, strict=True)]
         firsts = (saved.number - (finished.logged > 0)).tolist()
         self._numbers, longest = list(firsts), max(map(len, logs))
         self._reset()
@@ -147,12 +158,3 @@ class VectorPool:
                 age = before[index].age + 1
                 place = f"at step {step + index + 1} of the run (step {age} of the episode in member {index})"
             raise fault.at(place) from fault.__cause__
-
-
-def _joined(logs: Sequence[_Log]) -> tuple[Int[np.ndarray, " steps"], Int[np.ndarray, " envs"]]:
-    actions = np.array([action for log in logs for action in log.actions], np.int32)
-    return actions, np.array([len(log.actions) for log in logs], np.int32)
-
-
-def _split(episodes: OpenEpisodes | FinishedEpisodes) -> list[list[Code]]:
-    return [log.tolist() for log in np.split(episodes.actions, np.cumsum(episodes.logged)[:-1])]
