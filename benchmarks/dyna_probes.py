@@ -18,7 +18,7 @@ from reverie.agents.protocol import Mode
 from reverie.compiler import options
 from reverie.config.layers import replace
 from reverie.envs.native.pool import EnvStates, NativePool
-from reverie.evaluation.evaluators import first_states, play_natively
+from reverie.evaluation.native import first_states, play_natively
 from reverie.evaluation.variants import open_variant
 from reverie.replay.stacks import select
 from reverie.replay.views import Window

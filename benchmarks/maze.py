@@ -19,7 +19,7 @@ from reverie.acting.player import build_player
 from reverie.compiler.runtime import compile_programs
 from reverie.config.layers import Layer
 from reverie.envs.tasks.maze import Maze
-from reverie.evaluation.evaluators import first_states, play_natively
+from reverie.evaluation.native import first_states, play_natively
 from reverie.loops.compiled import CompiledState, collect
 from reverie.loops.keys import BEFORE_START, Purpose, key_for
 from reverie.loops.learning import MetricSums, metric_names, start_learner, store_and_update

@@ -181,7 +181,29 @@ class Sale(Task):
             yield from ((1 / len(cls.offers), (following, days_left - 1), 0.0) for following in cls.offers)
 
 
-TASKS = {task.__name__: task for task in (Queue, SlipperyGrid, Inventory, Machine, Sale)}
+class Insurance(Task):
+    """Send each parcel as it is (0), and lose 100 at the risk that it shows; or insure it (1) for 3."""
+
+    risks, loss, premium = (0.005, 0.01, 0.02, 0.04, 0.06, 0.1), 100.0, 3.0
+    starts, horizon, actions = tuple((kind,) for kind in range(len(risks))), 50, 2
+
+    @classmethod
+    def space(cls) -> spaces.Space:
+        return spaces.Box(0, 1, (1,))
+
+    @classmethod
+    def observe(cls, state: State) -> Any:
+        return np.float32([cls.risks[state[0]]])
+
+    @classmethod
+    def outcomes(cls, state: State, action: int) -> Iterator[Outcome]:
+        risk = cls.risks[state[0]]
+        costs = [(1.0, cls.premium)] if action else [(risk, cls.loss), (1 - risk, 0.0)]
+        for (chance, cost), following in itertools.product(costs, cls.starts):
+            yield chance / len(cls.starts), following, -cost
+
+
+TASKS = {task.__name__: task for task in (Queue, SlipperyGrid, Inventory, Machine, Sale, Insurance)}
 
 
 class Table:

@@ -170,5 +170,5 @@ def test_scoring_needs_the_environment_wherever_it_now_is(run):
         score_run(run, 3, None, "last", None)
     with pytest.raises(reverie.InputError, match="spaces differ"):
         score_run(run, 3, None, "last", "CartPole-v1")
-    scores = score_run(run, 3, None, "last", f"{run.folder.parent}/moved.py:Recall")
+    scores = score_run(run, 3, None, "last", f"{run.folder.parent}/moved.py:Recall").policies
     assert {seed: returns.tolist() for seed, returns in scores.items()} == {3: [100] * 3, 4: [100] * 3}

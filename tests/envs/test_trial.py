@@ -109,7 +109,7 @@ def test_every_action_of_a_discrete_space_has_one_number(space, count):
     actions = through_json(read(Sampled(Discrete(1), space))).actions
     decoded = [actions.decode(number) for number in range(actions.count)]
     assert all(action in space for action in decoded)
-    assert [actions.number(action) for action in decoded] == list(range(count))
+    assert [actions.code(action) for action in decoded] == list(range(count))
 
 
 class Growing(Counter):

@@ -11,7 +11,8 @@ from reverie.acting.player import build_player
 from reverie.config.layers import Layer
 from reverie.envs.hosted.pool import HostedPool
 from reverie.evaluation import evaluators as evaluation
-from reverie.evaluation.evaluators import Abandoned, HostedEvaluator, NativeEvaluator, step_limit
+from reverie.evaluation.evaluators import Abandoned, HostedEvaluator, step_limit
+from reverie.evaluation.native import NativeEvaluator
 from reverie.settings.plan import make_plan
 
 both_kinds = pytest.mark.parametrize("native", [True, False], ids=["compiled", "hosted"])
@@ -51,7 +52,7 @@ def prepared(env, settings, native=False, must_stop=lambda: False):
         evaluator = NativeEvaluator(config, player, source.native, step_limit(config, source))
     else:
         evaluator = HostedEvaluator(config, player, source, must_stop)
-    return lambda seed: evaluator(actor, seed).tolist(), source
+    return lambda seed: evaluator(actor, seed).returns.tolist(), source
 
 
 @both_kinds

@@ -9,7 +9,7 @@ from run_folders import TINY, as_flags, interrupt, rows, summary, train_tiny
 import reverie
 from reverie.cli.main import run as run_command
 from reverie.errors import Interrupted
-from reverie.evaluation.evaluators import NativeEvaluator
+from reverie.evaluation.native import NativeEvaluator
 
 PAYS = """
 import gymnasium

@@ -115,7 +115,7 @@ def test_bins_run_from_bound_to_bound_beside_discrete_entries(factored):
     push, rest = actions.decode(code)
     assert space.contains((push, rest)) and push.tolist() == [np.float32(0.3), 2] and rest == {"gear": -1}
     np.testing.assert_allclose(actions.choices(jnp.array([code, code]), jnp), [[0.3, 2, -1]] * 2, rtol=1e-6)
-    assert actions.factored or actions.number((push, rest)) == code
+    assert actions.code((push, rest)) == code
 
 
 def test_a_single_number_is_divided_too():

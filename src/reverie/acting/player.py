@@ -110,7 +110,7 @@ def build_player(config: RunConfig, spaces: Spaces) -> Player:
         ensemble=config.ensemble,
         **{section: getattr(config, section) for kind in KINDS.values() for section in kind.sections},
     )
-    kind = plugins.load(reference_of(config.agent.kind, has_memory=bool(config.net.memory)))
+    kind = plugins.load(reference_of(config.agent.kind, bool(config.net.memory), config.agent.trace_decay is not None))
     if not (isinstance(kind, type) and issubclass(kind, Agent)):
         raise InputError(f"agent.kind = {config.agent.kind} is not an agent. Derive it from reverie.Agent.")
     try:

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from reverie.config.fields import Need, Schedule, Share, setting, when
-from reverie.config.needs import ACTION_VALUES
+from reverie.config.needs import ACTION_VALUES, NO_TRACES, TRACES
 
 Rule = Literal["sample", "vote", "mean", "ucb", "mcb", "ids"]
 
 _ATOMS = Need(
-    "agent.distribution c51 or two-hot",
-    lambda config: config.agent.distribution in ("c51", "two-hot") or config.agent.kind == "muesli",
+    "agent.distribution c51, two-hot or hl-gauss",
+    lambda config: config.agent.distribution in ("c51", "two-hot", "hl-gauss") or config.agent.kind == "muesli",
 )
 _HUBER_LOSS = Need(
     "agent.distribution qr or iqn, or scalar with agent.loss huber",
@@ -44,7 +44,17 @@ class AgentConfig:
     )
     gamma: float = setting(0.99, "The discount γ.", low=0, high=1)
     n_step: int = setting(1, "Rewards summed before bootstrapping.", low=1, high=100)
-    distribution: Literal["scalar", "two-hot", "c51", "qr", "iqn"] = setting("scalar", "What is learned of the return.")
+    trace_decay: float | None = setting(
+        None, "λ: learn from λ-returns, which are computed once a cycle, with no target network.", low=0, high=1
+    )
+    trace: Literal["watkins", "peng", "corrected"] = setting(
+        "watkins",
+        "`watkins` cuts a λ-return at an action that is not greedy. `peng` does not, and so counts what exploring costs.",
+        [TRACES],
+    )
+    distribution: Literal["scalar", "two-hot", "hl-gauss", "c51", "qr", "iqn"] = setting(
+        "scalar", "What is learned of the return."
+    )
     loss: Literal["squared", "huber"] = setting(
         "squared", "The loss of `scalar`.", [ACTION_VALUES, when("agent.distribution", "scalar")]
     )
@@ -54,7 +64,9 @@ class AgentConfig:
         [ACTION_VALUES, _HUBER_LOSS],
         low=0,
     )
-    atoms: int = setting(51, "Atoms of `c51` and `two-hot`, and of Muesli's values and rewards.", [_ATOMS], low=2)
+    atoms: int = setting(
+        51, "Atoms of `c51`, `two-hot` and `hl-gauss`, and of Muesli's values and rewards.", [_ATOMS], low=2
+    )
     squash: bool = setting(
         False, "Learn a square-root transform of the value, with `scalar` or `two-hot`.", [ACTION_VALUES]
     )
@@ -96,7 +108,7 @@ class AgentConfig:
     cvar: float = setting(
         1.0, "η: choose actions by the mean of this worst share of returns, with `qr` or `iqn`.", above=0, high=1
     )
-    double: bool = setting(False, "The online network chooses the next action.")
+    double: bool = setting(False, "The online network chooses the next action.", [NO_TRACES])
     munchausen: bool = setting(False, "Add the scaled log-policy to the reward, and use a soft target.")
     munchausen_temperature: float = setting(0.03, "T, in units of the scaled reward.", _MUNCHAUSEN, above=0)
     munchausen_scale: float = setting(0.9, "α, the weight of the log-policy.", _MUNCHAUSEN, low=0, high=1)
@@ -117,12 +129,12 @@ class AgentConfig:
     target_period: int = setting(
         400,
         "Steps between copies to the target network.",
-        [ACTION_VALUES, when("agent.target_rate", None)],
+        [ACTION_VALUES, NO_TRACES, when("agent.target_rate", None)],
         low=1,
         high=2_000_000_000,
     )
     target_rate: float | None = setting(
-        None, "ρ: instead of copying, move the target this far after each update.", above=0, high=1
+        None, "ρ: instead of copying, move the target this far after each update.", [NO_TRACES], above=0, high=1
     )
     epsilon: Schedule = setting(
         Schedule(((0, 1.0), (Share(0.2), 0.05))),
@@ -130,6 +142,13 @@ class AgentConfig:
         [ACTION_VALUES],
         low=0,
         high=1,
+    )
+    epsilon_hold: int = setting(
+        1,
+        "A random action is held for up to this many steps, and for k or more with chance 1/k.",
+        [ACTION_VALUES],
+        low=1,
+        high=10_000,
     )
     random_warmup: bool = setting(
         True, "Act at random in warm-up, and count `epsilon`'s steps from its end.", [ACTION_VALUES]
@@ -297,6 +316,13 @@ class OptimiserConfig:
     epsilon: float = setting(1e-8, "Added to the denominator.", [when("optimiser.kind", "adam", "rmsprop")], above=0)
     epsilon_in_root: bool = setting(
         False, "RMSProp adds epsilon under the root, as Nature DQN does.", [when("optimiser.kind", "rmsprop")]
+    )
+    weight_decay: float = setting(
+        0.0,
+        "Each step also shrinks the weights by this times the rate, as AdamW does.",
+        [when("optimiser.kind", "adam", "rmsprop")],
+        low=0,
+        high=100,
     )
     max_norm: float | None = setting(None, "Clip gradients to this global norm, which underrates rare errors.", above=0)
     max_value: float | None = setting(None, "Then clip each of their elements to plus or minus this.", above=0)

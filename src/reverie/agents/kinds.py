@@ -18,7 +18,9 @@ KINDS = {
 OPTIMISERS = ("adam", "rmsprop")
 
 
-def reference_of(kind: str, has_memory: bool) -> str:
+def reference_of(kind: str, has_memory: bool, has_traces: bool) -> str:
     if kind == "value" and has_memory:
         return "reverie.agents.value.recurrent:RecurrentAgent"
+    if kind == "value" and has_traces:
+        return "reverie.agents.value.traces:TraceAgent"
     return KINDS[kind].reference if kind in KINDS else kind

@@ -42,10 +42,11 @@ class Optimiser(eqx.Module):
         """The new weights and state, and the gradients' norm before clipping."""
         config, rate = self.config, self.learning_rate.at(step)
         limits = {"max_norm": config.max_norm, "max_value": config.max_value}
+        decay = config.weight_decay or None
         if config.kind == "adam":
-            return _adam_step(weights, state, gradients, rate, epsilon=config.epsilon, **limits)
+            return _adam_step(weights, state, gradients, rate, epsilon=config.epsilon, decay=decay, **limits)
         if self.optax_rule is None:
-            return _step(self._rule(), weights, state, gradients, rate, **limits)
+            return _step(self._rule(), weights, state, gradients, rate, decay, **limits)
         gradients, norm = _clipped(gradients, **limits)
         updates, state = self.optax_rule.update(gradients, state, weights, rate)
         updates = optax.tree.scale(rate, updates) if self.has_own_rate else updates
@@ -68,18 +69,32 @@ def _clipped(gradients: Any, max_norm: float | None, max_value: float | None) ->
 
 
 def _step(
-    rule: optax.GradientTransformation, weights: Any, state: Any, gradients: Any, rate: Array, **limits: float | None
+    rule: optax.GradientTransformation,
+    weights: Any,
+    state: Any,
+    gradients: Any,
+    rate: Array,
+    decay: float | None,
+    **limits: float | None,
 ) -> tuple[Any, Any, Float[Array, ""]]:
     gradients, norm = _clipped(gradients, **limits)
     directions, state = rule.update(gradients, state)
+    weights = weights if decay is None else optax.tree.scale(1 - rate * decay, weights)
     return jax.tree.map(lambda weight, direction: weight - rate * direction, weights, directions), state, norm
 
 
 @fused("adam", in_place=2)
 def _adam_step(
-    weights: Any, state: Any, gradients: Any, rate: Array, *, epsilon: float, **limits: float | None
+    weights: Any,
+    state: Any,
+    gradients: Any,
+    rate: Array,
+    *,
+    epsilon: float,
+    decay: float | None = None,
+    **limits: float | None,
 ) -> tuple[Any, Any, Float[Array, ""]]:
-    return _step(optax.scale_by_adam(eps=epsilon), weights, state, gradients, rate, **limits)
+    return _step(optax.scale_by_adam(eps=epsilon), weights, state, gradients, rate, decay, **limits)
 
 
 class RMSPropState(NamedTuple):

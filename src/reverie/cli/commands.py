@@ -1,8 +1,6 @@
 """The commands. Each imports what it needs when it runs, which keeps `--help` fast."""
 
 import contextlib
-import json as json_module
-import statistics
 import sys
 import textwrap
 from collections.abc import Mapping
@@ -102,74 +100,6 @@ def resume(folder: Path, /, *, steps: Number = None, env: str | None = None) -> 
     with progress_display() as display:
         run = resume_with(folder, steps, env, display=display)
     print_run(run)
-
-
-@app.command(name="eval", sort_key=2)
-def evaluate(
-    folder: Path,
-    /,
-    *,
-    episodes: Number = None,
-    seed: int | None = None,
-    which: Literal["last", "best"] = "last",
-    env: str | None = None,
-    variant: str | None = None,
-    json: bool = False,
-) -> None:
-    """Evaluate a run's policies in Gymnasium's own environment.
-
-    Parameters
-    ----------
-    folder
-        The run folder.
-    episodes
-        Episodes for each seed. By default, as many as the run used.
-    seed
-        Only this seed's policy.
-    which
-        The last policy, or the best evaluated.
-    env
-        The environment, if it has moved or the run could not record it.
-    variant
-        Play this one of the run's eval.variants instead.
-    json
-        Print one JSON object.
-    """
-    from reverie.cli.display import human_note
-    from reverie.envs.hosted.atari_scores import human_normalised
-    from reverie.evaluation.evaluators import mean_of_worst
-    from reverie.evaluation.scoring import score_run
-    from reverie.settings.stored import read_config
-    from reverie.storage.folder import RunFolder
-
-    with contextlib.redirect_stdout(sys.stderr):  # an environment that prints must not spoil the JSON
-        scores = score_run(folder, episodes, seed, which, env, variant)
-    seeds: list[dict[str, Any]] = [
-        {
-            "seed": own,
-            "mean_return": float(returns.mean()),
-            "std_return": float(returns.std()),
-            "returns": returns.tolist(),
-        }
-        for own, returns in scores.items()
-    ]
-    means, count = [entry["mean_return"] for entry in seeds], len(seeds[0]["returns"])
-    overall = {"mean_return": statistics.fmean(means), "median_return": statistics.median(means)}
-    config = read_config(RunFolder(folder))[1]
-    env_id, share = env or config.env.id, config.agent.cvar
-    for entry, returns in zip(seeds, scores.values(), strict=True) if share < 1 else ():
-        entry["cvar"] = mean_of_worst(returns, share)
-    if (normalised := human_normalised(env_id, overall["mean_return"])) is not None:
-        overall["human_normalised"] = normalised
-    if json:
-        print(json_module.dumps(overall | {"episodes": count, "which": which, "seeds": seeds}))
-        return
-    for entry in seeds:
-        line = "Seed {seed}: mean return {mean_return:.5g} ± {std_return:.3g}".format(**entry)
-        tail = f"; {entry['cvar']:.5g} in the worst {100 * share:g}%" if "cvar" in entry else ""
-        print(f"{line} over {count} episodes{tail}{human_note(env_id, entry['mean_return'])}")
-    if len(seeds) > 1:
-        print(f"Over seeds: mean {overall['mean_return']:.5g}, median {overall['median_return']:.5g}")
 
 
 @app.command(sort_key=3)

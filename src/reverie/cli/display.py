@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 LINE_SECONDS = 10.0
 READING_LINES = 8
+VERDICTS = 5  # that are printed in full
 
 
 @contextlib.contextmanager
@@ -67,6 +68,13 @@ def print_run(run: Run) -> None:
         print(f"Evaluation, seed {seed}: mean return {mean:.5g}{human_note(env_id, mean)}{others}")
     if len(run.eval_returns) > 1:
         print(f"Median over seeds: {statistics.median(run.eval_returns.values()):.5g}")
+    failed = [seed for seed, verdict in run.verdicts.items() if not verdict.learned or verdict.notes]
+    shown = sorted([*failed, *(seed for seed in run.verdicts if seed not in failed)][:VERDICTS])
+    for seed in shown:
+        print(f"Verdict, seed {seed}: {run.verdicts[seed]}")
+    if len(run.verdicts) > VERDICTS:
+        learned = sum(bool(verdict.learned) for verdict in run.verdicts.values())
+        print(f"{learned} of {len(run.verdicts)} seeds beat random play. summary.json has each one's verdict.")
     print(f"Run folder: {run.folder}")
 
 

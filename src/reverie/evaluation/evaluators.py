@@ -1,13 +1,14 @@
 """Plays evaluation episodes. A seed meets the same episodes each time, and never those that it trains on."""
 
-import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 
 from reverie.acting.player import Player
 from reverie.agents.protocol import Mode
@@ -15,11 +16,12 @@ from reverie.compiler.options import jit
 from reverie.envs.hosted.checked import EnvFault, StepResult
 from reverie.envs.hosted.pool import episode_seed
 from reverie.envs.hosted.randomness import restore_generators
-from reverie.envs.native.pool import EnvStates, NativePool
+from reverie.envs.native.pool import NativePool
 from reverie.envs.source import EnvSource
 from reverie.envs.tasks.minatar import MinAtar
 from reverie.envs.vector.generators import OwnGenerators
-from reverie.errors import RunError, warn
+from reverie.errors import warn
+from reverie.evaluation.baselines import Baseline, random_play
 from reverie.loops.keys import Purpose, key_for
 from reverie.settings.config import RunConfig
 from reverie.spaces.actions import Code
@@ -35,7 +37,18 @@ CHEAP_INSTANCES = 50  # of an environment that is known to be small
 Returns = Float[np.ndarray, " episodes"]
 
 
-Evaluator = Callable[[Any, int], Returns]  # of an actor and its seed
+class Episodes(NamedTuple):
+    returns: Returns
+    steps: int = 0  # what they cost, with those of episodes that were given up
+    are_alike: bool = False  # in their first observation, their actions and their return
+
+
+class Evaluator(Protocol):
+    """Episodes are numbered, and each number has its own start. With a `budget` of steps, fewer may be played."""
+
+    def __call__(self, actor: Any, seed: int) -> Episodes: ...
+    def more(self, actor: Any, seed: int, numbers: range, budget: float) -> Episodes: ...
+    def at_random(self, seed: int, numbers: range, budget: float) -> Episodes: ...
 
 
 class Evaluators(NamedTuple):
@@ -56,16 +69,28 @@ def step_limit(config: RunConfig, source: EnvSource) -> int:
     return config.eval.max_steps or source.max_steps or ENDLESS_LIMIT
 
 
-def _longest(limit: int, is_limited: bool, native: NativePool | None) -> int:
+def longest_episode(limit: int, is_limited: bool, native: NativePool | None) -> int:
     # A MinAtar game that lasts so long has a player who idles in safety, and following it would take minutes.
     return limit if is_limited or (native and isinstance(native.env, MinAtar)) else LONGEST_EPISODE
 
 
-def _warn_of_cut(limit: int, longest: int) -> None:
+def warn_of_cut(limit: int, longest: int) -> None:
     warn(
         f"An evaluation episode had not ended in {longest:,} steps, so each is now cut after {limit:,} steps. "
         "Set env.max_steps or eval.max_steps."
     )
+
+
+@dataclasses.dataclass
+class _Round:
+    """Episodes that are played side by side."""
+
+    seeds: list[int]  # one for each instance
+    frames: list[Observation]
+    choose: Callable[[list[int], Any, int], tuple[list[Code], Any]]  # from who plays, the memory and the age
+    budget: float
+    steps: int = 0
+    traces: dict[int, int] = dataclasses.field(default_factory=dict)  # a hash of each one's start and actions
 
 
 class HostedEvaluator:
@@ -80,8 +105,9 @@ class HostedEvaluator:
     ) -> None:
         self.episodes, self.limit, self._must_stop = config.eval.episodes, step_limit(config, source), must_stop
         self._warns_of_cuts = not (config.eval.max_steps or source.max_steps)
-        self._longest = _longest(self.limit, not self._warns_of_cuts, source.native)
+        self._longest = longest_episode(self.limit, not self._warns_of_cuts, source.native)
         self._width = self._open(config, source)
+        self._parallel, self._random = min(config.env.num_envs, self._width), random_play(player.spaces.actions)
         self._settings, rebuild = player.split()
         self._blank = player.spaces.blank()
         actor_structure = jax.tree.structure(player.actor_shapes())
@@ -98,48 +124,85 @@ class HostedEvaluator:
 
         self._act = jit(act)
 
-    def __call__(self, actor: Any, seed: int) -> Returns:
-        leaves, is_cut = jax.device_put(jax.tree.leaves(actor)), False
-        early, late = np.zeros((2, self.episodes))  # the rewards up to the limit, and after it
-        for first in range(0, self.episodes, self._width):
-            count = min(self._width, self.episodes - first)
-            play = functools.partial(self._play, leaves, seed, first, [self._blank] * self._width)
-            playing, memory = play(range(count), self._first_memory, range(self.limit), early[first:])
+    def __call__(self, actor: Any, seed: int) -> Episodes:
+        return self.more(actor, seed, range(self.episodes), math.inf)
+
+    def more(self, actor: Any, seed: int, numbers: range, budget: float) -> Episodes:
+        leaves = jax.device_put(jax.tree.leaves(actor))
+
+        def start(first: int, seeds: list[int], frames: list[Observation]) -> Callable[..., Any]:
+            def choose(playing: list[int], memory: Any, age: int) -> tuple[list[Code], Any]:
+                tick = np.array([seed, (first * self.limit + age) % 2**32], np.uint32)
+                chosen, memory = self._act(self._settings, leaves, memory, batch_frames(frames), tick)
+                return np.asarray(chosen).tolist(), memory
+
+            return choose
+
+        return self._rounds(start, seed, numbers, budget)
+
+    def at_random(self, seed: int, numbers: range, budget: float) -> Episodes:
+        return self.baseline(self._random, seed, numbers, budget)
+
+    def baseline(self, baseline: Baseline, seed: int, numbers: range, budget: float = math.inf) -> Episodes:
+        def start(first: int, seeds: list[int], frames: list[Observation]) -> Callable[..., Any]:
+            choices = [baseline(own) for own in seeds]
+
+            def choose(playing: list[int], memory: Any, age: int) -> tuple[list[Code | None], Any]:
+                actions: list[Code | None] = [None] * self._width
+                for index in playing:
+                    actions[index] = choices[index](frames[index], self._given(index))
+                return actions, memory
+
+            return choose
+
+        return self._rounds(start, seed, numbers, budget)
+
+    def _rounds(self, start: Callable[..., Any], seed: int, numbers: range, budget: float) -> Episodes:
+        """A round that overruns the budget is dropped whole: the episodes that ended in it are the short ones."""
+        width = self._width if budget == math.inf else self._parallel
+        early, late = np.zeros((2, len(numbers)))  # the rewards up to the limit, and after it
+        done, steps, is_cut, traces = 0, 0, False, set[int]()
+        while done < len(numbers):
+            first, count = numbers.start + done, min(width, len(numbers) - done)
+            seeds = [episode_seed("evaluate", seed, first + index) for index in range(self._width)]
+            frames = [self._blank] * self._width
+            this = _Round(seeds, frames, start(first, seeds, frames), budget - steps)
+            playing, memory = self._play(this, range(count), self._first_memory, range(self.limit), early[done:])
             for group in self._in_turns(playing):
-                is_cut = is_cut or bool(play(group, memory, range(self.limit, self._longest), late[first:])[0])
+                ages = range(self.limit, self._longest)
+                is_cut = is_cut or (
+                    bool(self._play(this, group, memory, ages, late[done:])[0]) and this.steps <= this.budget
+                )
+            steps += this.steps
+            if steps > budget:
+                break
+            done, traces = done + count, traces | set(this.traces.values())
         if is_cut and self._warns_of_cuts:
             self._warns_of_cuts = False
-            _warn_of_cut(self.limit, self._longest)
+            warn_of_cut(self.limit, self._longest)
             self._longest = self.limit
-        return early if is_cut else early + late  # type: ignore[no-any-return]
+        returns = (early if is_cut else early + late)[:done]
+        return Episodes(returns, steps, len(traces) == 1 and not np.ptp(returns))
 
     def _play(
-        self,
-        actor: Sequence[Array],
-        seed: int,
-        first: int,
-        frames: list[Observation],
-        indices: Iterable[int],
-        memory: Any,
-        ages: range,
-        returns: Returns,
+        self, this: _Round, indices: Iterable[int], memory: Any, ages: range, returns: Returns
     ) -> tuple[list[int], Any]:
         """Plays some instances through `ages`, adding to their `returns`. Gives those that go on, and the memory."""
         playing, step = list(indices), 0
         try:
             if not ages.start:
-                seeds = [episode_seed("evaluate", seed, first + index) for index in range(self._width)]
-                self._reset(playing, seeds, frames)
+                self._reset(playing, this.seeds, this.frames)
+                this.traces = {index: _hash_of(this.frames[index]) for index in playing}
             for age in ages:
-                if not playing:
+                if not playing or this.steps > this.budget:
                     break
                 if self._must_stop():
                     raise Abandoned
-                tick = np.array([seed, (first * self.limit + age) % 2**32], np.uint32)
-                chosen, memory = self._act(self._settings, actor, memory, batch_frames(frames), tick)
-                actions, step = np.asarray(chosen).tolist(), age + 1
-                for index, result in self._step(playing, actions, frames).items():
+                (actions, memory), step = this.choose(playing, memory, age), age + 1
+                this.steps += max(len(playing), self._parallel)  # parallel environments wait for the last
+                for index, result in self._step(playing, actions, this.frames).items():
                     returns[index] += result.reward
+                    this.traces[index] = hash((this.traces[index], str(actions[index])))
                     if result.terminated or result.truncated:
                         playing.remove(index)
         except EnvFault as fault:
@@ -147,6 +210,10 @@ class HostedEvaluator:
         finally:
             restore_generators()
         return playing, memory
+
+    def _given(self, index: int) -> tuple[Any, Any]:
+        """An instance in a subprocess keeps it there."""
+        return getattr(self._instances[index], "given", (None, None))
 
     def _open(self, config: RunConfig, source: EnvSource) -> int:
         """Makes the environments, and says how many episodes they play at a time."""
@@ -171,6 +238,10 @@ class HostedEvaluator:
         return results
 
 
+def _hash_of(frame: Observation) -> int:
+    return hash(tuple(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(frame)))
+
+
 class VectorEvaluator(HostedEvaluator):
     """After each reset, it counts each member's first episode. The first episodes to end would be the short ones."""
 
@@ -181,6 +252,9 @@ class VectorEvaluator(HostedEvaluator):
     def _in_turns(self, playing: list[int]) -> list[list[int]]:
         return [playing]
 
+    def _given(self, index: int) -> tuple[Any, Any]:
+        return self._batch.checks[index].given
+
     def _reset(self, playing: list[int], seeds: list[int], frames: list[Observation]) -> None:
         self._generators = OwnGenerators(seeds[0])
         with self._generators:
@@ -189,7 +263,11 @@ class VectorEvaluator(HostedEvaluator):
 
     def _step(self, playing: list[int], actions: list[Code], frames: list[Observation]) -> dict[int, StepResult]:
         with self._generators:
-            results = self._batch.step(actions)
+            # A member whose episode is over still needs an action, and a baseline gives it none.
+            batch = self._batch
+            results = batch.step(
+                [batch.allowed(index, None) if own is None else own for index, own in enumerate(actions)]
+            )
         frames[:] = self._batch.frames
         return {index: result for index in playing if (result := results[index])}
 
@@ -198,61 +276,3 @@ def hosted_evaluator(
     config: RunConfig, player: Player, source: EnvSource, must_stop: Callable[[], bool] = lambda: False
 ) -> HostedEvaluator:
     return (VectorEvaluator if source.batch_size else HostedEvaluator)(config, player, source, must_stop)
-
-
-class Played(NamedTuple):
-    returns: Float[Array, " episodes"]
-    lengths: Int[Array, " episodes"]
-    is_open: Bool[Array, " episodes"]
-
-
-def first_states(pool: NativePool, seed: Array, episodes: int) -> EnvStates:
-    return pool.reset(key_for(seed, Purpose.EVALUATION, 0), episodes)
-
-
-def play_natively(
-    player: Player, pool: NativePool, actor: Any, seed: Array, first: EnvStates, limit: int | Array
-) -> Played:
-    def step(carry: Any) -> Any:
-        envs, memory, (returns, lengths, is_open), age = carry
-        act_key, step_key = jax.random.split(key_for(seed, Purpose.EVALUATION, age + 1))
-        decision, memory = player.act(actor, memory, pool.frames(envs), act_key, jnp.int32(0), Mode.EVALUATE)
-        envs, transition = pool.step(envs, decision.action, step_key)
-        returns += jnp.where(is_open, transition.reward, 0)
-        has_ended = transition.terminated | transition.truncated
-        return envs, memory, Played(returns, lengths + is_open, is_open & ~has_ended), age + 1
-
-    episodes = len(first.age)
-    nothing = Played(jnp.zeros(episodes, jnp.float32), jnp.zeros(episodes, jnp.int32), jnp.ones(episodes, bool))
-    start = (first, player.start(episodes), nothing, jnp.int32(0))
-    return jax.lax.while_loop(lambda carry: carry[2].is_open.any() & (carry[3] < limit), step, start)[2]  # type: ignore[no-any-return]
-
-
-class NativeEvaluator:
-    """Evaluates in compiled code, all episodes at once."""
-
-    def __init__(self, config: RunConfig, player: Player, pool: NativePool, limit: int) -> None:
-        self._settings, rebuild = player.split()
-        self._limit, self._warns_of_cuts = limit, not (config.eval.max_steps or pool.max_steps)
-        self._longest = _longest(limit, not self._warns_of_cuts, pool)
-        # Two programs, so that variants which differ only in how they start find the large one in the cache.
-        self._start = jit(lambda seed: first_states(pool, seed, config.eval.episodes))
-        self._play = jit(lambda settings, *arguments: play_natively(rebuild(settings), pool, *arguments))
-
-    def __call__(self, actor: Any, seed: int) -> Returns:
-        play = functools.partial(self._play, self._settings, actor, np.uint32(seed), self._start(np.uint32(seed)))
-        played = play(np.int32(self._limit))
-        if np.any(played.is_open):
-            whole = play(np.int32(self._longest)) if self._longest > self._limit else played
-            if not np.any(whole.is_open):
-                played = whole
-            elif self._warns_of_cuts:
-                self._warns_of_cuts = False
-                _warn_of_cut(self._limit, self._longest)
-                self._longest = self._limit
-        if not np.isfinite(played.returns).all():
-            raise RunError(
-                "step(), in an evaluation episode, returned a reward, an observation or a mask that is not valid. "
-                "--env.native false says which."
-            )
-        return np.array(played.returns, float)

@@ -53,3 +53,23 @@ def monte_carlo(
     gains = jnp.where(time < length, jnp.append(rewards, 0), jnp.where(time == length, last_value, 0))
     tail = (gains[steps:] * gamma ** time[: len(gains) - steps]).sum()
     return jax.lax.scan(lambda later, gain: (gain + gamma * later,) * 2, tail, gains[:steps], reverse=True)[1]
+
+
+def lambda_returns(
+    rewards: Float[Array, "steps *#batch"],
+    discounts: Float[Array, "steps *#batch"],
+    values: Float[Array, "steps *batch"],
+    decays: Float[Array, "steps *#batch"],
+    baselines: Float[Array, "steps *batch"],
+) -> Float[Array, "steps *batch"]:
+    """G = r + γ·(V′ + λ·(G′ − baseline)), where `values` and `baselines` are of the state after each step.
+
+    `decays` must be 0 at an episode's last step, and at the last of all. With V′ as the baseline this is Q(λ).
+    """
+
+    def step_back(later: Array, step: tuple[Array, ...]) -> tuple[Array, Array]:
+        reward, discount, value, decay, baseline = step
+        return (reward + discount * (value + jnp.where(decay > 0, decay * (later - baseline), 0)),) * 2
+
+    steps = (rewards, discounts, values, decays, baselines)
+    return jax.lax.scan(step_back, jnp.zeros_like(values[0]), steps, reverse=True)[1]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from reverie.config.fields import Need, Schedule, setting, when
-from reverie.config.needs import ACTION_VALUES
+from reverie.config.needs import ACTION_VALUES, TRACES
 
 _PRIORITIES = (ACTION_VALUES, when("replay.prioritized"))
 _MEMORY = [Need("net.memory", lambda config: config.net.memory > 0)]
@@ -35,3 +35,11 @@ class ReplayConfig:
         64, "Steps of a sequence that are learned from. One begins every half of that.", _MEMORY, low=1, high=10_000
     )
     burn_in: int = setting(8, "Steps before those, which only refresh the stored memory.", _MEMORY, low=0, high=10_000)
+    on_policy: bool = setting(False, "Learn each cycle from its own steps alone, in shuffled epochs.", [TRACES])
+    rollout_length: int = setting(
+        16,
+        "Consecutive steps that are drawn together for λ-returns.",
+        [TRACES, Need("replay.on_policy false", lambda config: not config.replay.on_policy)],
+        low=1,
+        high=10_000,
+    )

@@ -81,14 +81,17 @@ class Actions:
         """Each factor's choice, counted from 0."""
         return code - self.firsts if self.factored else xp.stack(xp.unravel_index(code, self.sizes), axis=-1)
 
-    def number(self, action: Any) -> int:
-        """The inverse of `decode`, for actions that are not factored."""
-        if self.entries:
-            numbers, counts = zip(*((own.number(action[key]), own.count) for key, own in self.entries), strict=True)
-            return int(np.ravel_multi_index(numbers, counts))
-        digits = np.ravel(action) - np.array(self.starts)
-        digits = np.abs(self._levels - np.ravel(action)[:, None]).argmin(axis=1) if self.bins else digits
-        return int(np.ravel_multi_index(tuple(digits), self.sizes))
+    def code(self, action: Any) -> Code:
+        """The inverse of `decode`. A continuous action gets its nearest bin."""
+        try:
+            digits = self._digits_of(action)
+        except (LookupError, TypeError, ValueError):
+            raise Mismatch(
+                f"{action!r:.60}, which is no action. Give one such as {self.decode(self.pick())!r:.60}"
+            ) from None
+        return (
+            (digits + self.firsts).tolist() if self.factored else int(np.ravel_multi_index(tuple(digits), self.sizes))
+        )
 
     def allows_some(self, mask: Bool[Any, "*batch flags"], xp: Any = np) -> Bool[Any, "*batch"]:
         return self._has_choice(mask, xp).all(axis=-1) if self.factored else mask.any(axis=-1)
@@ -161,6 +164,15 @@ class Actions:
         """Whether `flags`, taken as a row for each dimension, allows a choice that does not exist."""
         rows = flags.reshape(len(self.sizes), -1) if self._is_rows(flags.shape) else ()
         return any(row[size:].any() for row, size in zip(rows, self.sizes, strict=False))
+
+    def _digits_of(self, action: Any) -> Int[np.ndarray, " factors"]:
+        if self.entries:
+            return np.concatenate([own._digits_of(action[key]) for key, own in self.entries])
+        numbers = (as_array(action) + 0.0).reshape(len(self.sizes))
+        digits = np.abs(self._levels - numbers[:, None]).argmin(axis=1) if self.bins else numbers - self.starts
+        if not (np.isfinite(numbers).all() and ((digits % 1 == 0) & (digits >= 0) & (digits < self.sizes)).all()):
+            raise ValueError
+        return digits.astype(int)
 
     def _of_digits(self, digits: Int[Any, "*batch factors"], xp: Any) -> Any:
         if self.entries:

@@ -36,6 +36,7 @@ class RunFolder:
         self.evals = self.path / "evals.csv"
         self.variants = self.path / "variants.csv"
         self.summary = self.path / "summary.json"
+        self.baselines = self.path / "baselines.json"
         self.checkpoints = self.path / "checkpoints"
         self.policies = self.path / "policies"
         self.tensorboard = self.path / "tensorboard"
@@ -73,6 +74,7 @@ class RunFolder:
             self.evals,
             self.variants,
             self.summary,
+            self.baselines,
             self.checkpoints,
             self.policies,
             self.tensorboard,
@@ -87,6 +89,13 @@ class RunFolder:
         try:
             return dict(json.loads(self.summary.read_bytes()))
         except (OSError, ValueError, TypeError):
+            return {}
+
+    def read_baselines(self) -> dict[str, float]:
+        """The mean return of each that has been played. Empty if the file is missing or damaged."""
+        try:
+            return {name: float(mean) for name, mean in json.loads(self.baselines.read_bytes()).items()}
+        except (OSError, ValueError, TypeError, AttributeError):
             return {}
 
     @contextlib.contextmanager

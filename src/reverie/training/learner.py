@@ -37,6 +37,7 @@ from reverie.training.first_weights import first_actors
 from reverie.training.progress import Progress
 from reverie.training.records import Records, RunDescription, seed_arrays, spaces_of
 from reverie.training.shelter import sheltered
+from reverie.training.verdict import judged_by_training
 
 
 class Learner:
@@ -226,6 +227,8 @@ class Learner:
     def _save(self, status: str) -> None:
         self._saved_at = time.monotonic()  # so that a full disk is tried again later, and not at every step
         self._record(for_snapshot=True, is_last=status != "running")
+        if status != "running":
+            self._records.verdicts = {own.statistics.seed: judged_by_training(own) for own in self._records.histories()}
         self._records.save(status)
         self._saved_at = time.monotonic()
 

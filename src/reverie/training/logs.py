@@ -1,11 +1,11 @@
 """The TensorBoard events that grow as a run goes, and names that are safe in a CSV file."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Float, UInt8
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
@@ -46,3 +46,24 @@ class Events:
 
 def _with_checksum(data: bytes) -> bytes:
     return data + int(masked_crc32c(data)).to_bytes(4, "little")
+
+
+def read_scalars(folder: Path, names: Collection[str]) -> dict[str, Float[np.ndarray, "points 2"]]:
+    """The steps and values that `Events` wrote under these names. A file is read as far as it is whole."""
+    found: dict[str, dict[int, float]] = {name: {} for name in names}
+    for path in sorted(folder.glob("events.out.tfevents.*")):
+        for event in _events_in(path):
+            if event.session_log.status == SessionLog.START:
+                found = {name: {at: own[at] for at in own if at < event.step} for name, own in found.items()}
+            for value in event.summary.value:
+                if value.tag in found:
+                    found[value.tag][event.step] = value.simple_value
+    return {name: np.array(sorted(own.items())) for name, own in found.items() if own}
+
+
+def _events_in(path: Path) -> Iterator[Event]:
+    with path.open("rb") as file:
+        while (head := file.read(12)) == _with_checksum(head[:8]):
+            if (record := file.read(int.from_bytes(head[:8], "little") + 4)) != _with_checksum(record[:-4]):
+                return
+            yield Event.FromString(record[:-4])

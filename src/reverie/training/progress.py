@@ -2,9 +2,12 @@
 
 import statistics
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from reverie.training.verdict import Verdict
 
 Ending = Literal["finished", "solved", "stopped"]
 
@@ -39,7 +42,8 @@ Callback = Callable[[Progress], object]
 class Run:
     """A run that has ended. `eval_returns` maps each seed to its last policy's mean, if it was evaluated.
 
-    It is "finished" at its last step, "solved" at `train.stop_at_return`, or "stopped" by a callback.
+    It is "finished" at its last step, "solved" at `train.stop_at_return`, or "stopped" by a callback. `verdicts`
+    says of each seed whether it beats random play.
     """
 
     folder: Path
@@ -47,6 +51,7 @@ class Run:
     wall_seconds: float
     eval_returns: Mapping[int, float]
     status: Ending
+    verdicts: Mapping[int, "Verdict"] = field(default_factory=dict)
 
     def __fspath__(self) -> str:
         return str(self.folder)

@@ -28,6 +28,7 @@ from reverie.training.logs import Events
 from reverie.training.progress import Progress, Run
 from reverie.training.statistics import Episode, Evaluation, SeedStatistics
 from reverie.training.tables import Extent, Table
+from reverie.training.verdict import History, Verdict
 
 LIBRARIES = ("reverie", "jax", "jaxlib", "equinox", "optax", "gymnasium", "numpy")
 GAME_LIBRARIES = {"atari": ("ale-py",), "minatar": ("pgx",), "": ()}
@@ -54,7 +55,8 @@ def ended_run(folder: RunFolder, config: RunConfig, checkpoint: Archive) -> Run 
                 if not is_policy_of(folder.policy(entry["seed"], which), config):
                     return None
         returns = {entry["seed"]: entry["eval_return"] for entry in summary["seeds"] if config.eval.episodes}
-        return Run(folder.path, summary["steps"], summary["wall_seconds"], returns, summary["status"])
+        verdicts = {own["seed"]: Verdict.from_json(own["verdict"]) for own in summary["seeds"] if own.get("verdict")}
+        return Run(folder.path, summary["steps"], summary["wall_seconds"], returns, summary["status"], verdicts)
     except (InputError, OSError, ValueError, LookupError, TypeError):
         return None
 
@@ -94,6 +96,7 @@ class Records:
         self._tables = [self._episodes, self._evals]
         if config.variants and config.eval.episodes:
             self._tables.append(self._variants)
+        self.verdicts: dict[int, Verdict] = {}  # of a run that is ending
         self._saved: dict[str, Any] = {}  # the summary at the newest checkpoint
         if checkpoint is not None:
             self._rewind_tables(header["tables"])
@@ -162,14 +165,20 @@ class Records:
             return stats.seed, self.step, round(self.wall_seconds, 3), float(own.mean()), float(own.std()), len(own)
 
         means = {name: float(own.mean()) for name, own in variants.items()}
-        stats.note_evaluation(Evaluation(self.step, float(returns.mean())), named(actor), means)
+        share = self._run.config.agent.cvar
+        cvar = mean_of_worst(returns, share) if share < 1 else None
+        stats.note_evaluation(Evaluation(self.step, float(returns.mean())), named(actor), means, cvar)
         self._evals.append([row(returns)])
         if variants:
             self._variants.append([(*row(own), name) for name, own in variants.items()])
-        share = self._run.config.agent.cvar
-        tail = {"eval_cvar": mean_of_worst(returns, share)} if share < 1 else {}
-        stats.metrics |= tail
-        self._events[stats.seed].add(self.step, stats.evaluation_metrics() | tail)
+        self._events[stats.seed].add(self.step, stats.evaluation_metrics())
+
+    def histories(self) -> list[History]:
+        """One for each seed, with the episodes of earlier processes too."""
+        table = self._episodes.numbers(len(EPISODE_COLUMNS))
+        return [
+            History(self._run.config, own, self.step, table[table[:, 0] == own.seed, 1:]) for own in self.statistics
+        ]
 
     def add_pictures(self, seed: int, moments: Iterable[Mapping[str, np.ndarray]]) -> None:
         """Each episode has its own tag, under which the step is the episode's own."""
@@ -266,6 +275,7 @@ class Records:
                     "best_eval_return": stats.best and stats.best.mean_return,
                     "best_step": stats.best and stats.best.step,
                     "variants": stats.variants if stats.seed in returns else {},
+                    "verdict": self.verdicts[stats.seed].to_json() if stats.seed in self.verdicts else None,
                 }
                 for stats in self.statistics
             ],

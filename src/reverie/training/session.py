@@ -14,7 +14,8 @@ from reverie.compiler.devices import find_device
 from reverie.config.layers import replace
 from reverie.envs.source import EnvSource
 from reverie.errors import InputError, Interrupted, ReverieError, describe, warn
-from reverie.evaluation.evaluators import Evaluator, Evaluators, NativeEvaluator, hosted_evaluator, step_limit
+from reverie.evaluation.evaluators import Evaluator, Evaluators, hosted_evaluator, step_limit
+from reverie.evaluation.native import NativeEvaluator
 from reverie.evaluation.recording import VideoRecorder, require_video
 from reverie.evaluation.variants import open_variant
 from reverie.loops.compiled import CompiledLoop
@@ -144,7 +145,9 @@ class _Session:
                 status = Trainer(
                     config, self.loop, records, self.evaluators, self.recorder, self.signals, callbacks, display
                 ).run()
-                return Run(folder.path, records.step, records.wall_seconds, records.eval_returns, status)
+                return Run(
+                    folder.path, records.step, records.wall_seconds, records.eval_returns, status, records.verdicts
+                )
         except Interrupted as interruption:
             raise Interrupted(f"{interruption} Continue with: reverie resume {shlex.quote(str(folder.path))}") from None
 

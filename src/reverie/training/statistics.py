@@ -38,6 +38,8 @@ class SeedStatistics:
         self.best_actor: Arrays = {}
         self.variants: dict[str, float] = {}  # their means in the last evaluation
         self._variant_names = list(config.variants)
+        self.eval_cvar: float | None = None  # of that evaluation
+        self.reward_range = (math.inf, -math.inf)  # of single steps
         self._episodes = 0
         self._returns = np.zeros(config.env.num_envs)
         self._lengths = np.zeros(config.env.num_envs, np.int64)
@@ -49,6 +51,8 @@ class SeedStatistics:
     def enter(self, rollout: Rollout, step: int) -> list[Episode]:
         """Takes in the rollout that began at `step`; returns the episodes that ended in it."""
         rows, envs = rollout.ends.shape
+        low, high = self.reward_range
+        self.reward_range = (float(rollout.rewards.min(initial=low)), float(rollout.rewards.max(initial=high)))
         # `bincount` adds in order, so a return does not depend on where a run was divided.
         number = np.cumsum(rollout.ends, axis=0) - rollout.ends
         bins = np.vstack([np.zeros(envs, int), number]) * envs + np.arange(envs)
@@ -106,10 +110,13 @@ class SeedStatistics:
 
     def evaluation_metrics(self) -> dict[str, float]:
         own = {} if self.last is None else {"eval_return": self.last.mean_return}
+        own |= {} if self.eval_cvar is None else {"eval_cvar": self.eval_cvar}
         return own | {f"eval_return/{name}": mean for name, mean in self.variants.items()}
 
-    def note_evaluation(self, evaluation: Evaluation, actor: Arrays, variants: Mapping[str, float]) -> None:
-        self.last, self.variants = evaluation, dict(variants)
+    def note_evaluation(
+        self, evaluation: Evaluation, actor: Arrays, variants: Mapping[str, float], cvar: float | None
+    ) -> None:
+        self.last, self.variants, self.eval_cvar = evaluation, dict(variants), cvar
         self.metrics |= self.evaluation_metrics()
         if self.best is None or evaluation.mean_return >= self.best.mean_return:
             self.best, self.best_actor = evaluation, actor
@@ -125,6 +132,8 @@ class SeedStatistics:
                 "lengths": self._lengths,
                 "recent": np.array(self._recent, float),
                 "last": np.array(self.last or (), float),
+                "reward_range": np.array(self.reward_range),
+                "eval_cvar": np.array(() if self.eval_cvar is None else (self.eval_cvar,), float),
                 "best": np.array(self.best or (), float),
             }
         )
@@ -139,6 +148,9 @@ class SeedStatistics:
         self.last, self.best = (
             Evaluation(int(pair[0]), float(pair[1])) if len(pair) else None for pair in (arrays["last"], arrays["best"])
         )
+        self.eval_cvar = next(map(float, arrays.get("eval_cvar", ())), None)
+        low, high = map(float, arrays.get("reward_range", self.reward_range))
+        self.reward_range = (low, high)
         self.best_actor = within("best_actor", arrays)
         saved = within("variants", arrays)
         self.variants = {name: float(saved[name]) for name in self._variant_names if name in saved}

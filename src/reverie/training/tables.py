@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
 import xxhash
+from jaxtyping import Float
 
 from reverie.errors import InputError, warn
 from reverie.storage.folder import RunFolder, writing
@@ -76,6 +78,12 @@ class Table:
             os.fsync(self._file.fileno())
         return Extent(self._rows, self._length, self._hash.hexdigest())
 
+    def numbers(self, count: int) -> Float[np.ndarray, "rows count"]:
+        """The first `count` columns of what has been written."""
+        with writing(self.path):
+            self._file.seek(0)
+            return _numbers(self._file.read().split(b"\n")[1:-1], count)
+
     def close(self) -> None:
         self._file.close()
 
@@ -97,6 +105,22 @@ class Table:
     def _note(self, data: bytes) -> None:
         self._length += len(data)
         self._hash.update(data)
+
+
+def read_numbers(path: Path, columns: Columns, count: int) -> Float[np.ndarray, "rows count"]:
+    """The first `count` columns, by rising step. NumPy is far faster, but reads only a file as the run wrote it."""
+    lines = path.read_bytes().split(b"\n")
+    if lines[0].decode(errors="replace") == ",".join(name for name, _ in columns) and not lines[-1]:
+        table = _numbers(lines[1:-1], count)
+    else:
+        table = np.array([row[:count] for row in read_rows(path, columns)], float).reshape(-1, count)
+    return table[np.argsort(table[:, 1], kind="stable")]
+
+
+def _numbers(lines: list[bytes], count: int) -> Float[np.ndarray, "rows count"]:
+    if not lines:
+        return np.zeros((0, count))
+    return np.loadtxt(lines, delimiter=",", quotechar='"', usecols=range(count), ndmin=2)
 
 
 def read_rows(path: Path, columns: Columns) -> Iterator[list[Any]]:

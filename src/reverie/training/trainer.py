@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from reverie.errors import Interrupted, ReverieError, RunError, describe
-from reverie.evaluation.evaluators import Abandoned, Evaluators
+from reverie.evaluation.evaluators import Abandoned, Episodes, Evaluators
 from reverie.evaluation.recording import VideoRecorder
 from reverie.loops.loop import Loop, Rollout
 from reverie.settings.config import RunConfig
@@ -16,6 +16,7 @@ from reverie.training.pacing import Pace
 from reverie.training.progress import Callback, Ending
 from reverie.training.records import Records
 from reverie.training.signals import Signals
+from reverie.training.verdict import judged_by_play, judged_by_training
 
 
 class Trainer:
@@ -44,7 +45,7 @@ class Trainer:
         try:
             self._records.mark("running")
             status = self._train()
-            self._evaluate(final=True)
+            self._judge(self._evaluate(final=True))
             self._save(status)
         except BaseException as error:
             if error is self._callback_error:
@@ -154,21 +155,36 @@ class Trainer:
                 )
             rollout.sums.require_finite(seed)
 
-    def _evaluate(self, final: bool) -> None:
+    def _evaluate(self, final: bool) -> dict[int, Episodes]:
+        """Returns what was played: nothing for a seed that was evaluated at this step before."""
         if self._evaluators is None:
-            return
-        records, done, evaluators = self._records, self._records.eval_returns, self._evaluators
+            return {}
+        records, done, evaluators, played = self._records, self._records.eval_returns, self._evaluators, {}
         for stats, actor in zip(records.statistics, self._loop.actors(), strict=True):
             if stats.seed not in done:
-                returns = (evaluators.final if final else evaluators.periodic)(actor, stats.seed)
+                played[stats.seed] = (evaluators.final if final else evaluators.periodic)(actor, stats.seed)
                 variants = {}
                 for name, play in evaluators.variants.items():
                     if self._signals.received:
                         raise Abandoned
-                    variants[name] = play(actor, stats.seed)
+                    variants[name] = play(actor, stats.seed).returns
                 self._is_sound = False
-                records.add_evaluation(stats, actor, returns, variants)
+                records.add_evaluation(stats, actor, played[stats.seed].returns, variants)
                 self._is_sound = True
+        return played
+
+    def _judge(self, played: dict[int, Episodes]) -> None:
+        records, evaluators, verdicts = self._records, self._evaluators, {}
+        for history, actor in zip(records.histories(), self._loop.actors(), strict=True):
+            seed = history.statistics.seed
+            if evaluators is None:
+                verdicts[seed] = judged_by_training(history)
+                continue
+            # The periodic one is the faster, once it has been compiled.
+            evaluator = evaluators.periodic if records.step > self._config.eval.period else evaluators.final
+            own = played[seed] if evaluator is evaluators.final and seed in played else evaluator(actor, seed)
+            verdicts[seed] = judged_by_play(history, evaluator, actor, own)
+        records.verdicts = verdicts
 
     def _record_video_if_due(self) -> None:
         period = self._config.log.images_every

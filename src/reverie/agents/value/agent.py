@@ -19,6 +19,7 @@ from reverie.agents.rewards import RewardScaler, RewardStatistics
 from reverie.agents.value.checks import check_options
 from reverie.agents.value.distributions import Distribution, Histogram, Implicit, Target, distribution_for
 from reverie.agents.value.estimators import Estimator, Inputs, TrainingInputs, Values
+from reverie.agents.value.exploration import Held, held_epsilon_greedy
 from reverie.agents.value.factors import Factors
 from reverie.agents.value.losses import Fit, Loss
 from reverie.agents.value.network import ValueNetwork
@@ -46,6 +47,13 @@ class ActorState(NamedTuple):
     rewards: RewardStatistics
     prior: ValueNetwork | None = None  # never trained, and the same for the target
     rows: RowMoments = None  # of the candidates
+
+
+class Exploring(NamedTuple):
+    """The carry where random actions are held. Otherwise it is the heads alone."""
+
+    heads: Heads
+    held: Held
 
 
 class State(NamedTuple):
@@ -121,8 +129,11 @@ class ValueAgent(AssembledAgent):
         extras = {"head_mask": np.zeros(ensemble.heads, bool)} if ensemble.mask_probability < 1 else {}
         return sampler.empty(self.blueprint.spaces.blank(), extras, *self.blueprint.spaces.actions.code_shape)
 
-    def init_carry(self, batch: int) -> Heads:
-        return self.rules.start(batch)
+    def init_carry(self, batch: int) -> Heads | Exploring:
+        if self.blueprint.agent.epsilon_hold == 1:
+            return self.rules.start(batch)
+        zeros = jnp.zeros((batch, *self.blueprint.spaces.actions.code_shape), jnp.int32)
+        return Exploring(self.rules.start(batch), Held(zeros, zeros))
 
     def actor(self, state: State) -> ActorState:
         return state.actor._replace(rewards=state.actor.rewards.portable())
@@ -134,7 +145,7 @@ class ValueAgent(AssembledAgent):
     def act(
         self,
         actor: ActorState,
-        carry: Heads,
+        carry: Heads | Exploring,
         observation: Observation,
         key: PRNGKeyArray,
         step: Int[Array, ""],
@@ -145,7 +156,7 @@ class ValueAgent(AssembledAgent):
     def choose(
         self,
         online: Estimator,
-        heads: Heads,
+        carry: Heads | Exploring,
         inputs: Inputs,
         observation: Observation,
         key: PRNGKeyArray,
@@ -157,22 +168,29 @@ class ValueAgent(AssembledAgent):
         is_noisy = is_training or (mode is Mode.EVALUATE and config.eval_noise)
         online = online.with_noise(noise_key if is_noisy else None)
         values = online.scores(self.distribution, inputs, fraction_key if is_training else None)
+        heads, held = carry if isinstance(carry, Exploring) else (carry, None)
         heads = self.rules.redraw(heads, observation.age, head_key)
+        mask, followed, shape = observation.mask, heads, values.shape[:1]
+        if factors is not None:  # each factor chooses, and explores, as an example of its own
+            rows = factors.in_rows(values).swapaxes(1, 2)
+            values, shape = rows.reshape(-1, *rows.shape[2:]), rows.shape[:2]
+            mask = factors.allowed(mask, len(rows)).reshape(-1, rows.shape[3])
+            followed = None if heads is None else jnp.repeat(heads, rows.shape[1])
+        scores = jax.vmap(lambda *example: self.rules.scores(mode, *example))(values, mask, followed)
 
-        def among(values: Values, mask: Bool[Array, "batch actions"] | None, heads: Heads) -> Int[Array, " batch"]:
-            scores = jax.vmap(lambda *example: self.rules.scores(mode, *example))(values, mask, heads)
-            if not is_training and (mode is Mode.GREEDY or config.eval_epsilon == 0):
-                return jax.vmap(greedy)(scores, mask)
+        if is_training and held is not None:
+            # Warm-up stays plain random play, which the verdict compares with.
+            may_go_on = (observation.age > 0) & (step >= self.blueprint.warmup)
+            held = Held(held.action.ravel(), select(may_go_on, held.steps, 0 * held.steps).ravel())
+            held = held_epsilon_greedy(scores, mask, held, self.epsilon_at(step), config.epsilon_hold, coin_key)
+            held = Held(*(own.reshape(shape) for own in held))
+            action = held.action
+        elif is_training or (mode is Mode.EVALUATE and config.eval_epsilon > 0):
             epsilon = self.epsilon_at(step) if is_training else jnp.float32(config.eval_epsilon)
-            return each_epsilon_greedy(scores, mask, epsilon, coin_key)
-
-        if factors is None:
-            return Decision(among(values, observation.mask, heads), heads)
-        # Each factor chooses, and explores, as an example of its own.
-        rows, allowed = factors.in_rows(values).swapaxes(1, 2), factors.allowed(observation.mask, len(values))
-        followed = None if heads is None else jnp.repeat(heads, rows.shape[1])
-        chosen = among(rows.reshape(-1, *rows.shape[2:]), allowed.reshape(-1, rows.shape[3]), followed)
-        return Decision(chosen.reshape(rows.shape[:2]), heads)
+            action = each_epsilon_greedy(scores, mask, epsilon, coin_key)
+        else:
+            action = jax.vmap(greedy)(scores, mask)
+        return Decision(action.reshape(shape), heads if held is None else Exploring(heads, held))
 
     def values(self, actor: ActorState, carry: Heads, observation: Observation) -> Float[Array, "batch actions"]:
         return self._in_units(actor, observation).mean(axis=1)
@@ -248,18 +266,25 @@ class ValueAgent(AssembledAgent):
     ) -> tuple[State, Float[Array, " batch"], dict[str, Array]]:
         """One gradient step on a `scaled` batch. Also returns each example's new priority, and what to log."""
         target_key, noise_key, fraction_key = jax.random.split(key, 3)
-        actor, online = state.actor, state.actor.online
-        inputs = self.training_inputs(actor, batch.window, noise_key, fraction_key, step, is_end)
-
+        inputs = self.training_inputs(state.actor, batch.window, noise_key, fraction_key, step, is_end)
+        online = state.actor.online
         targets, memory = self.targets(self.distribution, online, state.target, state.memory, inputs, target_key)
+        state, fit, metrics = self.fitted(state._replace(memory=memory), inputs, targets, batch.weight)
+        priorities = each_head(self.distribution.priority, 0, 0, 0)(fit.losses, targets.mean - fit.values, targets)
+        return state, priorities.mean(axis=1), metrics
+
+    def fitted(
+        self, state: State, inputs: TrainingInputs, targets: Target, weights: Float[Array, " batch"]
+    ) -> tuple[State, Fit, dict[str, Array]]:
+        """After one step down the loss against `targets`."""
+        online = state.actor.online
 
         def loss(network: ValueNetwork) -> tuple[Float[Array, ""], Fit]:
-            return self.loss(self.distribution, online._replace(network=network), inputs, targets, batch.weight)
+            return self.loss(self.distribution, online._replace(network=network), inputs, targets, weights)
 
         gradients, fit = jax.grad(loss, has_aux=True)(online.network)
-        state, norm = self.stepped(state._replace(memory=memory), gradients, targets, step)
-        priorities = each_head(self.distribution.priority, 0, 0, 0)(fit.losses, targets.mean - fit.values, targets)
-        return state, priorities.mean(axis=1), self.metrics(inputs, targets, fit) | {"gradient_norm": norm}
+        state, norm = self.stepped(state, gradients, targets, inputs.step)
+        return state, fit, self.metrics(inputs, targets, fit) | {"gradient_norm": norm}
 
     def stepped(
         self, state: State, gradients: ValueNetwork, targets: Target, step: Int[Array, ""]

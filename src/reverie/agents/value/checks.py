@@ -15,7 +15,7 @@ def check_options(blueprint: Blueprint, distribution: Distribution, has_memory: 
                 f"ensemble.{key} = {getattr(ensemble, key)} measures how heads disagree, and there is only one. "
                 "Raise ensemble.heads."
             )
-    if agent.squash and not isinstance(distribution, Scalar | TwoHot):
+    if agent.squash and agent.distribution not in ("scalar", "two-hot"):
         raise InputError(
             "agent.squash transforms an expected return. Use --agent.squash false, or --agent.distribution scalar or "
             "two-hot."
@@ -62,10 +62,21 @@ def _conflicts(blueprint: Blueprint, distribution: Distribution) -> dict[str, tu
             "reads a sequence forwards, and the backward update goes the other way",
             "agent.backward false",
         ),
+        (agent.epsilon_hold > 1, "holds no random action", "agent.epsilon_hold 1"),
         (ensemble.heads > 1, "stores one state for each step, not one for each head", "ensemble.heads 1"),
         (ensemble.prior_scale > 0, "stores no state for a prior network", "ensemble.prior_scale 0"),
         (ensemble.mask_probability < 1, "learns from whole sequences", "ensemble.mask_probability 1"),
         (first_errors[0], "has priorities for sequences, not for steps", first_errors[1]),
+    ]
+    with_traces = [
+        (agent.kind in ("dyna", "planner"), "needs consecutive steps, and a model gives single ones"),
+        (blueprint.net.memory > 0, "learns from shuffled steps, and net.memory from sequences"),
+        (not isinstance(distribution, Scalar | TwoHot), f"mixes expected returns, and {agent.distribution} has more"),
+        (agent.n_step > 1, "mixes returns of all lengths, and agent.n_step asks for one"),
+        (agent.backward, "carries rewards back, as agent.backward does"),
+        (agent.munchausen, "takes a maximum, where Munchausen takes a soft value"),
+        (ensemble.bonus != "none", "adds no ensemble.bonus to its returns"),
+        (replay.prioritized, "draws rollouts uniformly, not by replay.prioritized"),
     ]
     with_cvar = [
         (agent.munchausen, "chooses by the worst returns, and Munchausen by their mean", "agent.munchausen false"),
@@ -76,6 +87,7 @@ def _conflicts(blueprint: Blueprint, distribution: Distribution) -> dict[str, tu
             agent.backward,
             [(*own[:2], f"{own[2]}, or --agent.backward false") for own in backward],
         ),
+        "agent.trace_decay": (agent.trace_decay is not None, [(*own, "agent.trace_decay none") for own in with_traces]),
         "Factored actions": (blueprint.spaces.actions.factored, with_factors),
         "net.memory": (blueprint.net.memory > 0, with_memory),
         "agent.cvar": (agent.cvar < 1, with_cvar),

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from reverie.agents.config import AgentConfig
 from reverie.errors import InputError
 from reverie.kernels.calls import fused
-from reverie.maths import categorical
+from reverie.maths import categorical, hl_gauss
 from reverie.maths.losses import huber, midpoints, quantile_loss
 from reverie.maths.two_hot import Codec, squash, unsquash
 
@@ -78,6 +78,10 @@ class Distribution(abc.ABC):
         atoms = backup.reward + backup.discount * (backup.policy[:, None] * values).sum(axis=0)
         return Target(atoms, self.mean(atoms, onto))
 
+    def of_return(self, value: Float[Array, ""], onto: Support) -> Target:
+        """The target for an expected return, where that is all that is learned."""
+        return Target(value[None], value)
+
     @abc.abstractmethod
     def loss(self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None) -> Float[Array, ""]: ...
 
@@ -103,7 +107,9 @@ class SquashedScalar(Scalar):
         return unsquash(outputs[..., 0])
 
     def target(self, backup: Backup, outputs: Float[Array, "actions atoms"], source: Support, onto: Support) -> Target:
-        value = Scalar(self.config).target(backup, unsquash(outputs), None, None).mean
+        return self.of_return(Scalar(self.config).target(backup, unsquash(outputs), None, None).mean, onto)
+
+    def of_return(self, value: Float[Array, ""], onto: Support) -> Target:
         return Target(squash(value)[None], value)
 
     def loss(self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None) -> Float[Array, ""]:
@@ -228,12 +234,18 @@ class TwoHot(Histogram):
         return self.codec(support).decode(outputs)
 
     def target(self, backup: Backup, outputs: Float[Array, "actions atoms"], source: Support, onto: Support) -> Target:
-        assert onto is not None
         value = Scalar(self.config).target(backup, self.mean(outputs, source)[:, None], None, None).mean
+        return self.of_return(value, onto)
+
+    def masses(self, value: Float[Array, ""], support: Support) -> Float[Array, " atoms"]:
+        return self.codec(support).encode(value)
+
+    def of_return(self, value: Float[Array, ""], onto: Support) -> Target:
+        assert onto is not None
         clipped = jnp.clip(value, onto[0], onto[1])
         is_outside = jnp.abs(value - clipped) > 1e-3 * (onto[1] - onto[0])
         # A support that follows the data widens to the unclipped value.
-        return Target(self.codec(onto).encode(value), clipped if self.config.support else value, 1.0 * is_outside)
+        return Target(self.masses(clipped, onto), clipped if self.config.support else value, 1.0 * is_outside)
 
     def loss(self, outputs: Float[Array, " atoms"], target: Target, fractions: Array | None) -> Float[Array, ""]:
         return categorical.cross_entropy(target.atoms, outputs) - categorical.entropy(target.atoms)
@@ -242,7 +254,24 @@ class TwoHot(Histogram):
         return jnp.abs(error)
 
 
+class HLGauss(TwoHot):
+    """The same, with the mass spread over several bins by a Gaussian (arXiv 2403.03950)."""
+
+    def mean(self, outputs: Float[Array, "*batch atoms"], support: Support) -> Float[Array, "*batch"]:
+        edges = self._edges(support)
+        return _histogram_mean(outputs, (edges[1:] + edges[:-1]) / 2)
+
+    def masses(self, value: Float[Array, ""], support: Support) -> Float[Array, " atoms"]:
+        return hl_gauss.gaussian_masses(value, self._edges(support))
+
+    def _edges(self, support: Support) -> Float[Array, " atoms+1"]:
+        assert support is not None
+        return hl_gauss.padded_edges(support, self.atoms)
+
+
 def distribution_for(config: AgentConfig) -> Distribution:
+    if config.distribution == "hl-gauss" and config.atoms < hl_gauss.MIN_BINS:
+        raise InputError(f"hl-gauss keeps its outer atoms as padding. Give agent.atoms {hl_gauss.MIN_BINS} or more.")
     if config.distribution == "scalar" and config.loss == "huber" and config.kappa == 0:
         raise InputError("agent.kappa = 0 makes the Huber loss zero everywhere. Give a positive kappa.")
     if config.support and (len(config.support) != 2 or config.support[0] >= config.support[1]):
@@ -252,6 +281,7 @@ def distribution_for(config: AgentConfig) -> Distribution:
     kinds: dict[str, type[Distribution]] = {
         "scalar": SquashedScalar if config.squash else Scalar,
         "two-hot": TwoHot,
+        "hl-gauss": HLGauss,
         "c51": Histogram,
         "qr": Quantiles,
         "iqn": Implicit,

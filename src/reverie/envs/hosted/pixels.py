@@ -45,7 +45,7 @@ class PixelEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> Any:
         observation, *results, info = self.env.step(action)
-        shown = (self._frame(), self._actions.number(action)) if self._config.action_plane else self._frame()
+        shown = (self._frame(), self._actions.code(action)) if self._config.action_plane else self._frame()
         return shown, *results, self._with_mask(info, observation)
 
     def render(self) -> Any:

@@ -47,6 +47,12 @@ class Comparison(NamedTuple):
     def tasks(self) -> list[str]:
         return sorted({task for tasks in self.groups.values() for task in tasks})
 
+    def baselines(self, task: str) -> dict[str, float]:
+        """The mean return of random play and of users' rules, over the runs that played them."""
+        played = [run.baselines for tasks in self.groups.values() for run in tasks.get(task, [])]
+        names = dict.fromkeys(name for own in played for name in own)
+        return {name: float(np.mean([own[name] for own in played if name in own])) for name in names}
+
 
 def compare(groups: Groups, baseline: str | None, notes: list[str]) -> Comparison:
     ended = {
@@ -91,6 +97,16 @@ def curve(runs: list[SeedRun], axis: int) -> tuple[np.ndarray, Estimate] | None:
     steps = np.linspace(min(first, last), last, POINTS)
     seconds, returns = (np.array([np.interp(steps, own[:, 0], own[:, column]) for own in curves]) for column in (1, 2))
     return np.median(seconds, axis=0) if axis else steps, statistics.mean_curve(returns)
+
+
+def metric_curve(runs: list[SeedRun], name: str) -> tuple[np.ndarray, Estimate] | None:
+    """Its median over seeds and their range, as far as all have logged it."""
+    if not (curves := [run.metrics[name] for run in runs if name in run.metrics]):
+        return None
+    last = min(own[-1, 0] for own in curves)
+    steps = np.linspace(min(last, max(own[0, 0] for own in curves)), last, POINTS)
+    values = np.array([np.interp(steps, *own.T) for own in curves])
+    return steps, Estimate(np.median(values, axis=0), values.min(axis=0), values.max(axis=0))
 
 
 def _ended(runs: list[SeedRun]) -> list[SeedRun]:

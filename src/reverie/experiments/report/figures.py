@@ -15,7 +15,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from reverie.experiments.report import statistics
-from reverie.experiments.report.comparison import Comparison, curve
+from reverie.experiments.report.comparison import Comparison, curve, metric_curve
+from reverie.experiments.report.runs import DIAGNOSTICS
 from reverie.experiments.report.statistics import Estimate
 
 WIDTH = 7.0  # inches
@@ -65,6 +66,8 @@ def _figures(comparison: Comparison, quantity: str) -> Iterator[tuple[str, Figur
         yield "aggregates", _intervals(comparison.aggregates, list(comparison.scores), styles, comparison.scale)
     yield "curves-steps", _curves(comparison, lines, 0, "steps", quantity)
     yield "curves-time", _curves(comparison, lines, 1, "seconds", quantity)
+    if any(run.metrics for tasks in comparison.groups.values() for runs in tasks.values() for run in runs):
+        yield "diagnostics", _diagnostics(comparison, lines)
     if comparison.scores:
         yield "profiles", _profiles(comparison, lines)
     if comparison.improvements:
@@ -107,6 +110,10 @@ def _curves(comparison: Comparison, styles: Mapping[str, Any], axis: int, unit: 
         for number, (method, style) in enumerate(styles.items()):
             if drawn := curve(comparison.groups[method].get(task, []), axis):
                 _band(panel, *drawn, style, f"curve-{unit}-{index}-{number}")
+        for name, level in comparison.baselines(task).items() if panel.has_data() else ():
+            panel.axhline(level, color="#555555", linewidth=0.8, linestyle=":")
+            label, place = _wrapped(name, 30), panel.get_yaxis_transform()
+            panel.text(1, level, label, transform=place, ha="right", va="bottom", color="#555555")
         panel.set(title=_wrapped(task, 90 // columns), xlim=(0, None))
         if not panel.has_data():
             panel.text(0.5, 0.5, "no episodes", ha="center", transform=panel.transAxes)
@@ -116,6 +123,21 @@ def _curves(comparison: Comparison, styles: Mapping[str, Any], axis: int, unit: 
         panel.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         if axis == 0:
             panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return figure
+
+
+def _diagnostics(comparison: Comparison, styles: Mapping[str, Any]) -> Figure:
+    tasks = comparison.tasks[:MOST_ROWS]
+    figure = _with_legend(styles, 1.7 * len(tasks))
+    rows = figure.subplots(len(tasks), len(DIAGNOSTICS), squeeze=False)
+    for index, (task, panels) in enumerate(zip(tasks, rows, strict=True)):
+        for panel, (name, label) in zip(panels, DIAGNOSTICS.items(), strict=True):
+            for number, (method, style) in enumerate(styles.items()):
+                if drawn := metric_curve(comparison.groups[method].get(task, []), name):
+                    _band(panel, *drawn, style, f"{name}-{index}-{number}")
+            panel.set(ylabel=label, xlabel="steps" if task == tasks[-1] else "", xlim=(0, None))
+            panel.xaxis.set(major_locator=MaxNLocator(4, steps=[1, 2, 5, 10]), major_formatter=EngFormatter(sep=""))
+        panels[1].set_title(_wrapped(task, 60))
     return figure
 
 

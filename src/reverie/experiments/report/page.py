@@ -15,7 +15,7 @@ from reverie.experiments.report.groups import grouped
 from reverie.experiments.report.runs import read_runs
 from reverie.experiments.report.tables import scores_csv, settings_tables
 
-FIGURES = ("aggregates", "curves-steps", "curves-time", "profiles", "improvement")
+FIGURES = ("aggregates", "curves-steps", "curves-time", "diagnostics", "profiles", "improvement")
 SUFFIXES = ("svg", "pdf")
 
 

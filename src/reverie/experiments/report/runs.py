@@ -11,13 +11,16 @@ from jaxtyping import Float
 
 from reverie.config.layers import flat
 from reverie.errors import InputError, describe
+from reverie.evaluation.baselines import RANDOM
 from reverie.settings.config import RETURN_WINDOW
 from reverie.settings.stored import read_config
 from reverie.storage.folder import RunFolder
+from reverie.training.logs import read_scalars
 from reverie.training.records import EPISODE_COLUMNS, EVAL_COLUMNS
-from reverie.training.tables import Columns, read_rows
+from reverie.training.tables import read_numbers
 
 SLICES = 50  # of a run, in each of which training returns are averaged
+DIAGNOSTICS = {"loss": "loss", "mean_q": "value", "action_entropy": "entropy of the actions"}
 
 Curve = Float[np.ndarray, "points 3"]  # step, seconds, return
 
@@ -36,6 +39,8 @@ class SeedRun(NamedTuple):
     code: dict[str, str]  # the digests of the user's code, by setting
     is_code_edited: bool
     factory: str  # the name of an environment that only a script knows
+    baselines: dict[str, float]  # mean returns
+    metrics: dict[str, Float[np.ndarray, "points 2"]]  # of DIAGNOSTICS, by step
 
 
 def read_runs(folders: Sequence[Path], curves: str, skipped: list[str]) -> list[SeedRun]:
@@ -93,8 +98,10 @@ def _seeds(path: Path, curves: str) -> Iterator[SeedRun]:
     if factory and config.env.id:  # two scripts may register the same id
         code["env.id"] = factory.rpartition(" ")[2]
     origin = code, bool(summary.get("code_edited")), factory
-    episodes = _columns(folder.episodes, [*EPISODE_COLUMNS.items(), *((key, float) for key in config.log.info_keys)], 3)
-    evals = _columns(folder.evals, [*EVAL_COLUMNS.items()], 4)
+    episodes = read_numbers(
+        folder.episodes, [*EPISODE_COLUMNS.items(), *((key, float) for key in config.log.info_keys)], 3
+    )
+    evals = read_numbers(folder.evals, [*EVAL_COLUMNS.items()], 4)
     for entry in summary["seeds"]:
         own, evaluated = (table[(table[:, 0] == entry["seed"]) & (table[:, 1] <= steps)] for table in (episodes, evals))
         score = entry["eval_return"]
@@ -109,17 +116,24 @@ def _seeds(path: Path, curves: str) -> Iterator[SeedRun]:
         is_evaluated = entry["eval_return"] is not None
         first = float(own[:RETURN_WINDOW, 2].mean()) if len(own) else np.inf
         name = config.log.label or preset
-        yield SeedRun(path, name, settings, entry["seed"], final, is_evaluated, played, seconds, curve, first, *origin)
-
-
-def _columns(path: Path, columns: Columns, count: int) -> Float[np.ndarray, "rows count"]:
-    """The first `count`, by rising step. NumPy is far faster, but reads only a file as the run wrote it."""
-    lines = path.read_bytes().split(b"\n")
-    if lines[0].decode(errors="replace") == ",".join(name for name, _ in columns) and lines[1:-1] and not lines[-1]:
-        table = np.loadtxt(lines[1:-1], delimiter=",", quotechar='"', usecols=range(count), ndmin=2)
-    else:
-        table = np.array([row[:count] for row in read_rows(path, columns)], float).reshape(-1, count)
-    return table[np.argsort(table[:, 1], kind="stable")]
+        random = (entry.get("verdict") or {}).get("random") if is_evaluated else None
+        baselines = ({RANDOM: float(random["mean"])} if random else {}) | folder.read_baselines()
+        metrics = read_scalars(folder.tensorboard / f"seed-{entry['seed']}", DIAGNOSTICS)
+        yield SeedRun(
+            path,
+            name,
+            settings,
+            entry["seed"],
+            final,
+            is_evaluated,
+            played,
+            seconds,
+            curve,
+            first,
+            *origin,
+            baselines,
+            metrics,
+        )
 
 
 def _sliced(ends: np.ndarray, returns: np.ndarray, steps: int, clock: np.ndarray) -> Curve:

@@ -43,6 +43,7 @@ inline void adam(Call& call) {
   *steps += *steps < INT32_MAX;
   float max_norm = call.option("max_norm", INFINITE), scale = max_norm < INFINITE ? at_most(max_norm / *norm, 1.f) : 1;
   float limit = call.option("max_value", INFINITE), epsilon = call.option("epsilon");
+  float kept = 1 - rate * call.option("decay");
   float of_mean = rate / (1 - __builtin_powf(MEAN_DECAY, *steps));
   float of_square = 1 / (1 - __builtin_powf(SQUARE_DECAY, *steps));
   for (int index = 0; index < arrays; index++) {
@@ -57,7 +58,8 @@ inline void adam(Call& call) {
       Floats second = float(1 - SQUARE_DECAY) * (slope * slope) + float(SQUARE_DECAY) * load(square + at, count);
       store(mean + at, first, count);
       store(square + at, second, count);
-      store(weight + at, load(weight + at, count) - of_mean * first / (root(of_square * second) + epsilon), count);
+      Floats change = of_mean * first / (root(of_square * second) + epsilon);
+      store(weight + at, kept * load(weight + at, count) - change, count);
     };
     each_part(size, call.threads(), [=](Size, Size first, Size length) {
       each_vector(length, [=](Size at, Size count) { step(first + at, count); });
