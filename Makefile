@@ -7,7 +7,7 @@ KERNELS := hatch_build.py src/reverie/kernels/build.py $(wildcard src/reverie/ke
 .PHONY: demo test lint
 
 demo: $(VENV)/installed
-	$(BIN)/reverie train rainbow CartPole-v1
+	$(BIN)/reverie train auto CartPole-v1
 
 test: $(VENV)/installed-dev
 	$(BIN)/python -m pytest -n auto -m shipped_compiler

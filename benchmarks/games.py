@@ -37,6 +37,7 @@ STUDIES = {
     "others": Study(("fast-rainbow",), ("BoxingNoFrameskip-v4", "BreakoutNoFrameskip-v4"), 1, cpu_minutes=30),
     "100k": Study(("der",), ("FreewayNoFrameskip-v4",), 2),
     "minatar": Study(("dqn", "m-iqn"), tuple(f"MinAtar/{game}-v1" for game in MINATAR_DQN), 3),
+    "pqn": Study(("pqn",), tuple(f"MinAtar/{game}-v1" for game in MINATAR_DQN), 3),
     "breakout": Study(("ob2i", "muesli"), ("MinAtar/Breakout-v1",), 1),
 }
 

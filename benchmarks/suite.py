@@ -1,12 +1,13 @@
-"""Trains with no flags on the tasks of suite_tasks.py, and scores each last policy from random (0) to the best known (1).
+"""Trains with no flags on the tasks of suite_tasks.py, and scores each policy from random (0) to the best known (1).
 
 A run is a process on one core, and its CPU time includes starting and compiling. Stored runs are not repeated.
 """
 
+import itertools
 import json
 import statistics
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import scipy.stats
@@ -16,82 +17,97 @@ from suite_tasks import CASES, SUITE, mean_return, scale_of
 import reverie
 
 PEERS = {"sb3-dqn": "DQN", "sb3-ppo": "PPO"}
-STEPS, RESAMPLES = 100_000, 5_000
+STEPS = 100_000  # as the presets have
+RESAMPLES = 5_000
+
+
+class Study(NamedTuple):
+    agents: tuple[str, ...]  # each a preset with any flags, or one of PEERS
+    tasks: tuple[str, ...]
+    seeds: range
+
+
+ABLATIONS = (
+    *("--agent.trace_decay 0", "--agent.trace_decay 0.9", "--agent.trace watkins", "--agent.rewards scale"),
+    *("--agent.epsilon_hold 1", "--net.dueling false", "--net.layer_norm false"),
+    *("--agent.distribution hl-gauss --agent.atoms 24", "--optimiser.weight_decay 0.1"),
+)
+QUICK = ("cart_pole", "mountain_car", "frozen_lake", "umbrella", "queue", "insurance")
+STUDIES = {
+    "suite": Study(("auto",), tuple(SUITE), range(700, 705)),
+    "others": Study(("rainbow", "dqn", *PEERS), tuple(SUITE), range(700, 703)),
+    "collapse": Study(("auto",), ("cart_pole", "acrobot"), range(710, 720)),
+    "landing": Study(("auto --steps 300k",), ("lunar_lander",), range(710, 720)),
+    "ablation": Study(("auto", *(f"auto {flags}" for flags in ABLATIONS)), QUICK, range(800, 802)),
+    "weak": Study(("dqn --steps 20k --optimiser.learning_rate 0", "dqn --steps 20k"), tuple(SUITE), range(700, 701)),
+    "short": Study(("auto --steps 20k", "auto --steps 20k --train.every 4"), QUICK, range(800, 802)),
+}
 
 
 def measure(agent: str, task: str, seed: int, sb3_python: str) -> Row:
-    """`agent` is a preset with any flags, or one of PEERS."""
     if agent in PEERS:
         job = {"algorithm": PEERS[agent], "task": task, "seed": seed, "steps": STEPS}
         output = run_process([sb3_python, HERE / "peers" / "sb3_defaults.py", json.dumps(job)]).output
         return {key: json.loads(output.splitlines()[-1])[key] for key in ("return", "cpu_seconds")}
     (preset, *flags), env = agent.split(), f"{HERE / 'suite_tasks.py'}:{task}"
     with scratch() as folder:
-        words = ["--steps", STEPS, "--seed", seed, "--out", folder / "run", *flags]
+        words = ["--seed", seed, "--out", folder / "run", *flags]
         seconds = run_reverie("train", preset, env, *words, cache=folder).cpu_seconds
-        return {"return": mean_return(task, reverie.load(folder / "run")), "cpu_seconds": seconds}
+        verdict = json.loads((folder / "run" / "summary.json").read_bytes())["seeds"][0]["verdict"]
+        score = mean_return(task, reverie.load(folder / "run"))
+    return {"return": score, "cpu_seconds": seconds, "learned": verdict["learned"]}
 
 
-def scores(row: Row) -> list[float]:
-    return [(run["return"] - row["random"]) / (row["best"] - row["random"]) for run in row["runs"].values()]
+def scores(row: Row, seeds: range) -> list[float]:
+    return [(row["runs"][str(seed)]["return"] - row["random"]) / (row["best"] - row["random"]) for seed in seeds]
 
 
-def interquartile_means(rows: list[Row]) -> tuple[float, np.ndarray]:
-    """Over all runs; and again for each resample of the seeds within each task."""
-    random, each = np.random.default_rng(0), list(map(scores, rows))
-    resampled = np.hstack([random.choice(own, (RESAMPLES, len(own))) for own in each])
-    return scipy.stats.trim_mean(np.hstack(each), 0.25), scipy.stats.trim_mean(resampled, 0.25, axis=1)
+def interquartile_mean(each_task: list[list[float]]) -> str:
+    """Over all runs. Its 95% interval is from resamples of the seeds within each task."""
+    random = np.random.default_rng(0)
+    resampled = np.hstack([random.choice(own, (RESAMPLES, len(own))) for own in each_task])
+    low, high = np.quantile(scipy.stats.trim_mean(resampled, 0.25, axis=1), [0.025, 0.975])
+    return f"{scipy.stats.trim_mean(np.hstack(each_task), 0.25):.3f} ({low:.3f} to {high:.3f})"
 
 
-def summary(rows: list[Row]) -> str:
-    mean, resampled = interquartile_means(rows)
-    return "{:.3f} ({:.3f} to {:.3f})".format(mean, *np.quantile(resampled, [0.025, 0.975]))
-
-
-def show(rows: dict[str, Row]) -> None:
-    agents = [own for own in dict.fromkeys(row["agent"] for row in rows.values())]
-    whole = {
-        own: [rows[f"{own} {task}"] for task in SUITE]
-        for own in agents
-        if all(f"{own} {task}" in rows for task in SUITE)
-    }
-    lines: list[dict[str, Any]] = [
-        {
-            "agent": agent,
-            "interquartile mean": summary(own),
-            "on the tasks set aside": summary([row for row in own if SUITE[row["task"]].is_set_aside]),
-            "worst task": f"{min(statistics.mean(scores(row)) for row in own):.2f}",
-            "CPU s a run": f"{statistics.mean(statistics.mean(run['cpu_seconds'] for run in row['runs'].values()) for row in own):.0f}",
-        }
-        for agent, own in whole.items()
-    ]
-    print(markdown(lines))
-
-    def cell(name: str) -> str:
-        return ", ".join(f"{score:.2f}" for score in scores(rows[name])) if name in rows else ""
-
-    print(markdown({"task": task} | {agent: cell(f"{agent} {task}") for agent in agents} for task in CASES))
+def show(study: Study, rows: dict[str, Row]) -> None:
+    lines, by_task = [], {task: {"task": task} for task in study.tasks}
+    for agent in study.agents:
+        own = {task: rows.get(f"{agent} {task}", {"runs": {}}) for task in study.tasks}
+        if not all(str(seed) in row["runs"] for row in own.values() for seed in study.seeds):
+            continue
+        each = {task: scores(row, study.seeds) for task, row in own.items()}
+        aside = [each[task] for task in each if CASES[task].is_set_aside]
+        seconds = [row["runs"][str(seed)]["cpu_seconds"] for row in own.values() for seed in study.seeds]
+        lines.append(
+            {
+                "agent": agent,
+                "interquartile mean": interquartile_mean(list(each.values())),
+                "of the tasks set aside": interquartile_mean(aside) if aside else "",
+                "mean": f"{np.mean(list(each.values())):.3f}",
+                "worst task": f"{min(map(statistics.mean, each.values())):.2f}",
+                "CPU s a run": f"{statistics.mean(seconds):.1f}",
+            }
+        )
+        for task, seeds in each.items():
+            by_task[task][agent] = ", ".join(f"{score:.2f}" for score in seeds)
+    print(markdown(lines), markdown(by_task.values()), sep="\n")
 
 
 def main() -> None:
     parser = parser_for(__doc__, peers=True)
-    parser.add_argument("--agents", nargs="+", default=["auto"], help=f"presets, with any flags; or {', '.join(PEERS)}")
-    parser.add_argument("--tasks", nargs="+", default=list(SUITE), choices=CASES)
-    parser.add_argument("--seed", type=int, default=700, help="the first seed")
-    parser.add_argument("--seeds", type=int, default=5, help="how many")
+    parser.add_argument("--studies", nargs="+", default=list(STUDIES), choices=STUDIES)
     options = parser.parse_args()
     file: Path = options.results / "suite.json"
-    for seed in () if options.show else range(options.seed, options.seed + options.seeds):
-        for task in options.tasks:
-            for agent in options.agents:
-                name = f"{agent} {task}"
-                if str(seed) in read_rows(file).get(name, {}).get("runs", {}):
-                    continue
-                run, row = measure(agent, task, seed, options.sb3_python), read_rows(file).get(name)
-                row = row or dict(zip(("random", "best"), scale_of(task), strict=True), agent=agent, task=task, runs={})
+    for study in (STUDIES[name] for name in options.studies):
+        for seed, task, agent in () if options.show else itertools.product(study.seeds, study.tasks, study.agents):
+            name = f"{agent} {task}"
+            if str(seed) not in read_rows(file).get(name, {}).get("runs", {}):
+                run = measure(agent, task, seed, options.sb3_python)
+                row = read_rows(file).get(name) or dict(zip(("random", "best"), scale_of(task), strict=True), runs={})
                 store_row(file, name, row | {"runs": row["runs"] | {str(seed): run}})
                 note(f"{name}, seed {seed}: {json.dumps(run)}")
-    show(read_rows(file))
+        show(study, read_rows(file))
 
 
 if __name__ == "__main__":

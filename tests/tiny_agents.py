@@ -13,6 +13,7 @@ from reverie.agents.protocol import Blueprint
 from reverie.agents.value.agent import ValueAgent
 from reverie.agents.value.estimators import Estimator
 from reverie.agents.value.recurrent import RecurrentAgent
+from reverie.agents.value.traces import TraceAgent
 from reverie.compiler.options import safe_options
 from reverie.config.fields import Schedule
 from reverie.nets.config import NetConfig
@@ -70,6 +71,8 @@ def tiny_agent(
     )
     if blueprint.net.memory:
         return RecurrentAgent(blueprint)
+    if blueprint.agent.trace_decay is not None:
+        return TraceAgent(blueprint)
     return ValueAgent(blueprint) if muesli is None else MuesliAgent(blueprint)
 
 

@@ -87,3 +87,10 @@ def test_each_element_of_the_gradient_can_be_clipped():
     optimiser, weights = Optimiser(config), np.zeros(3, np.float32)
     _, state, _ = optimiser.step(weights, np.float32([-5, 0.5, 3]), optimiser.init(weights), np.int32(0))
     np.testing.assert_allclose(state.mu, [-0.1, 0.05, 0.1], rtol=1e-5)
+
+
+def test_weight_decay_is_adamws():
+    expected = [np.zeros(4)]
+    for direction in adam_directions(GRADIENTS):
+        expected.append(expected[-1] - RATE * (direction + 0.5 * expected[-1]))
+    np.testing.assert_allclose(descend(GRADIENTS, weight_decay=0.5)[0], expected[1:], atol=2e-5)

@@ -97,3 +97,8 @@ def test_the_range_of_short_episodes_holds_their_return_with_a_modest_margin(gam
 
 def test_the_range_is_of_the_clipped_rewards():
     np.testing.assert_allclose(learn("clip", 50)[1], (0, 10), rtol=1e-4)
+
+
+def test_magnify_makes_small_returns_fifty_and_leaves_large_ones_to_the_mean_reward():
+    np.testing.assert_allclose(learn("magnify", 0.2 * EVERY_TENTH, EVERY_TENTH)[0][-1], 3 * 50 / 0.2, rtol=1e-5)
+    np.testing.assert_allclose(learn("magnify", 0.2, gamma=0.999)[0][-1], 3 / 0.2, rtol=1e-5)

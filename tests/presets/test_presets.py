@@ -71,3 +71,13 @@ def test_schedules_span_the_steps_asked_for_and_leave_a_rate_for_more(name):
         assert short.agent.epsilon.knots[-1][0] <= 10_000 and short.replay.importance_exponent.knots[-1][0] <= 10_000
         last_step, last_rate = long.optimiser.learning_rate.knots[-1]
         assert last_step in (0, 10_000_000) and last_rate > 0
+
+
+def test_auto_is_fast_rainbow_on_atari():
+    auto, fast = (stack(RunConfig, load_preset(name).layers("atari")) for name in ("auto", "fast-rainbow"))
+    assert auto == fast
+
+
+def test_auto_knows_no_task_by_its_name():
+    assert load_preset("auto").tuned_for == load_preset("pqn").tuned_for == ["DistShift-v0"]
+    assert all(key.startswith("eval.") for key in load_preset("auto").merged()["tuned"]["DistShift-v0"])

@@ -106,6 +106,7 @@ def build_player(config: RunConfig, spaces: Spaces) -> Player:
         every=config.train.every,
         warmup=config.warmup,
         updates=config.train.updates,
+        burst=config.train.burst,
         streams=config.env.streams,
         ensemble=config.ensemble,
         **{section: getattr(config, section) for kind in KINDS.values() for section in kind.sections},

@@ -44,12 +44,12 @@ class AgentConfig:
     )
     gamma: float = setting(0.99, "The discount γ.", low=0, high=1)
     n_step: int = setting(1, "Rewards summed before bootstrapping.", low=1, high=100)
-    trace_decay: float | None = setting(
-        None, "λ: learn from λ-returns, which are computed once a cycle, with no target network.", low=0, high=1
+    trace_decay: Schedule | None = setting(
+        None, "λ: learn from λ-returns, which are computed once a `train.burst`, with no target network.", low=0, high=1
     )
-    trace: Literal["watkins", "peng", "corrected"] = setting(
+    trace: Literal["watkins", "peng"] = setting(
         "watkins",
-        "`watkins` cuts a λ-return at an action that is not greedy. `peng` does not, and so counts what exploring costs.",
+        "`watkins` cuts a λ-return at an action that is not greedy. `peng` does not, and so counts its cost.",
         [TRACES],
     )
     distribution: Literal["scalar", "two-hot", "hl-gauss", "c51", "qr", "iqn"] = setting(
@@ -157,9 +157,10 @@ class AgentConfig:
     eval_noise: bool = setting(
         False, "Keep the noise of noisy layers in evaluation.", [ACTION_VALUES, when("net.noisy")]
     )
-    rewards: Literal["scale", "normalise", "clip", "sign", "raw"] = setting(
+    rewards: Literal["scale", "magnify", "normalise", "clip", "sign", "raw"] = setting(
         "scale",
-        "What is learned from. `scale` divides by the mean size of non-zero rewards; `normalise` divides by "
+        "What is learned from. `scale` divides by the mean size of non-zero rewards; `magnify` does too, but by less "
+        "if returns would stay under 50; `normalise` divides by "
         "the deviation of the discounted sum and clips to ±10; `clip` clips to ±1.",
     )
     normalise_observations: bool = setting(True, "Standardise numbers by running moments, and clip to ±10.")

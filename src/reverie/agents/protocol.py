@@ -54,6 +54,7 @@ class Blueprint:
     dyna: DynaConfig = DynaConfig()
     planner: PlannerConfig = PlannerConfig()
     updates: int = 1  # for each `every` steps
+    burst: int | None = None  # turns of updates in a row, if the settings say
     streams: int | None = None  # if they advance apart: `envs` is then 1, and each transition names its stream
 
     def sampler(self) -> Sampler:

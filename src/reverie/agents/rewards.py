@@ -17,6 +17,9 @@ RANGE_MARGIN = 0.25
 RECURRENCES = 3
 INCIDENT_STEPS = 500  # such rewards within this many steps of the first count as one time
 OUTLIER_RATIO = 100.0
+# Adam's steps jitter a value by about a hundredth, which must stay well below the (1 − γ) of a return that a wasted
+# step costs. Otherwise the maximum over actions feeds on the jitter, and the greedy policy walks in circles.
+MAGNIFIED_RETURN = 50.0
 
 
 class RewardSize(NamedTuple):
@@ -72,13 +75,14 @@ class RewardScaler(eqx.Module):
 
     def start(self, envs: int) -> RewardStatistics:
         normalises, pair = self.mode == "normalise", jnp.zeros(2, jnp.float32)
+        scales, tracks_range = self.mode in ("scale", "magnify"), self.tracks_range or self.mode == "magnify"
         peaks = Peaks(jnp.zeros(RECURRENCES, jnp.float32), jnp.int32(0))
         return RewardStatistics(
-            size=RewardSize(jnp.float32(1), jnp.int32(0)) if self.mode == "scale" else None,
-            running_sum=jnp.zeros(envs, jnp.float32) if normalises or self.tracks_range else None,
+            size=RewardSize(jnp.float32(1), jnp.int32(0)) if scales else None,
+            running_sum=jnp.zeros(envs, jnp.float32) if normalises or tracks_range else None,
             sum_moments=Moments.start(()) if normalises else None,
-            extremes=Extremes(pair, pair) if self.tracks_range else None,
-            peaks=peaks if normalises or self.mode == "scale" else None,
+            extremes=Extremes(pair, pair) if tracks_range else None,
+            peaks=peaks if normalises or scales else None,
         )
 
     def update(self, old: RewardStatistics, block: Transition, gamma: Float[Array, ""]) -> RewardStatistics:
@@ -107,7 +111,12 @@ class RewardScaler(eqx.Module):
             moments = statistics.sum_moments
             deviation = jnp.maximum(jnp.sqrt(moments.variance), jnp.abs(moments.mean) / NORMALISED_CLIP)
             return jnp.where(deviation > 0, deviation, 1)
-        return jnp.float32(1) if statistics.size is None else statistics.size.mean
+        if statistics.size is None:
+            return jnp.float32(1)
+        if self.mode == "magnify" and statistics.extremes is not None:
+            largest = jnp.abs(statistics.extremes.sums).max()
+            return jnp.minimum(statistics.size.mean, jnp.where(largest > 0, largest / MAGNIFIED_RETURN, 1))
+        return statistics.size.mean
 
     def __call__(self, statistics: RewardStatistics, rewards: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
         scaled = self._shaped(statistics, rewards) / self.unit(statistics)

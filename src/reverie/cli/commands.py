@@ -46,7 +46,7 @@ def train(
     Parameters
     ----------
     preset
-        The algorithm; see `reverie presets`.
+        The algorithm. `auto` suits most tasks; `reverie presets` lists all.
     env
         A Gymnasium id, module:id, or path/to/file.py:factory.
     steps
@@ -143,10 +143,13 @@ def watch(
 @app.command(sort_key=4)
 def presets() -> None:
     """List the presets."""
-    from reverie.presets import load_preset, preset_names
+    from reverie.presets import COMMON, load_preset, preset_names
 
-    for name in preset_names():
-        print(f"{name:<17}{load_preset(name).summary}")
+    for title, names in (
+        ("Start here:", COMMON),
+        ("\nThe others:", [own for own in preset_names() if own not in COMMON]),
+    ):
+        print(title, *(f"{name:<17}{load_preset(name).summary}" for name in names), sep="\n")
 
 
 @app.command(sort_key=5)

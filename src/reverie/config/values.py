@@ -75,12 +75,12 @@ def read(value: object, kind: Any, bounds: Bounds) -> Any:
         return _table(value)
     if kind is Schedule:
         return _schedule(value, bounds)
-    if isinstance(value, Words):
-        if len(value) > 1:
-            raise BadValue("is several values. Give one, in quotes if it has spaces")
+    if isinstance(value, Words) and len(value) == 1:
         value = value[0]
     if origin is types.UnionType:
         return None if _is_none(value) else read(value, arguments[0], bounds)
+    if isinstance(value, Words):
+        raise BadValue("is several values. Give one, in quotes if it has spaces")
     if origin is Literal:
         return _choice(value, arguments)
     if kind is bool:

@@ -57,19 +57,17 @@ def monte_carlo(
 
 def lambda_returns(
     rewards: Float[Array, "steps *#batch"],
-    discounts: Float[Array, "steps *#batch"],
     values: Float[Array, "steps *batch"],
     decays: Float[Array, "steps *#batch"],
-    baselines: Float[Array, "steps *batch"],
+    gamma: Float[Array, ""],
 ) -> Float[Array, "steps *batch"]:
-    """G = r + γ·(V′ + λ·(G′ − baseline)), where `values` and `baselines` are of the state after each step.
+    """G = r + γ·((1 − λ)·V′ + λ·G′). `values` are of the state after each step, and 0 at a terminal one.
 
-    `decays` must be 0 at an episode's last step, and at the last of all. With V′ as the baseline this is Q(λ).
+    `decays` holds each step's λ. It must be 0 at an episode's last step, and at the last of all.
     """
 
     def step_back(later: Array, step: tuple[Array, ...]) -> tuple[Array, Array]:
-        reward, discount, value, decay, baseline = step
-        return (reward + discount * (value + jnp.where(decay > 0, decay * (later - baseline), 0)),) * 2
+        reward, value, decay = step
+        return (reward + gamma * (value + decay * (later - value)),) * 2
 
-    steps = (rewards, discounts, values, decays, baselines)
-    return jax.lax.scan(step_back, jnp.zeros_like(values[0]), steps, reverse=True)[1]
+    return jax.lax.scan(step_back, jnp.zeros_like(values[0]), (rewards, values, decays), reverse=True)[1]

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from reverie.settings.policy_file import SavedPolicy
     from reverie.spaces.observations import Spaces
 
+SHORT_RUN = 40_000  # steps
+
 
 def read_first_policy(init_from: str) -> "SavedPolicy | None":
     """The policy that `train.init_from` names, if it names one."""
@@ -47,6 +49,8 @@ def family_of(spaces: "Spaces") -> str:
 def traits_of(spaces: "Spaces", config: RunConfig) -> list[str]:
     """The further tables of a preset that apply."""
     traits = {
+        "categorical": not (spaces.vector_size or spaces.images),
+        "short": config.train.steps <= SHORT_RUN and not spaces.images,
         "candidates": spaces.candidates is not None,
         "factored": spaces.actions.factored,
         "memory": config.net.memory > 0,

@@ -70,7 +70,7 @@ def judged_by_play(history: History, evaluator: Evaluator, actor: Any, played: E
     seed, config = history.statistics.seed, history.config
     budget = BUDGET * (history.steps + played.steps * math.ceil(history.steps / config.eval.period))
     own, random, wanted = played.returns, np.zeros(0), FIRST_EPISODES
-    while budget > 0 and wanted <= MOST_EPISODES and not (len(random) and _is_settled(own, random)):
+    while budget > 0 and wanted <= MOST_EPISODES and not _is_settled(own, random, history.warm_up_returns):
         more = evaluator.at_random(seed, range(len(random), wanted), budget)
         random, budget = np.append(random, more.returns), budget - more.steps
         if len(random) > len(own):
@@ -121,8 +121,8 @@ def _is_better(own: Returns, random: Returns, confidence: float) -> bool:
     return bool(is_apart) or is_above(own, random, confidence)
 
 
-def _is_settled(own: Returns, random: Returns) -> bool:
-    return _is_better(own, random, SURE) or _paired(own, random, SURE) or _paired(random, own, SURE)
+def _is_settled(own: Returns, random: Returns, warm_up: Returns) -> bool:
+    return _is_better(own, np.append(random, warm_up), SURE) or _paired(own, random, SURE) or _paired(random, own, SURE)
 
 
 def _of_sameness(played: Episodes) -> Iterator[str]:

@@ -23,7 +23,7 @@ class Supports(NamedTuple):
         if not isinstance(self.distribution, Histogram):
             return None
         unit = self.reward_scaler.unit(rewards)
-        if rewards.extremes is None:
+        if self.distribution.config.support or rewards.extremes is None:
             return jnp.array(self.distribution.config.support, jnp.float32) / unit
         support = return_range(rewards.extremes, self.targets.gamma) / unit
         # Munchausen's bonus takes the values of poor actions below any real return.
@@ -38,6 +38,6 @@ class Supports(NamedTuple):
 
     def widened(self, rewards: RewardStatistics, targets: Target) -> RewardStatistics:
         """The statistics from which the next support reaches the targets that this one clipped."""
-        if targets.clipped is None:
+        if targets.clipped is None or self.distribution.config.support:
             return rewards
         return self.reward_scaler.include(rewards, jnp.where(targets.clipped > SATURATED, targets.mean, 0))

@@ -1,7 +1,8 @@
-"""The value agent with λ-returns. It computes them once a cycle, and that cycle's updates fit them.
+"""The value agent with λ-returns. It computes them once for each burst of updates, which then fit them.
 
 On the newest steps this is PQN (arXiv 2407.04811). On rollouts from the replay it is the cache of Daley and Amato
-(arXiv 1810.09967). Either way a return costs one pass of the network, as a one-step target does.
+(arXiv 1810.09967). Either way a return costs one pass of the network, as a one-step target does; and since the returns
+stay fixed for a burst, no target network is needed.
 """
 
 from typing import Any, NamedTuple
@@ -10,31 +11,30 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from reverie.agents.protocol import Blueprint, Metrics, traced
-from reverie.agents.value.agent import State, ValueAgent
+from reverie.agents.protocol import Blueprint, Metrics
+from reverie.agents.value.agent import ActorState, State, ValueAgent
 from reverie.agents.value.estimators import Values
-from reverie.agents.value.targets import each_head
+from reverie.maths.piecewise import Piecewise
 from reverie.maths.returns import lambda_returns
 from reverie.replay import rollouts
-from reverie.replay.ring import Ring
+from reverie.replay.ring import Cursor, Ring
 from reverie.replay.sampler import Replay, Sampler
-from reverie.replay.views import Window
 from reverie.spaces.data import Observation, Transition
 
-PASS_NUMBERS = 2**18  # of observations in one pass of the network, so that its layers stay in the processor's cache
+PASS_STEPS = 256  # in one pass of the network, so that its layers stay in the processor's cache
 
 
 class Cache(NamedTuple):
-    """The batches of one cycle."""
+    """The batches of one burst."""
 
     slot: Int[Array, "updates batch"]
     returns: Float[Array, "updates batch heads"]  # scaled
-    used: Int[Array, ""]
 
 
 class CachedReplay(NamedTuple):
     ring: Ring
     cache: Cache
+    used: Cursor  # batches of the cache; 0 when a new one is due
 
     def cut(self, which: Bool[Array, " envs"], final: Observation) -> "CachedReplay":
         return self._replace(ring=self.ring.cut(which, final))
@@ -42,11 +42,12 @@ class CachedReplay(NamedTuple):
 
 class TraceAgent(ValueAgent):
     sampler: Sampler
-    trace_decay: Float[Array, ""]
+    trace_decay: Piecewise
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        self.trace_decay = traced(blueprint.agent.trace_decay)
+        assert blueprint.agent.trace_decay is not None
+        self.trace_decay = Piecewise.of(blueprint.agent.trace_decay)
 
     @property
     def acting_lag(self) -> int:
@@ -54,84 +55,72 @@ class TraceAgent(ValueAgent):
 
     @property
     def _batches(self) -> tuple[int, int]:
-        """How many a cycle has, and their size."""
+        """How many a cache has, and their size. A cycle is a whole number of caches."""
         own = self.blueprint
-        return own.block_rows * own.envs // own.every * own.updates, own.batch_size
+        turns = own.block_rows * own.envs // own.every if own.replay.on_policy or not own.burst else own.burst
+        return turns * own.updates, own.batch_size
 
     def init_replay(self) -> CachedReplay:
         returns = jnp.zeros((*self._batches, self.blueprint.ensemble.heads), jnp.float32)
-        return CachedReplay(
-            super().init_replay().ring, Cache(jnp.zeros(self._batches, jnp.int32), returns, jnp.int32(0))
-        )
+        cache = Cache(jnp.zeros(self._batches, jnp.int32), returns)
+        return CachedReplay(super().init_replay().ring, cache, Cursor(jnp.int32(0)))
 
     def observe(self, state: State, replay: Any, block: Transition, key: PRNGKeyArray) -> tuple[State, CachedReplay]:
-        mask_key, key = jax.random.split(key)
-        state, stored = super().observe(state, Replay(replay.ring, None), block, mask_key)
-        return state, CachedReplay(stored.ring, self.cache(state, stored, key))
+        state, stored = super().observe(state, Replay(replay.ring, None), block, key)
+        return state, replay._replace(ring=stored.ring)
 
     def learn(self, state: State, replay: Any, key: PRNGKeyArray, step: Int[Array, ""]) -> tuple[State, Any, Metrics]:
-        cache, online = replay.cache, state.actor.online
-        window = self.sampler.windows(Replay(replay.ring, None), cache.slot[cache.used], 1)
-        inputs = self.training_inputs(state.actor, window, key, key, step)
-        targets = each_head(self.distribution.of_return, 0, None)(
-            cache.returns[cache.used],
-            None if online.support is None else jnp.tile(online.support, (len(window.action), 1)),
+        stored, used, actor = Replay(replay.ring, None), replay.used.rows, state.actor
+        cache = jax.lax.cond(used == 0, lambda: self.cache(actor, stored, key, step), lambda: replay.cache)
+        window = self.sampler.windows(stored, cache.slot[used], 1)
+        targets = jax.vmap(jax.vmap(lambda own: self.distribution.of_return(own, actor.online.support)))(
+            cache.returns[used]
         )
+        inputs = self.training_inputs(actor, window, key, key, step)
         state, _, metrics = self.fitted(state, inputs, targets, window.intact.astype(jnp.float32))
-        return state, replay._replace(cache=cache._replace(used=cache.used + 1)), metrics
+        return state, CachedReplay(replay.ring, cache, Cursor((used + 1) % len(cache.slot))), metrics
 
-    def cache(self, state: State, replay: Replay, key: PRNGKeyArray) -> Cache:
-        config, count = self.blueprint.replay, self._batches[0] * self._batches[1]
+    def cache(self, actor: ActorState, replay: Replay, key: PRNGKeyArray, step: Int[Array, ""]) -> Cache:
+        config, count, key = self.blueprint.replay, self._batches[0] * self._batches[1], jax.random.fold_in(key, 1)
         if config.on_policy:
             chosen = rollouts.newest(self.sampler, replay.ring)
         else:
             length = config.rollout_length
             chosen = rollouts.drawn(self.sampler, replay.ring, key, length, -(-count // length))
-        slot, returns = chosen.slot.ravel(), self.returns(state, replay, chosen)
-        returns = returns.reshape(len(slot), -1)
+        # In this order a batch takes one step from each of many rollouts.
+        slot, returns = chosen.slot.ravel(), self.returns(actor, replay, chosen, step).reshape(chosen.slot.size, -1)
         if config.on_policy:  # shuffled epochs
             keys = jax.random.split(key, -(-count // len(slot)))
             order = jax.vmap(lambda own: jax.random.permutation(own, len(slot)))(keys).ravel()
             slot, returns = slot[order], returns[order]
-        return Cache(slot[:count].reshape(self._batches), returns[:count].reshape(*self._batches, -1), jnp.int32(0))
+        return Cache(slot[:count].reshape(self._batches), returns[:count].reshape(*self._batches, -1))
 
-    def returns(self, state: State, replay: Replay, chosen: rollouts.Rollouts) -> Float[Array, "time rollouts heads"]:
-        """By the online network: the returns stay fixed for a cycle, so no target network is needed."""
-        actor, shape = state.actor, chosen.slot.shape
-
+    def returns(
+        self, actor: ActorState, replay: Replay, chosen: rollouts.Rollouts, step: Int[Array, ""]
+    ) -> Float[Array, "time rollouts heads"]:
         def of_steps(slots: tuple[Array, Array]) -> tuple[Array, ...]:
             window, following = (self.sampler.windows(replay, own, 1) for own in slots)
             values = actor.online.values(self.distribution, self.inputs(actor, window.next_observation), None)
-            best, taken = self._best_and_taken(values, window, following.action)
-            discount = jnp.where(window.terminated, 0, self.targets.gamma)
-            # What a terminal state is worth is not known, and need not be finite.
-            best = jnp.where(window.terminated[:, None], 0, best)
-            return self.reward_scaler(actor.rewards, window.rewards[:, 0]), discount, best, taken, following.intact
+            best, taken = self._best_and_taken(values, window.next_observation.mask, following.action)
+            goes_on = following.intact[:, None] & ((taken >= best) | (self.blueprint.agent.trace == "peng"))
+            rewards = self.reward_scaler(actor.rewards, window.rewards)
+            return rewards, jnp.where(window.terminated[:, None], 0, best), goes_on
 
-        slots = (chosen.slot, jnp.roll(chosen.slot, -1, axis=0))
-        passes = self._passes(chosen.slot.size)
-        each = jax.lax.map(of_steps, tuple(own.reshape(passes, -1) for own in slots))
-        rewards, discounts, best, taken, is_intact = (own.reshape(*shape, *own.shape[2:]) for own in each)
-        decays = jnp.where(chosen.goes_on & is_intact, self.trace_decay, 0)[..., None]
-        trace = self.blueprint.agent.trace
-        decays = decays * (taken >= best) if trace == "watkins" else decays
-        baseline = taken if trace == "corrected" else best
-        return lambda_returns(rewards[..., None], discounts[..., None], best, decays, baseline)
+        count, slots = chosen.slot.size, (chosen.slot, jnp.roll(chosen.slot, -1, axis=0))
+        passes = -(-count // PASS_STEPS)
+        each = jax.lax.map(of_steps, tuple(jnp.resize(own, (passes, -(-count // passes))) for own in slots))
+        rewards, values, goes_on = (
+            own.reshape(-1, own.shape[2])[:count].reshape(*chosen.slot.shape, -1) for own in each
+        )
+        decays = jnp.where(chosen.goes_on[..., None] & goes_on, self.trace_decay.at(step), 0)
+        return lambda_returns(rewards, values, decays, self.targets.gamma)
 
     def _best_and_taken(
-        self, values: Values, window: Window, action: Int[Array, "batch *factors"]
+        self, values: Values, mask: Bool[Array, "batch actions"] | None, action: Int[Array, "batch *factors"]
     ) -> tuple[Float[Array, "batch heads"], Float[Array, "batch heads"]]:
-        mask = window.next_observation.mask
         if (factors := self.factors) is not None:
             actions = (factors.greedy(values, mask), action[:, None])
             best, taken = (factors.of_action(values[..., None], own)[..., 0] for own in actions)
             return best, taken
-        is_taken = action[:, None, None] == jnp.arange(values.shape[2])
         best = values.max(axis=2, where=None if mask is None else mask[:, None], initial=-jnp.inf)
-        return best, jnp.where(is_taken, values, 0).sum(axis=2)
-
-    def _passes(self, count: int) -> int:
-        spaces = self.blueprint.spaces
-        size = sum(leaf.size for leaf in jax.tree.leaves(spaces.blank())) * self.blueprint.stacking.depth
-        most = min(max(PASS_NUMBERS // size, 1), 256)
-        return next(own for own in range(-(-count // most), count + 1) if count % own == 0)
+        return best, jnp.where(action[:, None, None] == jnp.arange(values.shape[2]), values, 0).sum(axis=2)
