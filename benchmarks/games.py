@@ -106,7 +106,7 @@ def atari_lines(rows: list[Row]) -> Iterator[Row]:
 def minatar_lines(rows: list[Row]) -> Iterator[Row]:
     for game, published in MINATAR_DQN.items():
         own = [row for row in rows if row["env"] == f"MinAtar/{game}-v1"]
-        runs = {preset: [row for row in own if row["preset"] == preset] for preset in ("dqn", "m-iqn")}
+        runs = {preset: [row for row in own if row["preset"] == preset] for preset in ("dqn", "m-iqn", "pqn")}
         if not all(runs.values()):
             continue
         line: Row = {"game": game, "published DQN": f"≈ {published}"}
