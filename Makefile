@@ -25,7 +25,7 @@ $(VENV)/installed: pyproject.toml $(KERNELS) | $(BIN)/pip
 	@touch $@
 
 $(VENV)/installed-dev: pyproject.toml $(KERNELS) | $(BIN)/pip
-	$(BIN)/python -m pip install --disable-pip-version-check --editable ".[dev,atari,box2d,cluster,minatar,minigrid,onnx,report,tune,video]"
+	$(BIN)/python -m pip install --disable-pip-version-check --editable ".[dev,atari,box2d,cluster,data,minatar,minigrid,onnx,report,tune,video]"
 	@touch $(VENV)/installed $@
 
 $(BIN)/pip:

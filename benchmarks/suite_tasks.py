@@ -118,20 +118,22 @@ def make(name: str) -> gymnasium.Env:
     return globals()[name]()
 
 
-def mean_return(name: str, policy: BatchPolicy) -> float:
+def mean_return(name: str, policy: BatchPolicy, gamma: float = 1.0) -> float:
     """Every policy plays the same episodes."""
-    if not (episodes := CASES[name].episodes):
+    episodes = CASES[name].episodes or (AT_ONCE if gamma < 1 else 0)
+    if not episodes:
         task = type(make(name))
         table = tasks.table_of(task)
         return table.expected_return(np.asarray(policy([task.observe(state) for state in table.states], None)))
     envs, total = [make(name) for _ in range(min(episodes, AT_ONCE))], 0.0
     for first in range(FIRST_EPISODE, FIRST_EPISODE + episodes, len(envs)):
         playing = [(env, *env.reset(seed=first + index)) for index, env in enumerate(envs)]
+        discount = 1.0
         while playing:
             masks = [info["action_mask"] for _, _, info in playing if "action_mask" in info]
             actions = policy([observation for _, observation, _ in playing], masks or None)
             steps = [(env, *env.step(int(action))) for (env, _, _), action in zip(playing, actions, strict=True)]
-            total += sum(step[2] for step in steps)
+            total, discount = total + discount * sum(step[2] for step in steps), discount * gamma
             playing = [(env, seen, info) for env, seen, _, *ends, info in steps if not any(ends)]
     return float(total / episodes)
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from reverie.spaces.data import Observation, Transition
     from reverie.spaces.observations import Spaces
     from reverie.training.api import resume, train
+    from reverie.training.fitting import fit
     from reverie.training.learner import Learner
     from reverie.training.progress import Progress, Run
 
@@ -36,6 +37,7 @@ __all__ = [
     "RunError",
     "Spaces",
     "Transition",
+    "fit",
     "load",
     "maths",
     "resume",
@@ -50,6 +52,7 @@ _HOMES = {
     "spaces.observations": ("Spaces",),
     "training.api": ("resume", "train"),
     "acting.policy": ("Policy", "load"),
+    "training.fitting": ("fit",),
     "training.learner": ("Learner",),
     "training.progress": ("Progress", "Run"),
 }

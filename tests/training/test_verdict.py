@@ -30,7 +30,16 @@ def test_a_run_that_learned_says_so_and_keeps_saying_it(tmp_path, capsys):
 )
 def test_one_that_did_not_names_the_cause(kwargs, cause, tmp_path):
     verdict = trained(tmp_path, **kwargs).verdicts[0]
-    assert str(verdict).startswith("no better than random") and cause in verdict.notes[0]
+    assert str(verdict).startswith("no better than random") and cause in str(verdict)
+
+
+def test_episodes_that_evaluation_cuts_are_not_compared_with_whole_ones(tmp_path):
+    verdict = trained(tmp_path, {"eval.max_steps": 4}, shown=False, length=20, pay=-1).verdicts[0]
+    assert verdict.learned is False and -3 < verdict.random.mean < -1
+
+
+def test_many_environments_leave_room_for_long_episodes_at_random(tmp_path):
+    assert trained(tmp_path, {"env.num_envs": 16}, steps=8000, length=100).verdicts[0].learned
 
 
 def test_episodes_that_are_all_the_same_are_named(tmp_path):
@@ -94,7 +103,7 @@ def test_chance_seldom_passes_and_a_gain_seldom_fails_however_the_starts_differ(
     ("arguments", "words"),
     [
         ({"gain": -1, "mean_q": 1e4}, "diverging"),
-        ({"gain": -1, "returns": np.linspace(-9, -1, 400)}, "still rising. Try --steps 400000"),
+        ({"gain": -1, "returns": np.linspace(-9, -1, 400)}, "still rising. Start again with --steps 400000"),
         ({"gain": -1, "returns": np.arange(400) == 7}, "seldom seen: in 1 of 400"),
         ({"gain": -1, "returns": np.arange(400) % 2 + 5}, "stuck in a loop"),
         ({"gain": 5, "best": Evaluation(40_000, 10.0)}, "far below the best, which scored 10 at step 40,000"),

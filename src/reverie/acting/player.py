@@ -106,12 +106,19 @@ def build_player(config: RunConfig, spaces: Spaces) -> Player:
         every=config.train.every,
         warmup=config.warmup,
         updates=config.train.updates,
+        is_fit=config.data.fitted,
+        log_rows=config.data.rows,
+        log_share=config.data.keep,
         burst=config.train.burst,
         streams=config.env.streams,
         ensemble=config.ensemble,
         **{section: getattr(config, section) for kind in KINDS.values() for section in kind.sections},
     )
-    kind = plugins.load(reference_of(config.agent.kind, bool(config.net.memory), config.agent.trace_decay is not None))
+    kind = plugins.load(
+        reference_of(
+            config.agent.kind, bool(config.net.memory), config.agent.trace_decay is not None, blueprint.has_log
+        )
+    )
     if not (isinstance(kind, type) and issubclass(kind, Agent)):
         raise InputError(f"agent.kind = {config.agent.kind} is not an agent. Derive it from reverie.Agent.")
     try:

@@ -19,7 +19,7 @@ from reverie.settings.policy_file import SavedPolicy, open_policy
 from reverie.spaces.actions import NOTHING, Mismatch, as_array
 from reverie.spaces.batches import batch_frames
 from reverie.spaces.data import Observation
-from reverie.spaces.given import allows_all, refuse_reset_pair
+from reverie.spaces.given import allows_all, by_columns, refuse_reset_pair
 from reverie.storage.arrays import filled
 
 
@@ -146,6 +146,7 @@ class Policy:
 
     def _encode(self, observation: Any) -> tuple[Observation, bool]:
         spaces, first = self._spaces, self._spaces.parts[0]
+        observation = by_columns(spaces, observation) if spaces.columns else observation
         refuse_reset_pair(spaces, observation)
         if first.path and isinstance(observation, list | np.ndarray) and len(observation):
             try:  # a list of dicts or tuples

@@ -113,6 +113,17 @@ class AgentConfig:
     munchausen_temperature: float = setting(0.03, "T, in units of the scaled reward.", _MUNCHAUSEN, above=0)
     munchausen_scale: float = setting(0.9, "α, the weight of the log-policy.", _MUNCHAUSEN, low=0, high=1)
     munchausen_floor: float = setting(-1.0, "l₀, where the log-policy is clipped.", _MUNCHAUSEN, high=0)
+    conservatism: float = setting(
+        0.0, "α of CQL: the weight of a term that lowers the values of the actions not taken.", [ACTION_VALUES], low=0
+    )
+    cloning: bool = setting(False, "Learn from that term alone, and so imitate the log.", [ACTION_VALUES])
+    behaviour_threshold: float = setting(
+        0.0,
+        "τ of BCQ: allow only actions that the data's policy takes at least this often, beside its likeliest.",
+        [ACTION_VALUES],
+        low=0,
+        high=1,
+    )
     backward: bool = setting(False, "Replay whole episodes from end to start, each target feeding the one before.")
     diffusion: float = setting(
         0.5,

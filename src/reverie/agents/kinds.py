@@ -18,9 +18,8 @@ KINDS = {
 OPTIMISERS = ("adam", "rmsprop")
 
 
-def reference_of(kind: str, has_memory: bool, has_traces: bool) -> str:
-    if kind == "value" and has_memory:
-        return "reverie.agents.value.recurrent:RecurrentAgent"
-    if kind == "value" and has_traces:
-        return "reverie.agents.value.traces:TraceAgent"
+def reference_of(kind: str, has_memory: bool, has_traces: bool, has_log: bool) -> str:
+    variants = {"recurrent:RecurrentAgent": has_memory, "logged:LoggedAgent": has_log, "traces:TraceAgent": has_traces}
+    if kind == "value" and (own := next((name for name, applies in variants.items() if applies), None)):
+        return f"reverie.agents.value.{own}"
     return KINDS[kind].reference if kind in KINDS else kind

@@ -54,8 +54,16 @@ class Blueprint:
     dyna: DynaConfig = DynaConfig()
     planner: PlannerConfig = PlannerConfig()
     updates: int = 1  # for each `every` steps
+    is_fit: bool = False  # it learns from a log alone
+    log_rows: int = 0  # of a log that it keeps beside its replay
+    log_share: float = 0.0  # of each batch, that comes from that log
     burst: int | None = None  # turns of updates in a row, if the settings say
     streams: int | None = None  # if they advance apart: `envs` is then 1, and each transition names its stream
+
+    @property
+    def has_log(self) -> bool:
+        """Or a constraint that was learned from one."""
+        return self.is_fit or self.log_rows > 0 or self.agent.behaviour_threshold > 0
 
     def sampler(self) -> Sampler:
         """The replay of n-step windows that the settings describe."""

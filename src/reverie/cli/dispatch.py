@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from cyclopts import CycloptsError, MissingArgumentError, UnknownOptionError
 
-from reverie.cli import checking, evaluating, exporting, studies  # noqa: F401  # they add their commands to the app
+from reverie.cli import checking, evaluating, exporting, logs, studies  # noqa: F401  # they add their commands to the app
 from reverie.cli.commands import app
 from reverie.cli.flags import split_settings
 from reverie.errors import InputError
 
-_TAKE_SETTINGS = ("train", "check", "eval", "tune", "config")
+_TAKE_SETTINGS = ("train", "fit", "check", "eval", "record", "tune", "config")
 
 
 def dispatch(tokens: Sequence[str]) -> None:

@@ -55,7 +55,7 @@ def print_reading(source: "EnvSource", in_full: bool = False) -> None:
 
 
 def print_run(run: Run) -> None:
-    print(f"Trained {run.steps:,} steps in all, in {run.wall_seconds:.1f} s.")
+    print(f"Trained {run.steps:,} {'updates' if run.estimates else 'steps'} in all, in {run.wall_seconds:.1f} s.")
     folder = RunFolder(run.folder)
     summary, env_id = json.loads(folder.summary.read_bytes()), read_config(folder)[1].env.id
     if uncounted := summary.get("environment_steps", run.steps) - run.steps:
@@ -75,6 +75,8 @@ def print_run(run: Run) -> None:
     if len(run.verdicts) > VERDICTS:
         learned = sum(bool(verdict.learned) for verdict in run.verdicts.values())
         print(f"{learned} of {len(run.verdicts)} seeds beat random play. summary.json has each one's verdict.")
+    for seed, estimate in run.estimates.items():
+        print(f"Estimate, seed {seed}: {estimate}")
     print(f"Run folder: {run.folder}")
 
 

@@ -107,7 +107,9 @@ class HostedEvaluator:
         self._warns_of_cuts = not (config.eval.max_steps or source.max_steps)
         self._longest = longest_episode(self.limit, not self._warns_of_cuts, source.native)
         self._width = self._open(config, source)
-        self._parallel, self._random = min(config.env.num_envs, self._width), random_play(player.spaces.actions)
+        is_parallel = config.env.subprocess or source.batch_size or source.family == "atari"
+        self._parallel = min(config.env.num_envs, self._width) if is_parallel else 1
+        self._random = random_play(player.spaces.actions)
         self._settings, rebuild = player.split()
         self._blank = player.spaces.blank()
         actor_structure = jax.tree.structure(player.actor_shapes())

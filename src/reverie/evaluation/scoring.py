@@ -55,8 +55,8 @@ def score_run(
     """In Gymnasium's own environment. Baselines that played the run's own task are stored, for reports to draw."""
     folder = RunFolder(run)
     preset, stored = read_config(folder)
-    config, rules = _changed(stored, episodes, settings or {}), _rules(against)
-    is_own_task = variant is None and env is None and not settings
+    config, rules = with_changes(_with_episodes(stored, episodes), settings or {}), _rules(against)
+    is_own_task = variant is None and env is None and not settings and config.eval.episodes >= stored.eval.episodes
     if any(rules.values()):  # a rule reads the observation where it is made
         config = replace(config, {"env.subprocess": False, "env.num_envs": 1} if config.env.subprocess else {})
     policies = {own: read_policy(run, own, which) for own in (config.seeds if seed is None else [seed])}
@@ -80,16 +80,20 @@ def score_run(
     return scores
 
 
-def _changed(config: RunConfig, episodes: int | str | None, settings: Mapping[str, Any]) -> RunConfig:
+def _with_episodes(config: RunConfig, episodes: int | str | None) -> RunConfig:
     count = config.eval.episodes or EvalConfig().episodes
     if episodes is not None:
         count = stack(RunConfig, [Layer("--episodes", {"eval.episodes": episodes})]).eval.episodes
     if count == 0:
         raise InputError("--episodes 0 leaves nothing to evaluate. Give at least 1.")
+    return replace(config, {"eval.episodes": count})
+
+
+def with_changes(config: RunConfig, settings: Mapping[str, Any]) -> RunConfig:
     given = read_layers(RunConfig, [Layer("command line", settings)])
     if fixed := [key for key in given if key not in CHANGEABLE]:
         raise InputError(f"{fixed[0]} belongs to the trained policy. An evaluation can change {', '.join(CHANGEABLE)}.")
-    return overridden(config, given | {"eval.episodes": count})
+    return overridden(config, given)
 
 
 def _rules(against: Sequence[str | Callable[..., Any]]) -> dict[str, Rule | None]:

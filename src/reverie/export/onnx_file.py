@@ -129,6 +129,8 @@ def _checked(model: onnx.ModelProto, step: Step, saved: SavedPolicy) -> bytes:
     """The finished file. It must agree with JAX for two steps, so that the memory is read too."""
     _name_ports(model, step, bool(saved.spaces.actions.bins))
     words = {f"{port.name}/words": json.dumps(port.words) for port in step.inputs if port.words}
+    names = {"columns": saved.spaces.columns, "action_labels": saved.spaces.actions.labels}
+    words |= {key: json.dumps(own) for key, own in names.items() if own}
     helper.set_model_props(model, {"frame_skip": str(saved.config.env.frame_skip)} | words)
     content, options = model.SerializeToString(), onnxruntime.SessionOptions()
     options.log_severity_level = FATAL_ONLY

@@ -1,5 +1,6 @@
 """A policy's whole step for one observation, as a pure function of float arrays."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -45,7 +46,10 @@ class Step(NamedTuple):
 
 def policy_step(saved: SavedPolicy, picture_shape: tuple[int, ...] | None) -> Step:
     """`picture_shape` is what the environment renders, if the policy learned from that."""
-    spaces, player = saved.spaces, build_player(saved.config, saved.spaces)
+    spaces = saved.spaces
+    if not all(isinstance(own[0], int) for own in spaces.actions.labels):  # the file gives their places
+        spaces = dataclasses.replace(spaces, actions=dataclasses.replace(spaces.actions, labels=()))
+    player = build_player(saved.config, spaces)
     actor = jax.tree.map(jnp.asarray, filled(player.actor_shapes(), saved.arrays))
     if max(map(abs, spaces.actions.starts)) + max(spaces.actions.sizes) >= -NO_ACTION:
         raise InputError("This policy's actions do not fit in 32 bits, as the ONNX file needs. Use reverie.load.")

@@ -10,7 +10,7 @@ from reverie.config.layers import Layer, dotted
 from reverie.errors import InputError, nearest
 
 BASE = "_base"  # what every preset extends; no name that starts like this is a preset itself
-COMMON = ("auto", "pqn", "r2d2", "bootstrapped", "rainbow", "dqn")  # those that most people need
+COMMON = ("auto", "pqn", "cql", "r2d2", "bootstrapped", "rainbow", "dqn")  # those that most people need
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def windows(ring: Ring, row: Int[Array, " batch"], env: Int[Array, " batch"], n:
     if ring.links is not None:
         return _linked_windows(ring, ring.links, row, n, stacking)
     ahead = row[:, None] + jnp.arange(n)
-    endings = take(ring.ending, ahead, env[:, None])
+    endings = take(ring.ending, ahead, env[:, None]).astype(jnp.int32)  # a log's are bytes
     length, ending = jnp.ones_like(row), endings[:, 0]
     for index in range(1, n):
         length += ending == CONTINUES

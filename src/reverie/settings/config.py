@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 from reverie.agents.config import AgentConfig, DynaConfig, EnsembleConfig, MuesliConfig, OptimiserConfig, PlannerConfig
 from reverie.config.fields import setting
 from reverie.config.needs import ENVIRONMENT
+from reverie.data.config import DataConfig
 from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.nets.config import NetConfig
 from reverie.replay.config import ReplayConfig
@@ -18,7 +19,9 @@ SHORT_CYCLE = 20  # long enough to spread the cost of a call, and it divides rou
 
 @dataclass(frozen=True)
 class TrainConfig:
-    steps: int = setting(100_000, "Steps of one seed, over all its environments.", low=1, high=MAX_STEPS)
+    steps: int = setting(
+        100_000, "Steps of one seed, over all its environments; in a fit, updates.", low=1, high=MAX_STEPS
+    )
     seed: int = setting(0, "The first seed.", low=0, high=2**31 - 1)
     seeds: int = setting(1, "How many consecutive seeds to train.", [ENVIRONMENT], low=1, high=4096)
     batch_size: int = setting(
@@ -91,6 +94,7 @@ class RunConfig:
     net: NetConfig = field(default_factory=NetConfig)
     optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)
     replay: ReplayConfig = field(default_factory=ReplayConfig)
+    data: DataConfig = field(default_factory=DataConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)

@@ -1,5 +1,6 @@
 """Resolves a preset, an environment and the user's layers into everything that a run needs."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from reverie.errors import InputError
 from reverie.presets import Preset, load_preset
 from reverie.settings.config import RunConfig
 from reverie.settings.settling import (
+    about_logs,
     check_length,
     family_of,
     read_first_policy,
@@ -39,26 +41,32 @@ class Plan:
     source: "EnvSource"
     first_policy: "SavedPolicy | None" = None  # of `train.init_from`, where the run has yet to begin
 
+    @property
+    def spaces(self) -> "Spaces":
+        return self.source.spaces
+
     def require_spaces(self, trained: "Spaces", run: object) -> None:
         if not trained.serves(self.source.spaces):
-            raise InputError(f"The environment's spaces differ from those that {run} was trained on. Use the same one.")
+            advice = "Fit it with --env, which reads the log in their terms" if trained.columns else "Use the same one"
+            raise InputError(f"The environment's spaces differ from those that {run} was trained on. {advice}.")
 
 
-def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer]) -> Plan:
+def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer], is_fit: bool = False) -> Plan:
     """Resolves the name, tries the environment once, and settles the config for what it showed."""
     preset = load_preset(preset_name, layers)
     resolved, given = _resolve(env, layers)
     first = read_first_policy(given.get("train.init_from", ""))
+    given |= about_logs(first, given, is_fit)
     family, tuning_id = _preset_tables(preset, resolved, given)
     of_preset = stack(RunConfig, preset.layers(family, tuning_id))
     source = _open(overridden(of_preset, given), resolved, reading_of(first))
     try:
         # The spaces decide on these tables, which therefore never say how an environment is made.
-        traits = traits_of(source.spaces, overridden(of_preset, given))
+        traits = traits_of(source.spaces, overridden(of_preset, given), first)
         of_preset = stack(RunConfig, preset.layers(family or family_of(source.spaces), tuning_id, traits))
         config = _for_source(overridden(suited_to(first, of_preset), given | _of_batch(source, given)), source)
         require_structure(config, source.spaces)
-        return Plan(preset.name, settled(config, of_preset), source, first)
+        return Plan(preset.name, settled(config, suited_to(first, of_preset)), source, first)
     except BaseException:
         source.close()
         raise
@@ -70,6 +78,10 @@ def reopen(preset: str, config: RunConfig, env: str | Factory | None, stored: "S
         raise InputError(
             "This run comes from a Learner, and has no environment. To play its policy, give one with --env. "
             "To train on, use reverie.Learner.open(folder)."
+        )
+    if env is None and config.data.fitted and not config.env.id:
+        raise InputError(
+            "This run was fitted to a log, and has no environment. To play its policy, give one with --env."
         )
     if env is None and not config.env.id:
         raise InputError(
@@ -95,6 +107,8 @@ def open_env(env: str | Factory, layers: Sequence[Layer]) -> "EnvSource":
 
 def _resolve(env: str | Factory, layers: Sequence[Layer]) -> tuple[ResolvedEnv, Values]:
     """The environment, and the settings that win over a preset: those of its id, and over them the user's."""
+    if isinstance(env, str) and env.lower().endswith((".csv", ".parquet")):
+        raise InputError(f"{env} is a log, not an environment. Learn from it with: reverie fit cql {shlex.quote(env)}")
     given = read_layers(RunConfig, layers)
     resolved = resolve_env(env, given.get("env.search_path", ""))
     of_id = read_layers(RunConfig, [Layer(f"the id {resolved.id}", resolved.settings)])

@@ -25,7 +25,8 @@ from reverie.storage.folder import RunFolder
 _PRIVATE = [
     key
     for key, field in settings_of(RunConfig).items()
-    if key.startswith(("env.", "train.", "eval.", "log.")) and field.type in (str, tuple[str, ...], dict[str, Any])
+    if key.startswith(("env.", "data.", "train.", "eval.", "log."))
+    and field.type in (str, tuple[str, ...], dict[str, Any])
 ]
 _TRAINING_CODE = ("agent.loss_term", "optimiser.kind")
 

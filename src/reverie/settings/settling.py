@@ -6,18 +6,31 @@ from typing import TYPE_CHECKING
 
 from reverie import plugins
 from reverie.agents.kinds import KINDS
-from reverie.config.layers import pin_schedules, replace, value_of
+from reverie.config.layers import Values, flat, pin_schedules, replace, value_of
 from reverie.envs.config import EnvConfig
 from reverie.errors import InputError, warn
 from reverie.settings.config import MAX_STEPS, RunConfig
 from reverie.settings.provenance import CODE_KEYS
 from reverie.settings.unused import refuse_for_other_agents, warn_of_unused
+from reverie.storage.folder import RunFolder
 
 if TYPE_CHECKING:
     from reverie.settings.policy_file import SavedPolicy
     from reverie.spaces.observations import Spaces
 
 SHORT_RUN = 40_000  # steps
+_OF_A_FIT = (
+    *(
+        "net.",
+        "ensemble.heads",
+        "ensemble.shared_torso",
+        "ensemble.prior_scale",
+        "env.frame_stack",
+        "env.stack_padding",
+    ),
+    *("agent.distribution", "agent.atoms", "agent.quantiles", "agent.support", "agent.squash", "agent.unbiased_mean"),
+    *("agent.gamma", "agent.rewards", "agent.normalise_observations", "agent.behaviour_threshold"),
+)
 
 
 def read_first_policy(init_from: str) -> "SavedPolicy | None":
@@ -38,21 +51,42 @@ def reading_of(first: "SavedPolicy | None") -> "Spaces | None":
 
 
 def suited_to(first: "SavedPolicy | None", config: RunConfig) -> RunConfig:
-    """With the setting that decides what the first weights' outputs mean."""
-    return replace(config, {"agent.unbiased_mean": first.config.agent.unbiased_mean}) if first else config
+    """With the settings that decide what the first weights' outputs mean. A fit passes on its whole network."""
+    if first is None:
+        return config
+    passed_on = _OF_A_FIT if first.config.data.fitted and config.agent.kind == "value" else ("agent.unbiased_mean",)
+    return replace(config, {key: value_of(first.config, key) for key in flat(config) if key.startswith(passed_on)})
+
+
+def about_logs(first: "SavedPolicy | None", given: Values, is_fit: bool) -> Values:
+    """Whether the run is a fit; and if it starts from one, how many rows of log it keeps."""
+    rows = 0
+    if first and first.config.data.fitted and not is_fit and given.get("data.keep", RunConfig().data.keep):
+        from reverie.storage.archive import Damaged, read_header
+
+        try:
+            rows = read_header(RunFolder(given["train.init_from"]).log)["rows"]
+        except Damaged:
+            raise InputError(
+                f"{given['train.init_from']} lacks the log that it was fitted to. Give the fit's whole folder, or "
+                "start without the log, with --data.keep 0."
+            ) from None
+    return {"data.fitted": is_fit, "data.rows": rows}
 
 
 def family_of(spaces: "Spaces") -> str:
     return "image" if spaces.images else "vector"
 
 
-def traits_of(spaces: "Spaces", config: RunConfig) -> list[str]:
+def traits_of(spaces: "Spaces", config: RunConfig, first: "SavedPolicy | None") -> list[str]:
     """The further tables of a preset that apply."""
     traits = {
         "categorical": not (spaces.vector_size or spaces.images),
         "short": config.train.steps <= SHORT_RUN and not spaces.images,
-        "candidates": spaces.candidates is not None,
         "factored": spaces.actions.factored,
+        "logged": config.data.fitted,
+        "from_log": first is not None and first.config.data.fitted and not config.data.fitted,
+        "candidates": spaces.candidates is not None,
         "memory": config.net.memory > 0,
         "cvar": config.agent.cvar < 1,
     }

@@ -1,4 +1,4 @@
-"""The config of a run that has spaces but no environment, because the user's own loop takes the steps."""
+"""The config of a run that has spaces but no environment, because the user's own loop or a log gives the steps."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ from reverie.presets import load_preset
 from reverie.settings.config import RunConfig
 from reverie.settings.policy_file import SavedPolicy
 from reverie.settings.settling import (
+    about_logs,
     family_of,
     read_first_policy,
     reading_of,
@@ -28,7 +29,7 @@ from reverie.settings.settling import (
 )
 from reverie.settings.unused import keys_needing
 from reverie.spaces.actions import Actions
-from reverie.spaces.describe import assumed_seen, describe_spaces, fits
+from reverie.spaces.describe import Seen, assumed_seen, describe_spaces, fits
 from reverie.spaces.observations import Spaces
 from reverie.spaces.structure import with_structure
 
@@ -53,31 +54,36 @@ def config_for_spaces(
     observation_space: Space[Any],
     action_space: Space[Any],
     masks: bool = False,
+    logged: tuple[Seen, Any] | None = None,
 ) -> SpacesPlan:
-    """As `make_plan`, but with streams, and `train.steps` stays as it is given."""
+    """As `make_plan`, for a Learner's streams; or for a fit, if there are `logged` observations and a mask or None."""
     for name, space in (("observation_space", observation_space), ("action_space", action_space)):
         if not isinstance(space, Space):
             raise InputError(f"{name} = {space!r:.60} is not a Gymnasium space. Give one from gymnasium.spaces.")
     preset = load_preset(preset_name, layers)
     unset = {key: value_of(RunConfig(), key) for key in keys_needing(ENVIRONMENT)}
+    unset = {key: value for key, value in unset.items() if not (logged and key == "train.seeds")}
     given = read_layers(RunConfig, map(_without_its_run, layers))
-    _refuse_changes(given, unset)
+    _refuse_changes(given, unset, logged is not None)
     first = read_first_policy(given.get("train.init_from", ""))
+    given |= about_logs(first, given, logged is not None)
     declared: Any = SimpleNamespace(observation_space=observation_space, action_space=action_space)
     asked = overridden(stack(RunConfig, preset.layers()), given)
     env, spaces = within_reach(asked), reading_of(first)
     if spaces is None or not fits(spaces, declared):
-        seen = assumed_seen(observation_space)
+        seen, mask = logged or (assumed_seen(observation_space), None)
         spaces = describe_spaces(declared, env.channels, seen=seen, bins=env.action_bins)
         spaces = dataclasses.replace(spaces, actions=_with_mask(spaces, declared, masks, env))
-        spaces = with_structure(spaces, env.candidates, env.factored, None)
+        spaces = with_structure(spaces, env.candidates, env.factored, mask)
     else:
         spaces = dataclasses.replace(spaces, actions=_with_mask(spaces, declared, masks, env))
-    traits = traits_of(spaces, asked)
+    traits = traits_of(spaces, asked, first)
     of_preset = replace(stack(RunConfig, preset.layers(family_of(spaces), traits=traits)), unset)
-    config = overridden(suited_to(first, of_preset), given | _FIXED | {"env.streams": given.get("env.streams") or 1})
+    streams = None if logged else given.get("env.streams") or 1
+    config = overridden(suited_to(first, of_preset), given | _FIXED | {"env.streams": streams})
+    config = replace(config, {"train.steps": config.whole_cycles(config.train.steps)} if logged else {})
     require_structure(config, spaces)
-    return SpacesPlan(preset.name, settled(config, of_preset), spaces, first)
+    return SpacesPlan(preset.name, settled(config, suited_to(first, of_preset)), spaces, first)
 
 
 def _with_mask(spaces: Spaces, declared: Any, masks: bool, config: EnvConfig) -> Actions:
@@ -108,8 +114,10 @@ def _without_its_run(layer: Layer) -> Layer:
     return Layer(layer.source, {key: values.write(value) for key, value in given.items() if key not in _OF_THAT_RUN})
 
 
-def _refuse_changes(given: Values, unset: Values) -> None:
+def _refuse_changes(given: Values, unset: Values, is_fit: bool) -> None:
     changed = [f"{key} = {values.write(given[key])!r:.60}" for key in unset if given.get(key, unset[key]) != unset[key]]
+    if changed and is_fit:
+        raise InputError(f"{', '.join(changed)} needs an environment. Leave it out, or give one with --env.")
     if changed:
         raise InputError(
             f"{', '.join(changed)} needs an environment that reverie steps itself, and a Learner has none. "

@@ -48,6 +48,7 @@ class Actions:
     factored: bool = False  # values and masks are for each choice of each factor, not for each combination
     bins: int = 0  # into which continuous factors are divided
     bounds: tuple[tuple[float, float], ...] = ()  # if any factor is continuous: the first and last choice of each
+    labels: tuple[tuple[str | float, ...], ...] = ()  # each factor's choices as a log wrote them, unless those count up
 
     @property
     def count(self) -> int:
@@ -69,13 +70,14 @@ class Actions:
 
     def decode(self, code: Any, xp: Any = np) -> Any:
         """The action of the environment's own space with this code; a batch gives a batch in each array."""
-        if not (self.shape or self.bins):
+        if not (self.shape or self.bins or self.labels):
             return code + self.starts[0]
         return self._of_digits(self.digits(code, xp), xp)
 
     def choices(self, code: Any, xp: Any = np) -> Any:
         """`decode` as one array: a Tuple's or a Dict's choices stand in a row."""
-        return self._in_a_row(self.digits(code, xp), xp) if self.shape or self.bins else code + self.starts[0]
+        is_plain = not (self.shape or self.bins or self.labels)
+        return code + self.starts[0] if is_plain else self._in_a_row(self.digits(code, xp), xp)
 
     def digits(self, code: Any, xp: Any = np) -> Int[Any, "*batch factors"]:
         """Each factor's choice, counted from 0."""
@@ -168,6 +170,9 @@ class Actions:
     def _digits_of(self, action: Any) -> Int[np.ndarray, " factors"]:
         if self.entries:
             return np.concatenate([own._digits_of(action[key]) for key, own in self.entries])
+        if self.labels:
+            given = np.array(action, object).reshape(len(self.sizes))
+            return np.array([own.index(label) for own, label in zip(self.labels, given, strict=True)])
         numbers = (as_array(action) + 0.0).reshape(len(self.sizes))
         digits = np.abs(self._levels - numbers[:, None]).argmin(axis=1) if self.bins else numbers - self.starts
         if not (np.isfinite(numbers).all() and ((digits % 1 == 0) & (digits >= 0) & (digits < self.sizes)).all()):
@@ -181,9 +186,13 @@ class Actions:
             decoded = {key: own._of_digits(digits[..., end - len(own.sizes) : end], xp) for (key, own), end in pairs}
             return decoded if self.is_dict else tuple(decoded.values())
         choices = self._in_a_row(digits, xp)
-        return int(choices) if xp is np and not (choices.ndim or self.bins) else choices
+        return np.asarray(choices).item() if xp is np and not (np.ndim(choices) or self.bins) else choices
 
     def _in_a_row(self, digits: Int[Any, "*batch factors"], xp: Any) -> Any:
+        if self.labels:
+            has_words = any(isinstance(own[0], str) for own in self.labels)
+            labels = xp.asarray([label for own in self.labels for label in own], object if has_words else None)
+            return labels[digits + self.firsts].reshape((*digits.shape[:-1], *self.shape))
         if self.bins:
             levels = self._levels if xp is np else xp.asarray(self._levels, np.float32)
             choices = levels.ravel()[digits + max(self.sizes) * np.arange(len(self.sizes), dtype=np.int32)]

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 
 class Observation(NamedTuple):
     """Any observation, sorted by how a network reads it. A field that the space lacks is None or empty.
@@ -28,3 +30,18 @@ class Transition(NamedTuple):
     next_observation: Observation
     extras: Any = None  # what `act` asked to store; the built-in agents give each array a name
     stream: Any = None  # int32 [...], where streams advance apart; None where each column is an environment
+
+
+class Log(NamedTuple):
+    """Logged episodes, end to end. A step's successor is the next row, unless it terminates."""
+
+    frames: Observation  # [rows]
+    action: Any  # int32 [rows], or [rows, factors] for a factored agent
+    reward: Any  # float32 [rows], raw
+    ending: Any  # int8 [rows]: −1 at a termination, else 0
+    steps: Any  # int32 [steps]: the rows to learn from
+
+    @property
+    def is_step(self) -> Any:
+        """Whether a row terminates or has a successor. The others only end an episode that was cut short."""
+        return (self.ending != 0) | (np.roll(self.frames.age, -1) > 0)

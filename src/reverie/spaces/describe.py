@@ -78,12 +78,25 @@ def fits(stored: Spaces, env: gymnasium.Env[Any, Any]) -> bool:
     declared = dict(leaves(declared_space(env, "observation_space")))
     parts = {part.path: part for part in stored.parts}
     numbers = {path for path, space in declared.items() if not minigrid.is_mission(space)}
+    if stored.columns and _suits_a_table(stored, list(declared.items()), declared_space(env, "action_space")):
+        return True
     return (
         numbers <= parts.keys() <= declared.keys()
         and all(_part_fits(part, declared[path], class_names(env)) for path, part in parts.items())
         and action_choices(declared_space(env, "action_space"), stored.actions.bins)
         == action_choices_of(stored.actions)
     )
+
+
+def _suits_a_table(stored: Spaces, declared: list[tuple[Path, spaces.Space[Any]]], actions: spaces.Space[Any]) -> bool:
+    """A table's observation is any row of numbers, and it may lack some of the actions."""
+    (path, space), own, choices = declared[0], stored.actions, action_choices(actions, 0)
+    if path or space.shape is None or (space.shape or (1,)) != stored.parts[0].shape or choices[2:3] != (own.shape,):
+        return False
+    logged = own.labels or [range(start, start + size) for start, size in zip(own.starts, own.sizes, strict=True)]
+    known = [range(start, start + size) for size, start in zip(*choices[:2], strict=True)]
+    is_subset = all(label in allowed for labels, allowed in zip(logged, known, strict=True) for label in labels)
+    return is_subset and not isinstance(actions, spaces.Dict | spaces.Tuple)
 
 
 def is_in_doubt(described: Spaces, env: gymnasium.Env[Any, Any], seen: Seen) -> bool:

@@ -30,3 +30,16 @@ def refuse_reset_pair(spaces: Spaces, observation: Any) -> None:
         is_tuple_space = path and isinstance(path[0], int)
         if not is_tuple_space:
             raise Mismatch("the pair (observation, info) that reset() returns. Pass the observation alone")
+
+
+def by_columns(spaces: Spaces, observation: Any) -> Any:
+    """A mapping by name, such as a data frame or one of its rows, as an array. So are the mappings of a list."""
+    if isinstance(observation, list) and observation and hasattr(observation[0], "keys"):
+        return [by_columns(spaces, own) for own in observation]
+    if not hasattr(observation, "keys"):
+        return observation
+    keys = {str(key).strip().lower(): key for key in observation.keys()}  # noqa: SIM118
+    if lacking := [name for name in spaces.columns if name.lower() not in keys]:
+        raise Mismatch(f"no '{lacking[0]}'. Give each of {', '.join(spaces.columns):.300}")
+    rows = as_array([as_array(observation[keys[name.lower()]]) for name in spaces.columns]).T
+    return rows.reshape(*rows.shape[:-1], *spaces.parts[0].shape)

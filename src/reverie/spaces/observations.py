@@ -153,6 +153,7 @@ class Spaces:
     dropped: tuple[Path, ...] = field(default=(), compare=False)  # texts that never change
     clipped: bool = False  # standardised numbers are cut off at their limit, not compressed beyond it
     candidates: Candidates | None = None
+    columns: tuple[str, ...] = field(default=(), compare=False)  # the names of its numbers, if it was read from a table
 
     @property
     def vector_size(self) -> int:
@@ -234,7 +235,14 @@ class Spaces:
         """The inverse of `dataclasses.asdict` after a trip through JSON."""
         parts = tuple(Part(**_fields(part)) for part in data["parts"])
         candidates = data.get("candidates") and Candidates.from_json(_fields(data["candidates"]))
-        return Spaces(parts, _actions(data["actions"]), _tuples(data["dropped"]), data["clipped"], candidates)
+        return Spaces(
+            parts,
+            _actions(data["actions"]),
+            _tuples(data["dropped"]),
+            data["clipped"],
+            candidates,
+            tuple(data.get("columns", ())),
+        )
 
 
 def _actions(data: dict[str, Any]) -> Actions:

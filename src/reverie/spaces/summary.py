@@ -58,6 +58,8 @@ def _actions(actions: Actions) -> str:
     if actions.factored:
         most = f"{'up to ' * (len(set(sizes)) > 1)}{max(sizes):,}"
         return f"{len(sizes):,} factors of {most} choices, with a value for each choice{bins}"
+    if actions.labels and len(sizes) == 1:
+        return f"{actions.count:,}, which are {', '.join(map(str, actions.labels[0])):.200}"
     if len(sizes) > 1:
         return f"{actions.count:,}, the combinations of {' x '.join(map(str, sizes))} choices{bins}"
     first, last = actions.bounds[0] if actions.bins else (actions.starts[0], actions.starts[0] + actions.count - 1)

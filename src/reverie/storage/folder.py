@@ -37,6 +37,7 @@ class RunFolder:
         self.variants = self.path / "variants.csv"
         self.summary = self.path / "summary.json"
         self.baselines = self.path / "baselines.json"
+        self.log = self.path / "log.safetensors"
         self.checkpoints = self.path / "checkpoints"
         self.policies = self.path / "policies"
         self.tensorboard = self.path / "tensorboard"
@@ -75,6 +76,7 @@ class RunFolder:
             self.variants,
             self.summary,
             self.baselines,
+            self.log,
             self.checkpoints,
             self.policies,
             self.tensorboard,

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from reverie.config.layers import Layer, read_value, replace
 from reverie.envs.names.resolving import Factory
-from reverie.errors import InputError, warn
+from reverie.errors import warn
 from reverie.settings.config import RunConfig
 from reverie.settings.objects import with_code_again
 from reverie.settings.plan import Plan, make_plan, reopen
 from reverie.settings.stored import read_config
 from reverie.storage.folder import RunFolder
-from reverie.training.arguments import PathLike, default_folder, user_layers
+from reverie.training.arguments import PathLike, checked_callbacks, default_folder, user_layers
+from reverie.training.fitting import resume_fit
 from reverie.training.progress import Callback, Run
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ def train_with(
     display: Callback | None = None,
     show_reading: Callable[["EnvSource"], None] = lambda source: None,
 ) -> Run:
-    began, callbacks = time.monotonic(), _checked(callbacks)
+    began, callbacks = time.monotonic(), checked_callbacks(callbacks)
     if out is not None:
         RunFolder(out).require_unused()
     plan = make_plan(preset, env, layers)
@@ -104,11 +105,14 @@ def resume_with(
     display: Callback | None = None,
     code: Mapping[str, Any] | None = None,
 ) -> Run:
-    began, callbacks, folder = time.monotonic(), _checked(callbacks), RunFolder(run)
+    began, callbacks, folder = time.monotonic(), checked_callbacks(callbacks), RunFolder(run)
     read_config(folder)  # so that a folder with no run gets no lock file
     with folder.locked():
         preset, config = read_config(folder)
         config = with_code_again(config, code)
+        if config.data.fitted:
+            config = config if steps is None else _extended(config, steps)
+            return resume_fit(folder, preset, config, env, (began, callbacks, display))
         from reverie.storage.checkpoints import stored_spaces  # JAX is slow to import
 
         plan = reopen(preset, config if steps is None else _extended(config, steps), env, stored_spaces(folder))
@@ -135,10 +139,3 @@ def _warn_of_short_schedule(plan: Plan) -> None:
 def _extended(config: RunConfig, steps: int | str) -> RunConfig:
     total = read_value(RunConfig, "train.steps", steps, "--steps")
     return replace(config, {"train.steps": config.whole_cycles(total)})
-
-
-def _checked(callbacks: Any) -> Sequence[Callback]:
-    listed = list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
-    if not all(map(callable, listed)):
-        raise InputError(f"callbacks = {callbacks!r:.60} cannot be called. Give a list of functions of one argument.")
-    return listed

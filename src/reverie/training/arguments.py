@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from reverie.config.layers import Layer
 from reverie.errors import InputError
 from reverie.settings.documents import file_layer
 from reverie.settings.objects import with_references
+from reverie.training.progress import Callback
 
 PathLike = str | os.PathLike[str]
 
@@ -26,3 +27,10 @@ def user_layers(config: PathLike | None, overrides: Mapping[str, Any] | None, gi
 
 def default_folder(preset: str, name: str) -> Path:
     return Path("runs") / re.sub(r"[^\w.-]+", "_", f"{preset}-{name}-{time.strftime('%Y%m%d-%H%M%S')}")
+
+
+def checked_callbacks(callbacks: Any) -> Sequence[Callback]:
+    listed = list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
+    if not all(map(callable, listed)):
+        raise InputError(f"callbacks = {callbacks!r:.60} cannot be called. Give a list of functions of one argument.")
+    return listed

@@ -17,7 +17,7 @@ Header = Mapping[str, Any]
 FIXED = (
     *("train.seed", "train.seeds", "replay.capacity", "log.info_keys"),
     *("env.num_envs", "env.streams", "env.native", "env.action_mask", "env.mask_layout"),
-    *("env.action_bins", "env.factored", "env.candidates"),
+    *("env.action_bins", "env.factored", "env.candidates", "data.fitted", "data.rows"),
 )
 _SHAPELESS = ("eval.", "log.", "checkpoint.", "train.", "env.id", "env.search_path")
 

@@ -3,8 +3,10 @@
 from typing import Any
 
 from reverie.acting.player import Player
+from reverie.agents.value.logged import Start
 from reverie.errors import InputError
 from reverie.settings.config import RunConfig
+from reverie.settings.for_log import demonstrations
 from reverie.settings.policy_file import SavedPolicy, read_policy
 from reverie.storage.arrays import filled, named
 
@@ -23,5 +25,9 @@ def first_actors(config: RunConfig, first: SavedPolicy | None, player: Player) -
                     f"These settings have no place for its array {min(unused)}. Use the settings of that run."
                 )
         except InputError as error:
-            raise InputError(f"Cannot start from {source}. {error}") from None
+            advice = " A table is read in an environment's terms only by `fit --env`." * bool(first.spaces.columns)
+            raise InputError(f"Cannot start from {source}. {error}{advice}") from None
+    if config.data.rows:
+        log = demonstrations(config, player.spaces)
+        return [Start(actor, log) for actor in actors]
     return actors

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
+    from reverie.evaluation.estimates import Estimate
     from reverie.training.verdict import Verdict
 
 Ending = Literal["finished", "solved", "stopped"]
@@ -43,7 +44,7 @@ class Run:
     """A run that has ended. `eval_returns` maps each seed to its last policy's mean, if it was evaluated.
 
     It is "finished" at its last step, "solved" at `train.stop_at_return`, or "stopped" by a callback. `verdicts`
-    says of each seed whether it beats random play.
+    says of each seed whether it beats random play, and a fit's `estimates` what it would earn.
     """
 
     folder: Path
@@ -52,6 +53,7 @@ class Run:
     eval_returns: Mapping[int, float]
     status: Ending
     verdicts: Mapping[int, "Verdict"] = field(default_factory=dict)
+    estimates: Mapping[int, "Estimate"] = field(default_factory=dict)
 
     def __fspath__(self) -> str:
         return str(self.folder)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reverie.errors import InputError, RunError, warn
+from reverie.evaluation.estimates import Estimate
 from reverie.evaluation.evaluators import Returns, mean_of_worst
 from reverie.loops.loop import Recordable
 from reverie.settings.config import RETURN_WINDOW, RunConfig
@@ -54,9 +55,14 @@ def ended_run(folder: RunFolder, config: RunConfig, checkpoint: Archive) -> Run 
             for which in ("last",) if entry["best_step"] is None else ("last", "best"):
                 if not is_policy_of(folder.policy(entry["seed"], which), config):
                     return None
-        returns = {entry["seed"]: entry["eval_return"] for entry in summary["seeds"] if config.eval.episodes}
+        returns = {
+            entry["seed"]: entry["eval_return"] for entry in summary["seeds"] if entry["eval_return"] is not None
+        }
         verdicts = {own["seed"]: Verdict.from_json(own["verdict"]) for own in summary["seeds"] if own.get("verdict")}
-        return Run(folder.path, summary["steps"], summary["wall_seconds"], returns, summary["status"], verdicts)
+        estimates = {own["seed"]: Estimate.from_json(own["estimate"]) for own in summary["seeds"] if "estimate" in own}
+        return Run(
+            folder.path, summary["steps"], summary["wall_seconds"], returns, summary["status"], verdicts, estimates
+        )
     except (InputError, OSError, ValueError, LookupError, TypeError):
         return None
 
@@ -97,6 +103,7 @@ class Records:
         if config.variants and config.eval.episodes:
             self._tables.append(self._variants)
         self.verdicts: dict[int, Verdict] = {}  # of a run that is ending
+        self.estimates: dict[int, Estimate] = {}  # of a fit that is
         self._saved: dict[str, Any] = {}  # the summary at the newest checkpoint
         if checkpoint is not None:
             self._rewind_tables(header["tables"])
@@ -276,6 +283,7 @@ class Records:
                     "best_step": stats.best and stats.best.step,
                     "variants": stats.variants if stats.seed in returns else {},
                     "verdict": self.verdicts[stats.seed].to_json() if stats.seed in self.verdicts else None,
+                    **({"estimate": self.estimates[stats.seed].to_json()} if stats.seed in self.estimates else {}),
                 }
                 for stats in self.statistics
             ],

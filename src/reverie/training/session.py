@@ -14,15 +14,19 @@ from reverie.compiler.devices import find_device
 from reverie.config.layers import replace
 from reverie.envs.source import EnvSource
 from reverie.errors import InputError, Interrupted, ReverieError, describe, warn
+from reverie.evaluation.estimates import Estimator
 from reverie.evaluation.evaluators import Evaluator, Evaluators, hosted_evaluator, step_limit
 from reverie.evaluation.native import NativeEvaluator
 from reverie.evaluation.recording import VideoRecorder, require_video
 from reverie.evaluation.variants import open_variant
 from reverie.loops.compiled import CompiledLoop
 from reverie.loops.hosted import HostedLoop
+from reverie.loops.logged import LoggedLoop
 from reverie.loops.loop import Loop
 from reverie.loops.memory import check_memory, naming_sizes
 from reverie.loops.staggered import StaggeredLoop
+from reverie.settings.config import RunConfig
+from reverie.settings.for_log import LogPlan, save_episodes
 from reverie.settings.plan import Plan
 from reverie.settings.provenance import code_digests
 from reverie.settings.stored import write_config
@@ -50,11 +54,11 @@ class Observers:
 
 
 def start_run(
-    plan: Plan, claim_folder: Callable[[], RunFolder], observers: Observers, announce: Callable[[], None]
+    plan: Plan | LogPlan, claim_folder: Callable[[], RunFolder], observers: Observers, announce: Callable[[], None]
 ) -> Run:
     """`announce` is called once nothing can refuse the run."""
     with jax.default_device(find_device(plan.config.train.device)):
-        session = _Session(plan, observers)
+        session = _Session(plan, plan.config, observers)
         actors = first_actors(plan.config, plan.first_policy, session.player)
         folder = claim_folder()
         with folder.locked():
@@ -63,7 +67,7 @@ def start_run(
             return session.run(folder, None, actors)
 
 
-def continue_run(plan: Plan, folder: RunFolder, observers: Observers, is_longer: bool) -> Run:
+def continue_run(plan: Plan | LogPlan, folder: RunFolder, observers: Observers, is_longer: bool) -> Run:
     """The caller holds the folder's lock."""
     if plan.config.env.streams:
         raise InputError(
@@ -71,16 +75,16 @@ def continue_run(plan: Plan, folder: RunFolder, observers: Observers, is_longer:
             "environment from its policy with --init-from."
         )
     total = plan.config.whole_cycles(plan.config.train.steps)  # it may have been edited by hand
-    plan = dataclasses.replace(plan, config=replace(plan.config, {"train.steps": total}))
     with jax.default_device(find_device(plan.config.train.device)):
         # Before the checkpoint is read, so that the memory which it takes still counts as free.
-        session = _Session(plan, observers)
-        checkpoint = load_checkpoint(folder)
+        session = _Session(plan, replace(plan.config, {"train.steps": total}), observers)
+        checkpoint, config = load_checkpoint(folder), session.config
         if checkpoint is None:
-            return session.run(folder, None, first_actors(plan.config, plan.first_policy, session.player))
-        step, train = checkpoint.header["step"], plan.config.train
-        plan.require_spaces(spaces_of(checkpoint), folder.path)
-        refuse_fixed_edits(folder, plan.config, checkpoint.header, step)
+            return session.run(folder, None, first_actors(config, plan.first_policy, session.player))
+        step, train = checkpoint.header["step"], config.train
+        if isinstance(plan, Plan):
+            plan.require_spaces(spaces_of(checkpoint), folder.path)
+        refuse_fixed_edits(folder, config, checkpoint.header, step)
         if step > train.steps:
             raise InputError(
                 f"{folder.path} has already taken {step:,} steps, more than "
@@ -93,43 +97,48 @@ def continue_run(plan: Plan, folder: RunFolder, observers: Observers, is_longer:
                 f"This run has reached its train.stop_at_return of {train.stop_at_return:g}. "
                 f"That goal is now dropped, to train on to {train.steps:,} steps."
             )
-            session.plan = dataclasses.replace(plan, config=replace(plan.config, {"train.stop_at_return": None}))
-        return ended_run(folder, session.plan.config, checkpoint) or session.run(folder, checkpoint, None)
+            session.config = replace(config, {"train.stop_at_return": None})
+        return ended_run(folder, session.config, checkpoint) or session.run(folder, checkpoint, None)
 
 
 class _Session:
     """Building it checks everything that can be checked before the folder is touched."""
 
     @runtime.collector_paused()
-    def __init__(self, plan: Plan, observers: Observers) -> None:
-        config, source = plan.config, plan.source
-        self.plan, self.observers, self.signals = plan, observers, Signals()
-        self.player = build_player(config, source.spaces)
+    def __init__(self, plan: Plan | LogPlan, config: RunConfig, observers: Observers) -> None:
+        self.plan, self.config, self.observers, self.signals, source = plan, config, observers, Signals(), plan.source
+        self.player = build_player(config, plan.spaces)
         self.code = code_digests(config)  # now, as it was imported: it may be edited while the run goes on
-        check_memory(config, self.player.agent, find_device(config.train.device))
-        if config.env.native and source.native is None:
-            raise InputError("This run was trained on a native environment, and this one is not. Use the same one.")
-        native = source.native if config.env.native else None
-        self.loop: Loop
         try:
-            hosted = StaggeredLoop if source.is_staggered else HostedLoop
-            self.loop = CompiledLoop(config, self.player, native) if native else hosted(config, self.player, source)
+            self.loop = self._loop()
         except ReverieError:
             raise
         except Exception as error:
             raise InputError(
                 f"Could not trace the agent ({describe(error)}). Check agent.kind and net.torso."
             ) from error
-        self.evaluators = self._evaluators() if config.eval.episodes else None
+        self.evaluators = self._evaluators(source) if source and config.eval.episodes else None
+        self.estimator = Estimator(config, self.player, plan.episodes) if isinstance(plan, LogPlan) else None
         self.recorder: VideoRecorder | None = None
-        if config.log.images_every:
+        if source and config.log.images_every:
             require_video("log.images_every")
             self.recorder = VideoRecorder(
                 self.player, source.rendered(), min(step_limit(config, source), MOST_VIDEO_STEPS)
             )
 
+    def _loop(self) -> Loop:
+        config, plan = self.config, self.plan
+        if isinstance(plan, LogPlan):
+            return LoggedLoop(config, self.player, plan.episodes.log)
+        check_memory(config, self.player.agent, find_device(config.train.device))
+        if not config.env.native:
+            return (StaggeredLoop if plan.source.is_staggered else HostedLoop)(config, self.player, plan.source)
+        if plan.source.native is None:
+            raise InputError("This run was trained on a native environment, and this one is not. Use the same one.")
+        return CompiledLoop(config, self.player, plan.source.native)
+
     def run(self, folder: RunFolder, checkpoint: Archive | None, actors: Sequence[Any] | None) -> Run:
-        config, callbacks, display = self.plan.config, self.observers.callbacks, self.observers.display
+        config, callbacks, display = self.config, self.observers.callbacks, self.observers.display
         try:
             with contextlib.ExitStack() as scope:
                 if checkpoint is None:
@@ -143,27 +152,41 @@ class _Session:
                 scope.callback(self._close_if_signalled)
                 scope.callback(records.close)
                 status = Trainer(
-                    config, self.loop, records, self.evaluators, self.recorder, self.signals, callbacks, display
+                    config,
+                    self.loop,
+                    records,
+                    self.evaluators,
+                    self.recorder,
+                    self.estimator,
+                    self.signals,
+                    callbacks,
+                    display,
                 ).run()
                 return Run(
-                    folder.path, records.step, records.wall_seconds, records.eval_returns, status, records.verdicts
+                    folder.path,
+                    records.step,
+                    records.wall_seconds,
+                    records.eval_returns,
+                    status,
+                    records.verdicts,
+                    records.estimates,
                 )
         except Interrupted as interruption:
             raise Interrupted(f"{interruption} Continue with: reverie resume {shlex.quote(str(folder.path))}") from None
 
     def _description(self) -> RunDescription:
         plan, source = self.plan, self.plan.source
-        factory = name_in_script(source.resolved)
-        return RunDescription(plan.preset, plan.config, source.spaces, self.code, source.family, factory)
+        origin = (source.family, name_in_script(source.resolved)) if source else ("", None)
+        return RunDescription(plan.preset, self.config, plan.spaces, self.code, *origin)
 
     def _close_if_signalled(self) -> None:
         """While signals are still watched, because an environment that hangs in a step may hang here too."""
-        if self.signals.received:
+        if self.signals.received and self.plan.source:
             with contextlib.suppress(Exception, KeyboardInterrupt):
                 self.plan.source.close()
 
-    def _evaluators(self) -> Evaluators:
-        config, source = self.plan.config, self.plan.source
+    def _evaluators(self, source: EnvSource) -> Evaluators:
+        config = self.config
 
         def hosted(own: EnvSource) -> Evaluator:
             return hosted_evaluator(config, self.player, own, lambda: self.signals.received)
@@ -181,13 +204,16 @@ class _Session:
     def _begin(self, folder: RunFolder, actors: Sequence[Any] | None) -> Records:
         is_new = not folder.config.exists()
         # Written before compiling, so that a run killed meanwhile can be resumed.
-        write_config(folder, self.plan.preset, self.plan.config)
+        write_config(folder, self.plan.preset, self.config)
         try:
-            with naming_sizes(self.plan.config):
+            if is_new and isinstance(self.plan, LogPlan):
+                save_episodes(folder, self.plan.episodes, self.plan.spaces)
+            with naming_sizes(self.config):
                 self.loop.start(actors)
         except (Exception, SystemExit) as error:
             if is_new:
                 folder.config.unlink()  # so that the same command can be tried again
+                folder.log.unlink(missing_ok=True)
             if isinstance(error, ReverieError):
                 raise
             raise InputError(
@@ -201,7 +227,7 @@ class _Session:
         return records
 
     def _restore(self, folder: RunFolder, checkpoint: Archive) -> Records:
-        plan, config = self.plan, self.plan.config
+        plan, config = self.plan, self.config
         records = Records(folder, self._description(), self.loop, checkpoint, self.observers.began)
         snapshots = [seed_arrays(checkpoint, seed) for seed in config.seeds]
         with naming_edits(folder, config, checkpoint.header), naming_sizes(config):
@@ -212,7 +238,7 @@ class _Session:
             stats.drop_open(lost)
         if count := sum(int(lost.sum()) for lost in losses):
             cause = "The environment does not repeat itself under a seed, or an episode was too long to replay"
-            if plan.source.is_staggered:
+            if plan.source and plan.source.is_staggered:
                 cause = "The vector environment cannot reset one member alone, as replaying an episode needs"
             warn(
                 f"{cause}, so {count} open episode(s) were truncated. "

@@ -51,6 +51,8 @@ class SeedStatistics:
     def enter(self, rollout: Rollout, step: int) -> list[Episode]:
         """Takes in the rollout that began at `step`; returns the episodes that ended in it."""
         rows, envs = rollout.ends.shape
+        if not rows:  # a fit
+            return self._count(rollout, [])
         low, high = self.reward_range
         self.reward_range = (float(rollout.rewards.min(initial=low)), float(rollout.rewards.max(initial=high)))
         # `bincount` adds in order, so a return does not depend on where a run was divided.

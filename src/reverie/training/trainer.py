@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from reverie.errors import Interrupted, ReverieError, RunError, describe
+from reverie.evaluation.estimates import Estimator
 from reverie.evaluation.evaluators import Abandoned, Episodes, Evaluators
 from reverie.evaluation.recording import VideoRecorder
 from reverie.loops.loop import Loop, Rollout
@@ -16,7 +17,7 @@ from reverie.training.pacing import Pace
 from reverie.training.progress import Callback, Ending
 from reverie.training.records import Records
 from reverie.training.signals import Signals
-from reverie.training.verdict import judged_by_play, judged_by_training
+from reverie.training.verdict import Verdict, judged_by_play, judged_by_training
 
 
 class Trainer:
@@ -29,13 +30,14 @@ class Trainer:
         records: Records,
         evaluators: Evaluators | None,
         recorder: VideoRecorder | None,
+        estimator: Estimator | None,
         signals: Signals,
         callbacks: Sequence[Callback],
         display: Callback | None,
     ) -> None:
         self._config, self._loop, self._records, self._evaluators = config, loop, records, evaluators
         self._signals, self._callbacks, self._display = signals, callbacks, display
-        self._recorder = recorder
+        self._recorder, self._estimator = recorder, estimator
         self._pace, self._saved_at = Pace(), time.monotonic()
         self._is_sound = True  # False while the loop and the records are between two states that could be saved
         self._callback_error: BaseException | None = None
@@ -174,11 +176,15 @@ class Trainer:
         return played
 
     def _judge(self, played: dict[int, Episodes]) -> None:
-        records, evaluators, verdicts = self._records, self._evaluators, {}
+        records, evaluators, verdicts = self._records, self._evaluators, dict[int, Verdict]()
         for history, actor in zip(records.histories(), self._loop.actors(), strict=True):
             seed = history.statistics.seed
+            if self._signals.received:
+                raise Abandoned
+            if self._estimator is not None:
+                records.estimates[seed] = self._estimator(actor)
             if evaluators is None:
-                verdicts[seed] = judged_by_training(history)
+                verdicts |= {} if self._estimator else {seed: judged_by_training(history)}
                 continue
             # The periodic one is the faster, once it has been compiled.
             evaluator = evaluators.periodic if records.step > self._config.eval.period else evaluators.final

@@ -16,6 +16,7 @@ from reverie.training.statistics import SeedStatistics
 BUDGET = 0.03  # of the steps that a seed has played, in training and in evaluation
 FIRST_EPISODES, MOST_EPISODES = 8, 1024
 SURE = 0.999  # the confidence at which no more episodes are played; far above 95%, since each look is another chance
+FEW_UPDATES = 5_000
 FAR_BELOW = 0.25  # of the way from the best evaluation down to random play
 
 
@@ -31,7 +32,9 @@ class Verdict:
     def __str__(self) -> str:
         word = {True: "better than random", False: "no better than random", None: "too few episodes to tell"}
         sides = (("It scores", self.score), ("random play", self.random))
-        figures = "; ".join(f"{name} {own} over {own.samples:,} episodes" for name, own in sides if own)
+        figures = "; ".join(
+            f"{name} {own} over {own.samples:,} episode{'s' * (own.samples > 1)}" for name, own in sides if own
+        )
         return "\n  ".join([word[self.learned] + (f". {figures}" if figures else "") + ".", *self.notes])
 
     def to_json(self) -> dict[str, Any]:
@@ -62,7 +65,9 @@ class History(NamedTuple):
         is_random = self.config.agent.random_warmup and self.config.agent.kind in ("value", "dyna")
         # Of many environments only the shortest episodes end so soon.
         is_fair = self.config.env.num_envs == 1 and (self.config.env.streams or 1) == 1
-        return self.episodes[self.episodes[:, 0] <= self.config.warmup * (is_random and is_fair), 1]
+        early = self.episodes[self.episodes[:, 0] <= self.config.warmup * (is_random and is_fair)]
+        is_cut = self.config.eval.episodes and (early[:, 2] > (self.config.eval.max_steps or np.inf)).any()
+        return early[: 0 if is_cut else None, 1]  # whole episodes say nothing of those that evaluation cuts short
 
 
 def judged_by_play(history: History, evaluator: Evaluator, actor: Any, played: Episodes) -> Verdict:
@@ -87,12 +92,10 @@ def judged_by_play(history: History, evaluator: Evaluator, actor: Any, played: E
 
 def judged_by_training(history: History) -> Verdict:
     """For a run that evaluates nothing."""
-    late, random = (
-        history.between(max(0.8, history.config.warmup / max(history.steps, 1)), 1)[:, 1],
-        history.warm_up_returns,
-    )
-    if not len(random):
-        random = history.between(0, 0.05)[:, 1]
+    returns, random = history.episodes[:, 1], history.warm_up_returns
+    if len(random) < 3:
+        random = returns[: min(max(len(returns) // 20, FIRST_EPISODES), len(returns) // 2)]
+    late = returns[max(len(random), len(returns) - max(len(returns) // 5, FIRST_EPISODES)) :]
     notes = ["These are the last and the first training episodes, with their exploration. Nothing was evaluated."]
     return _verdict(history, _is_better(late, random, 0.95), late, random, notes)
 
@@ -103,7 +106,8 @@ def _verdict(history: History, learned: bool, own: Returns, random: Returns, not
         return Verdict(True, score, baseline, tuple(notes))
     # So few episodes can show that a policy is ahead, but not that it is level.
     if score is None or baseline is None or (min(score.samples, baseline.samples) < 3 and score.mean > baseline.mean):
-        return Verdict(None, score, baseline, (*notes, "`reverie eval DIR --against random` plays more of them."))
+        env = " --env ENV" * (not history.config.env.id)
+        return Verdict(None, score, baseline, (*notes, f"`reverie eval DIR{env} --against random` plays more of them."))
     causes = [cause for find in _CAUSES if (cause := find(history, own, random))]
     return Verdict(False, score, baseline, (*(causes or [_NO_CAUSE]), *notes))
 
@@ -145,10 +149,11 @@ def _of_best(history: History, last: Returns, random: Returns) -> Iterator[str]:
         )
 
 
-def _no_updates(history: History, own: Returns, random: Returns) -> str | None:
-    if history.steps >= 2 * history.config.warmup:
+def _few_updates(history: History, own: Returns, random: Returns) -> str | None:
+    train = history.config.train
+    if (updates := max(history.steps - history.config.warmup, 0) // train.every * train.updates) >= FEW_UPDATES:
         return None
-    return "Most of the run was warm-up, in which nothing is learned. Try more --steps."
+    return f"The run made only {updates:,} updates. Start again with more --steps."
 
 
 def _no_reward(history: History, own: Returns, random: Returns) -> str | None:
@@ -165,7 +170,7 @@ def _no_reward(history: History, own: Returns, random: Returns) -> str | None:
 def _still_rising(history: History, own: Returns, random: Returns) -> str | None:
     if not is_above(history.between(0.75, 1)[:, 1], history.between(0.5, 0.75)[:, 1]):
         return None
-    return f"The training return is still rising. Try --steps {4 * history.steps}."
+    return f"The training return is still rising. Start again with --steps {4 * history.steps}."
 
 
 def _diverging(history: History, own: Returns, random: Returns) -> str | None:
@@ -183,15 +188,25 @@ def _hidden_state(history: History, own: Returns, random: Returns) -> str | None
     late, error = history.between(0.75, 1), history.statistics.metrics.get("td_error")
     if len(late) < 2 or history.config.net.memory or _no_reward(history, own, random):
         return None
-    advice = "so the state looks hidden. Try --env.frame_stack 4, or the preset r2d2."
+    time_left = "--net.elapsed_steps, " * (np.ptp(late[:, 2]) == 0 and late[0, 2] > 1)
+    advice = f"Try {time_left}--env.frame_stack 4 or the preset r2d2."
     if is_above(late[:, 1], own) and is_above(late[:, 1], random):
-        return f"With exploration it scores {late[:, 1].mean():.5g}. Without, it may be stuck in a loop, {advice}"
-    if error is not None and error * late[:, 2].mean() > 0.5 * late[:, 1].std() > 0:
-        return f"The values cannot predict the rewards (their error is {error:.3g} a step), {advice}"
+        return (
+            f"With exploration it scores {late[:, 1].mean():.5g}. Without, it may be stuck in a loop, so the state "
+            f"looks hidden. {advice}"
+        )
+    # What one step's reward deviates by, if an episode has one reward; or else if it has one at every step.
+    is_sparse = np.ptp(late[:, 1]) <= np.ptp(history.statistics.reward_range)
+    spread = late[:, 1].std() / late[:, 2].mean() ** (1 if is_sparse else 0.5)
+    if error is not None and error > 0.5 * spread > 0:
+        return (
+            f"The values do not predict the rewards (their error is {error:.3g} a step). Unless the rewards are "
+            f"mostly chance, the state looks hidden. {advice}"
+        )
     return None
 
 
 _CAUSES: tuple[Callable[[History, Returns, Returns], str | None], ...] = (
-    *(_no_updates, _no_reward, _diverging, _still_rising, _hidden_state),
+    *(_no_reward, _diverging, _still_rising, _few_updates, _hidden_state),
 )
 _NO_CAUSE = "Its numbers point to no cause. Try `reverie check ENV`, more --steps, or the preset auto."

@@ -21,7 +21,7 @@ def test_the_worked_example_of_pqn():
 
 
 def returns_of(trace="peng", terminated=False, truncated=False, streams=None, mask=None):
-    """Of the first three steps through the states 0, 1, 2, 3. Every action is 0, and an episode may end at the second."""
+    """Of the first three steps through the states 0, 1, 2, 3. Every action is 0. The second may end an episode."""
     loop = {"block_rows": 4, "every": 4, "streams": streams}
     agent = tiny_agent(trace_decay=Schedule.constant(0.5), trace=trace, gamma=0.9, loop=loop, masked=bool(mask))
     states, at_second = np.arange(4)[:, None], np.arange(4)[:, None] == 1

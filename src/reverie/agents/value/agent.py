@@ -36,7 +36,7 @@ from reverie.replay.episodes import EpisodeStream
 from reverie.replay.sampler import Batch, Sampler
 from reverie.replay.stacks import select
 from reverie.replay.views import Window
-from reverie.spaces.data import Observation, Transition
+from reverie.spaces.data import Log, Observation, Transition
 
 EpisodeEnds = Bool[Array, " batch"] | None  # in a backward stream
 
@@ -47,6 +47,7 @@ class ActorState(NamedTuple):
     rewards: RewardStatistics
     prior: ValueNetwork | None = None  # never trained, and the same for the target
     rows: RowMoments = None  # of the candidates
+    behaviour: ValueNetwork | None = None  # BCQ's model of the policy that made the data
 
 
 class Exploring(NamedTuple):
@@ -62,6 +63,8 @@ class State(NamedTuple):
     optimiser: Any
     memory: TargetMemory
     updates: Int[Array, ""]
+    behaviour_optimiser: Any = None
+    log: Log | None = None  # that it keeps as demonstrations
 
 
 class ValueAgent(AssembledAgent):
@@ -193,12 +196,12 @@ class ValueAgent(AssembledAgent):
         return Decision(action.reshape(shape), heads if held is None else Exploring(heads, held))
 
     def values(self, actor: ActorState, carry: Heads, observation: Observation) -> Float[Array, "batch actions"]:
-        return self._in_units(actor, observation).mean(axis=1)
+        return self.in_units(actor, observation).mean(axis=1)
 
     def uncertainty(self, actor: ActorState, carry: Heads, observation: Observation) -> Float[Array, "batch actions"]:
         if self.blueprint.ensemble.heads == 1:
             return super().uncertainty(actor, carry, observation)
-        return jax.vmap(deviation)(self._in_units(actor, observation))
+        return jax.vmap(deviation)(self.in_units(actor, observation))
 
     def epsilon_at(self, step: Int[Array, ""]) -> Float[Array, ""]:
         if not self.blueprint.agent.random_warmup:
@@ -206,21 +209,32 @@ class ValueAgent(AssembledAgent):
         return jnp.where(step < self.blueprint.warmup, 1.0, self.epsilon.at(step - self.blueprint.warmup))
 
     def observe(self, state: State, replay: Any, block: Transition, key: PRNGKeyArray) -> tuple[State, Any]:
-        actor = state.actor
-        rewards = self.reward_scaler.update(actor.rewards, block, self.targets.gamma)
-        online = actor.online._replace(support=self.supports.online(rewards))
-        rows = self.row_scaler.update(actor.rows, block.observation)
-        actor = ActorState(
-            online, self.scaler.update(actor.observations, block.observation), rewards, actor.prior, rows
+        state, replay = self.noted(state, block), self.sampler.add(replay, self.with_masks(block, key))
+        if self.has_first_errors and isinstance(self.sampler, Sampler):
+            batch = self.scaled(state.actor, self.sampler.newest(replay))
+            replay = self.sampler.reprioritise(replay, batch, self.first_errors(state.actor, batch.window))
+        return state, replay
+
+    def noted(self, state: State, block: Transition) -> State:
+        """With scales that take in these transitions."""
+        actor = state.actor._replace(
+            observations=self.scaler.update(state.actor.observations, block.observation),
+            rewards=self.reward_scaler.update(state.actor.rewards, block, self.targets.gamma),
+            rows=self.row_scaler.update(state.actor.rows, block.observation),
         )
+        return self.with_supports(state._replace(actor=actor))
+
+    def with_supports(self, state: State) -> State:
+        online = state.actor.online._replace(support=self.supports.online(state.actor.rewards))
         target = state.target._replace(
             support=self.supports.target(state.target.support, online.support, state.updates)
         )
-        replay = self.sampler.add(replay, self.with_masks(block, key))
-        if self.has_first_errors and isinstance(self.sampler, Sampler):
-            batch = self.scaled(actor, self.sampler.newest(replay))
-            replay = self.sampler.reprioritise(replay, batch, self.first_errors(actor, batch.window))
-        return state._replace(actor=actor, target=target), replay
+        return state._replace(actor=state.actor._replace(online=online), target=target)
+
+    def is_taken(self, action: Int[Array, "..."]) -> Bool[Array, "... actions"]:
+        if self.factors is not None:
+            return self.factors.is_chosen(action)
+        return action[..., None] == np.arange(self.blueprint.spaces.actions.width, dtype=np.int32)
 
     def with_masks(self, block: Transition, key: PRNGKeyArray) -> Transition:
         """Adds to its extras which heads learn from each transition, unless all do."""
@@ -362,7 +376,7 @@ class ValueAgent(AssembledAgent):
             metrics["clipped_targets"] = mean(targets.clipped > 0.5)
         return metrics
 
-    def _in_units(self, actor: ActorState, observation: Observation) -> Values:
+    def in_units(self, actor: ActorState, observation: Observation) -> Values:
         values = actor.online.values(self.distribution, self.inputs(actor, observation), None)
         return values * self.reward_scaler.unit(actor.rewards)
 

@@ -24,6 +24,8 @@ def check_options(blueprint: Blueprint, distribution: Distribution, has_memory: 
         raise InputError("agent.cvar averages the worst quantiles of the return. Use the preset qr-dqn or iqn.")
     if blueprint.net.memory and not has_memory:
         raise InputError("net.memory learns from sequences, and a model from single steps. Use r2d2, or leave it out.")
+    if agent.cloning and not (blueprint.is_fit and agent.conservatism):
+        raise InputError("agent.cloning imitates a log, by the term of agent.conservatism. Use `reverie fit bc DATA`.")
     replay = blueprint.replay
     if replay.prioritized and replay.first_priority == "actor" and not isinstance(distribution, Scalar | TwoHot):
         raise InputError(
@@ -78,6 +80,13 @@ def _conflicts(blueprint: Blueprint, distribution: Distribution) -> dict[str, tu
         (ensemble.bonus != "none", "adds no ensemble.bonus to its returns"),
         (replay.prioritized, "draws rollouts uniformly, not by replay.prioritized"),
     ]
+    with_log = [
+        (agent.trace_decay is not None, "gives single steps, and λ-returns need rollouts", "agent.trace_decay none"),
+        (agent.n_step > 1, "has its own policy's later actions, which longer returns would value", "agent.n_step 1"),
+        (agent.backward, "gives single steps, and the backward update needs episodes", "agent.backward false"),
+        (replay.prioritized, "is drawn uniformly", "replay.prioritized false"),
+        (blueprint.net.memory > 0, "holds no recurrent state", "net.memory 0, or --data.keep 0"),
+    ]
     with_cvar = [
         (agent.munchausen, "chooses by the worst returns, and Munchausen by their mean", "agent.munchausen false"),
         (agent.kind == "planner", "needs quantiles, and a search ranks its branches by their means", "agent.cvar 1"),
@@ -88,6 +97,7 @@ def _conflicts(blueprint: Blueprint, distribution: Distribution) -> dict[str, tu
             [(*own[:2], f"{own[2]}, or --agent.backward false") for own in backward],
         ),
         "agent.trace_decay": (agent.trace_decay is not None, [(*own, "agent.trace_decay none") for own in with_traces]),
+        "A log": (blueprint.has_log, with_log),
         "Factored actions": (blueprint.spaces.actions.factored, with_factors),
         "net.memory": (blueprint.net.memory > 0, with_memory),
         "agent.cvar": (agent.cvar < 1, with_cvar),

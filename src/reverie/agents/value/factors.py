@@ -46,6 +46,10 @@ class Factors(NamedTuple):
             return numbers.reshape(*numbers.shape[:-1], len(sizes), sizes[0])
         return numbers[..., self.actions.padded_places]
 
+    def spread(self, numbers: Shaped[Array, "*batch factors"]) -> Shaped[Array, "*batch choices"]:
+        """Each factor's number, for each of its choices."""
+        return numbers[..., self.actions.factor_of_choice]
+
     def allowed(self, mask: Bool[Array, "batch choices"] | None, batch: int) -> Bool[Array, "batch factors most"]:
         exists = jnp.broadcast_to(self.actions.is_choice, (batch, *self.actions.is_choice.shape))
         return exists if mask is None else exists & self.in_rows(mask)

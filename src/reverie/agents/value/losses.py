@@ -3,13 +3,19 @@
 from typing import NamedTuple
 
 import equinox as eqx
-from jaxtyping import Array, Float
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
 
-from reverie.agents.protocol import Blueprint
-from reverie.agents.value.distributions import Distribution, Target
+from reverie.agents.protocol import Blueprint, traced
+from reverie.agents.value.distributions import Distribution, Histogram, Target
 from reverie.agents.value.estimators import Estimator, TrainingInputs
+from reverie.agents.value.factors import Factors
 from reverie.agents.value.loss_term import LossTerm
 from reverie.agents.value.targets import each_head
+
+ERRORS = 3  # mean TD errors that make the unit of CQL's term, if that is more than 1
+FORBIDDEN = -1e30  # finite, so that a gradient through it is 0 and not NaN
 
 
 class Fit(NamedTuple):
@@ -20,11 +26,37 @@ class Fit(NamedTuple):
     metrics: dict[str, Float[Array, ""]]
 
 
+def log_policy(
+    values: Float[Array, "batch actions"], mask: Bool[Array, "batch actions"] | None, factors: Factors | None
+) -> Float[Array, "batch actions"]:
+    """The logarithm of a softmax over the allowed actions, or over each factor's. It is very low for the others."""
+    values = values if mask is None else jnp.where(mask, values, FORBIDDEN)
+    if factors is None:
+        return jax.nn.log_softmax(values)
+    rows = jnp.where(factors.actions.is_choice, factors.in_rows(values), FORBIDDEN)
+    return values - factors.spread(jax.nn.logsumexp(rows, axis=-1))
+
+
+def conservative_term(
+    values: Float[Array, "batch heads actions"],
+    is_taken: Bool[Array, "batch actions"],
+    mask: Bool[Array, "batch actions"] | None,
+    factors: Factors | None,
+) -> Float[Array, "batch heads"]:
+    """logsumexp Q(s, ·) − Q(s, a), over the allowed actions (CQL, arXiv 2006.04779)."""
+    logs = jax.vmap(lambda own: log_policy(own, None if mask is None else mask | is_taken, factors), 1, 1)(values)
+    return -jnp.where(is_taken[:, None], logs, 0).sum(axis=2)
+
+
 class Loss(eqx.Module):
+    cloning: bool = eqx.field(static=True)
+    conservatism: Float[Array, ""] | None
     gradient: str = eqx.field(static=True)  # how the heads' gradients are combined
     term: LossTerm | None
 
     def __init__(self, blueprint: Blueprint) -> None:
+        self.cloning = blueprint.agent.cloning
+        self.conservatism = traced(blueprint.agent.conservatism) if blueprint.agent.conservatism else None
         self.gradient = blueprint.ensemble.gradient
         self.term = LossTerm(blueprint.agent.loss_term) if blueprint.agent.loss_term else None
 
@@ -41,6 +73,18 @@ class Loss(eqx.Module):
         prediction = online.predict(distribution, inputs)
         losses = each_head(distribution.loss, 0, 0, None)(prediction.taken_outputs, targets, inputs.fractions)
         metrics = {"loss": self._combined(losses, inputs, weights)}
+        if self.conservatism is not None:
+            # In units of the TD error, since the noise of targets would drown a term of fixed size.
+            error = jax.lax.stop_gradient(jnp.abs(targets.mean - prediction.taken_values).mean())
+            unit = 1.0 if self.cloning else jnp.maximum(ERRORS * error, 1)
+            term = conservative_term(
+                prediction.values / unit, prediction.is_taken, inputs.window.observation.mask, online.network.factors
+            )
+            term = metrics["conservative_loss"] = self._combined(
+                term, inputs, weights * inputs.window.extras.get("is_logged", 1)
+            )
+            weight = self.conservatism * (1 if isinstance(distribution, Histogram) else unit**2)  # as the loss grows
+            metrics["loss"] = term if self.cloning else metrics["loss"] + weight * term
         if self.term is not None:
             metrics["loss_term"] = self._combined(self.term(prediction, inputs, targets.mean), inputs, weights)
             metrics["loss"] += metrics["loss_term"]

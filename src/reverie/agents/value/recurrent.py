@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from reverie.agents.protocol import Blueprint, Decision, Metrics, Mode
@@ -157,9 +156,7 @@ class RecurrentAgent(ValueAgent):
         }
 
     def _flags(self, action: Int[Array, "..."]) -> Float[Array, "... actions"]:
-        if self.factors is not None:
-            return self.factors.is_chosen(action).astype(jnp.float32)
-        return (action[..., None] == np.arange(self.blueprint.spaces.actions.width, dtype=np.int32)).astype(jnp.float32)
+        return self.is_taken(action).astype(jnp.float32)
 
 
 def windows_along(sequences: Sequences, n: int) -> tuple[Window, Int[Array, " steps"]]:

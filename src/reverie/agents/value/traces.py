@@ -123,4 +123,4 @@ class TraceAgent(ValueAgent):
             best, taken = (factors.of_action(values[..., None], own)[..., 0] for own in actions)
             return best, taken
         best = values.max(axis=2, where=None if mask is None else mask[:, None], initial=-jnp.inf)
-        return best, jnp.where(action[:, None, None] == jnp.arange(values.shape[2]), values, 0).sum(axis=2)
+        return best, jnp.where(self.is_taken(action)[:, None], values, 0).sum(axis=2)

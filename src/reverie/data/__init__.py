@@ -1,0 +1,1 @@
+"""Logs of past decisions: reading them into episodes, and writing them."""

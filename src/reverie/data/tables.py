@@ -1,0 +1,257 @@
+"""Reads a table with a row for each step, a block of rows at a time."""
+
+import collections
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from jaxtyping import Bool, Float, Int
+
+from reverie.data import cells
+from reverie.data.config import DataConfig
+from reverie.data.raw import Choices, RawLog
+from reverie.data.roles import Roles, roles_of
+from reverie.errors import InputError
+from reverie.spaces.describe import LARGE
+from reverie.spaces.observations import MAX_MAGNITUDE
+
+MIN_INDEX_ROWS = 50  # fewer may rise by chance
+LISTED = 12
+
+
+class Table(NamedTuple):
+    name: str
+    heading: list[str]
+    blocks: Iterator[pa.RecordBatch]
+    heading_line: int | None = None  # of a text file. Rows in memory count from 0.
+    delimiter: str = ","
+
+
+class Block(NamedTuple):
+    columns: list[pa.Array]
+    lines: Int[np.ndarray, " rows"]
+
+
+def read_table(table: Table, config: DataConfig, needs_observation: bool = True) -> RawLog:
+    blocks = _filled_blocks(table)
+    if (first := next(blocks, None)) is None:
+        raise InputError(f"{table.name} has no rows. Give a log with a row for each step.")
+    reader = _Reader(table, first, config, needs_observation)
+    for block in itertools.chain([first], blocks):
+        reader.add(block)
+    return reader.log()
+
+
+def _filled_blocks(table: Table) -> Iterator[Block]:
+    """Without empty rows, and with a column for each number of a cell that holds a list."""
+    line, names = 0 if table.heading_line is None else table.heading_line + 1, list(table.heading)
+    for batch in table.blocks:
+        columns, heading = [], []
+        for name, column in zip(names, batch.columns, strict=True):
+            column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+            column = column.cast(pa.string()) if pa.types.is_string_view(column.type) else column
+            is_list = "list" in str(column.type) and len(column)
+            count = pc.max(pc.list_value_length(column)).as_py() if is_list else 0
+            columns += [pc.list_element(column, index) for index in range(count)] or [column]
+            heading += [f"{name}[{index}]" for index in range(count)] or [name.strip()]
+        table.heading[:] = heading
+        lines, is_empty = np.arange(line, line + len(batch), dtype=np.int32), np.ones(len(batch), bool)
+        for column in itertools.takewhile(lambda _: is_empty.any(), columns):  # noqa: B023
+            is_empty &= cells.is_empty(column)
+        line += len(batch)
+        if not is_empty.all():
+            yield Block([own.filter(~is_empty) for own in columns] if is_empty.any() else columns, lines[~is_empty])
+
+
+class _Reader:
+    """The first block decides which columns are numbers."""
+
+    def __init__(self, table: Table, first: Block, config: DataConfig, needs_observation: bool) -> None:
+        self._table, self._names = table, list(table.heading)
+        self._roles: Roles = roles_of(table.name, self._names, config)
+        self._has_commas = table.delimiter != ","
+        self._marks: dict[str, str] = {}  # a column in which each decimal mark was seen
+        self._observed = [own for own in self._roles.rest if config.observation or self._is_input(own, first)]
+        if needs_observation and not self._observed:
+            raise InputError(
+                f"{table.name} has no column of numbers to observe ({'; '.join(self._left_out()):.300}). Add some, or "
+                "name them with --data.observation. Give a category as a column of 0 and 1 for each of its values."
+            )
+        self._has_successors = self._checked_successors()
+        is_large = any((np.abs(self._raw(own, first)) >= LARGE).any() for own in self._observed)
+        self._dtype = np.float64 if is_large else np.float32
+        clock = self._roles.clock
+        self._clock = clock if clock is not None and np.isfinite(self._raw(clock, first)).all() else None
+        self._parts: dict[str | int, list] = collections.defaultdict(list)  # type: ignore[type-arg]
+
+    def add(self, block: Block) -> None:
+        roles, parts = self._roles, self._parts
+        parts["lines"].append(block.lines)
+        parts["reward"].append(self._numbers(roles.single["reward"], block).astype(np.float32))
+        for key in {"terminated", "truncated"} & roles.single.keys():
+            parts[key].append(self._flags([roles.single[key]], block)[:, 0])
+        for place in [*roles.action, *([roles.single["episode"]] if "episode" in roles.single else [])]:
+            parts[place].append(self._labels(place, block))
+        if self._clock is not None:
+            parts["clock"].append(self._numbers(self._clock, block).astype(np.float32))
+        parts["observation"].append(self._matrix(self._observed, block))
+        if roles.mask:
+            parts["mask"].append(self._flags(roles.mask, block))
+        if self._has_successors:
+            is_over = parts["terminated"][-1] if "terminated" in parts else None  # nothing need follow a termination
+            parts["next_observation"].append(
+                self._matrix([roles.successors[own] for own in self._observed], block, is_over)
+            )
+            if roles.mask and set(roles.mask) <= roles.successors.keys():
+                parts["next_mask"].append(
+                    self._matrix([roles.successors[own] for own in roles.mask], block, is_over) > 0
+                )
+
+    def log(self) -> RawLog:
+        roles, names, lines = self._roles, self._names, np.concatenate(self._parts.pop("lines"))
+        action = [self._choices(place) for place in roles.action]
+        episode = self._encoded(roles.single["episode"])[1] if "episode" in roles.single else None
+        arrays = {str(key): _joined(own) for key, own in self._parts.items()}
+        pa.default_memory_pool().release_unused()
+        unit = "row" if self._table.heading_line is None else "line"
+        return RawLog(
+            self._table.name,
+            action=action,
+            episode=episode,
+            ends_include_cuts="terminated" in roles.single and "done" in names[roles.single["terminated"]].lower(),
+            columns=tuple(names[own] for own in self._observed),
+            mask_columns=tuple(names[own] for own in roles.mask),
+            place=lambda row: f"{unit} {lines[row]}",
+            reading=self._reading(),
+            **arrays,  # type: ignore[arg-type]
+        )
+
+    def _is_input(self, place: int, first: Block) -> bool:
+        column, numbers = first.columns[place], self._raw(place, first)
+        if cells.is_empty(column).all():
+            self._roles.left_out[place] = "as empty"
+        elif not cells.holds_quantities(column, self._has_commas):
+            self._roles.left_out[place] = "as text or dates"
+        elif len(numbers) >= MIN_INDEX_ROWS and (np.diff(numbers) > 0).all():
+            # No later observation would have a value that the log has.
+            self._roles.left_out[place] = "as an index or a clock, which only rises"
+        return place not in self._roles.left_out
+
+    def _checked_successors(self) -> bool:
+        roles = self._roles
+        lacking = [self._names[own] for own in self._observed if own not in roles.successors]
+        if 0 < len(lacking) < len(self._observed) and "episode" not in roles.single:
+            raise InputError(
+                f"{self._table.name} has next_ columns, but no next_{lacking[0]}. Add it, or leave {lacking[0]} out "
+                "with --data.ignore."
+            )
+        return bool(self._observed) and not lacking
+
+    def _raw(self, place: int, block: Block) -> Float[np.ndarray, " rows"]:
+        return cells.numbers_in(block.columns[place], self._has_commas)
+
+    def _numbers(self, place: int, block: Block, spared: np.ndarray | None = None) -> Float[np.ndarray, " rows"]:
+        numbers = self._raw(place, block) if spared is None else np.where(spared, 0, self._raw(place, block))
+        fix = "Write a plain number, with no unit or thousands separator; or leave the column out with --data.ignore"
+        self._refuse(~(np.abs(numbers) < MAX_MAGNITUDE), place, block, "is not a number", fix)
+        for mark in cells.marks_in(block.columns[place]) if self._has_commas else ():
+            self._marks.setdefault(mark, self._names[place])
+        if len(self._marks) > 1:
+            raise InputError(
+                f"{self._table.name} has numbers with a comma, in {self._marks[',']}, and with a point, in "
+                f"{self._marks['.']}, so one of them may mark thousands. Save it with one decimal mark, and no other."
+            )
+        return numbers
+
+    def _matrix(self, places: Sequence[int], block: Block, spared: np.ndarray | None = None) -> np.ndarray:
+        matrix = np.empty((len(block.lines), len(places)), self._dtype)
+        for index, place in enumerate(places):
+            matrix[:, index] = self._numbers(place, block, spared)
+        return matrix
+
+    def _flags(self, places: Sequence[int], block: Block) -> Bool[np.ndarray, "rows flags"]:
+        numbers = [self._raw(place, block) for place in places]
+        for place, own in zip(places, numbers, strict=True):
+            fix = "Write 1 or 0, or true or false. If the column means something else, name it in --data.observation"
+            self._refuse((own != 0) & (own != 1), place, block, "is not a flag", fix)
+        return np.stack(numbers, axis=1) == 1  # type: ignore[no-any-return]
+
+    def _labels(self, place: int, block: Block) -> pa.DictionaryArray:
+        column = block.columns[place]
+        is_missing = cells.is_empty(column)
+        if cells.is_text(column):
+            column = pc.utf8_trim_whitespace(column)
+            is_missing |= pc.equal(pc.utf8_lower(pc.fill_null(column, "")), "nan").to_numpy(zero_copy_only=False)
+        self._refuse(is_missing, place, block, "is missing", "Fill it in, or delete its episode")
+        return pc.dictionary_encode(column)
+
+    def _encoded(self, place: int) -> tuple[pa.Array, Int[np.ndarray, " rows"]]:
+        """The values in order of their first row, and which each row has."""
+        joined = pa.chunked_array(self._parts.pop(place)).unify_dictionaries()
+        return joined.chunk(0).dictionary, np.concatenate([own.indices.to_numpy() for own in joined.chunks])
+
+    def _choices(self, place: int) -> Choices:
+        (values, index), name = self._encoded(place), self._names[place]
+        written, numbers = np.array(values.to_pylist()), cells.numbers_in(values, self._has_commas)
+        is_number = np.isfinite(numbers) & ~np.isin(
+            np.char.lower(written.astype(str)), list(cells.TRUTHS) * cells.is_text(values)
+        )
+        folded = np.char.lower(written.astype(str))
+        _, spelling, spellings = np.unique(folded, return_inverse=True, return_counts=True)
+        is_odd = (spellings[spelling] > 1) | (is_number.any() & np.isin(folded, cells.MISSING))
+        if not is_number.all() and is_odd.any():
+            raise InputError(
+                f"{self._table.name} has {' and '.join(repr(str(own)) for own in written[is_odd][:2])} in {name}, "
+                "which may be a slip. Write each action in one way, and fill in those that are missing."
+            )
+        choices = Choices.of(name, numbers if is_number.all() else written.astype(str))
+        return choices._replace(chosen=choices.chosen[index])
+
+    def _refuse(self, is_bad: Bool[np.ndarray, " rows"], place: int, block: Block, fault: str, fix: str) -> None:
+        if is_bad.any():
+            row, unit = int(is_bad.argmax()), "row" if self._table.heading_line is None else "line"
+            cell = block.columns[place][row].as_py()
+            what = (
+                "the cell is empty. Fill it in, or delete its episode"
+                if cell in (None, "")
+                else f"{cell!r:.60} {fault}. {fix}"
+            )
+            raise InputError(f"{self._table.name}, {unit} {block.lines[row]}, column {self._names[place]}: {what}.")
+
+    def _reading(self) -> list[str]:
+        roles = self._roles
+        successors = [roles.successors[own] for own in self._observed] if self._has_successors else []
+        for place in successors:
+            del roles.left_out[place]
+        used = {
+            "observation": self._observed,
+            "next observation": successors,
+            "action": roles.action,
+            "mask": roles.mask,
+        }
+        used |= {key: [place] for key, place in roles.single.items()}
+        return [*(f"{key}: {self._listed(places)}" for key, places in used.items() if places), *self._left_out()]
+
+    def _left_out(self) -> list[str]:
+        reasons: dict[str, list[int]] = collections.defaultdict(list)
+        for place, reason in sorted(self._roles.left_out.items()):
+            reasons[reason].append(place)
+        return [f"left out, {reason}: {self._listed(places)}" for reason, places in reasons.items()]
+
+    def _listed(self, places: Sequence[int]) -> str:
+        names = [self._names[own] or f"column {own + 1}" for own in places]
+        return ", ".join(
+            names if len(names) <= 4 * LISTED else [*names[:LISTED], f"… {names[-1]} ({len(names):,} in all)"]
+        )
+
+
+def _joined(blocks: list[np.ndarray]) -> np.ndarray:
+    """It empties `blocks` as it goes, so that the log is not held twice."""
+    joined, end = np.empty((sum(map(len, blocks)), *blocks[0].shape[1:]), blocks[0].dtype), 0
+    while blocks:
+        block = blocks.pop(0)
+        joined[end : end + len(block)], end = block, end + len(block)
+    return joined
