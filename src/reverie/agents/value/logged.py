@@ -87,7 +87,7 @@ class LoggedAgent(ValueAgent):
         return jax.lax.fori_loop(0, -(-len(log.reward) // size), with_block, state)  # type: ignore[no-any-return]
 
     def lowered(self, state: State) -> State:
-        """With values that start at the lowest return. An action that the log never took then need not be pulled down."""
+        """With values that start at the lowest return. An action that was never logged then need not be pulled down."""
         rewards, head = state.actor.rewards, state.actor.online.network.head
         is_plain = (
             isinstance(head, Head) and isinstance(head.output, Dense) and not isinstance(self.distribution, Histogram)
