@@ -26,7 +26,9 @@ def write_log(path: Path, branches: int = 600) -> None:
                 on_hand = min(stock + ORDERS[order], ROOM)
                 sold = min(on_hand, random.poisson(forecast))
                 profit = 3 * sold - ORDERS[order] - 2 * (order != "none") - 0.1 * (on_hand - sold)
-                table.writerow([f"branch {branch}", stock, forecast, days_left, order, round(profit, 2), days_left == 1])
+                table.writerow(
+                    [f"branch {branch}", stock, forecast, days_left, order, round(profit, 2), days_left == 1]
+                )
                 stock = on_hand - sold
 
 

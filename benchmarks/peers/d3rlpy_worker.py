@@ -19,6 +19,8 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     d3rlpy.seed(job["seed"])
     table = np.loadtxt(job["log"], delimiter=",", skiprows=1, dtype=np.float32)
+    columns = Path(job["log"]).read_text().partition("\n")[0].split(",")
+    table = table[:, ["next_" not in name for name in columns]]
     action, reward, terminated, truncated = table[:, -4:].T
     with contextlib.redirect_stdout(sys.stderr):
         log = d3rlpy.dataset.MDPDataset(table[:, 1:-4], action.astype(int), reward, terminated, truncated)

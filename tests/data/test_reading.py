@@ -43,7 +43,7 @@ def test_a_plain_file_needs_no_flag(read):
     expected = following[["price", "left", "action", "reward", "next_price", "next_left"]].to_numpy(np.float32)
     assert transitions(plan) == sorted(expected.tolist())
     assert plan.spaces.columns == ("price", "left") and "observation: price, left" in plan.reading
-    assert plan.reading[-1].startswith("90 steps in 30 episodes, of which 30 terminate")
+    assert plan.reading[-1].startswith("90 steps in 30 episodes of 3 to 3, of which 30 terminate")
 
 
 FLAGS = LOG.terminated.map
@@ -64,8 +64,13 @@ SAVED = {
     .to_csv(index=False),
     "interleaved": LOG.sort_values("left", ascending=False, kind="stable").to_csv(index=False),
     "named episodes": LOG.assign(episode=LOG.episode.map("customer {}".format)).to_csv(index=False),
+    "a no-break space in a name": LOG.assign(episode=LOG.episode.map("shop {}".format))
+    .to_csv(index=False)
+    .replace(" ", "\xa0", 1),
     "an index, a date and text": LOG.assign(day="2024-01-31", at="31.01.2024", note="a, b", n=range(90)).to_csv(),
-    "what gives the outcome away": LOG.assign(action_prob=0.5, reward_total=3, next_week=1).to_csv(index=False),
+    "what gives the outcome away": LOG.assign(
+        action_prob=0.5, reward_total=3, next_week=1, NextPrice=2, left_next_0=3
+    ).to_csv(index=False),
     "next columns": with_next(LOG).to_csv(index=False),
     "next columns in any order": with_next(LOG)
     .drop(columns="episode")
@@ -98,12 +103,18 @@ def test_each_column_is_named_as_used_or_left_out(read):
         assert line in reading
 
 
+def test_a_gap_in_the_step_number_cuts_the_episode(read):
+    assert read(LOG.assign(step=3 - LOG.left).drop(1)[::-1]).episodes.length[-2:].tolist() == [1, 1]
+
+
 def test_a_step_number_restores_the_order(read):
     log = LOG.assign(step=3 - LOG.left)
     assert transitions(read(log.sample(frac=1, random_state=0), ignore="step")) == transitions(read(LOG))
 
 
-@pytest.mark.parametrize("labels", [(0, 2, 3), (-1, 0, 1), ("buy", "hold", "sell"), (0.25, 0.5, 1.5)])
+@pytest.mark.parametrize(
+    "labels", [(0, 2, 3), (-1, 0, 1), ("buy", "hold", "sell"), (0.25, 0.5, 1.5), ("007", "08", "9")]
+)
 def test_actions_are_given_back_as_they_were_written(labels, read):
     plan = read(LOG.assign(action=LOG.action.map(dict(enumerate(labels)))).to_csv(index=False))
     assert [(own := plan.spaces.actions.decode(code), type(own)) for code in range(3)] == [
@@ -183,6 +194,24 @@ def cell(column, value):
         (LOG.assign(mask_0=1, mask_1=0, mask_2=1), "the mask forbids the action"),
         (LOG.assign(mask_price=1), "do not match its actions"),
         (LOG[::-1], "Sort the rows"),
+        (LOG.assign(terminated=LOG.terminated * (LOG.episode < 9))[::-1], "Sort the rows"),
+        (LOG.assign(day=LOG.left.map("2024-01-0{}".format), terminated=0), "day falls from row to row"),
+        (LOG.drop(columns="episode").assign(step=3 - LOG.left)[::-1].assign(terminated=0), "step falls"),
+        (
+            LOG.sort_values("left", ascending=False, kind="stable").rename(columns={"episode": "shop"}),
+            "--data.episode shop",
+        ),
+        (LOG.sort_values("left", ascending=False, kind="stable").drop(columns="episode"), "interleaved"),
+        (
+            LOG.assign(price=["950", "1,200", "2,500"] * 30, reward=1).to_csv(index=False, sep="\t"),
+            "decimals or for thousands",
+        ),
+        (
+            LOG.assign(note="x").to_csv(index=False).replace(",x", ',"x', 1),
+            "line 2, column note: a quote is not closed",
+        ),
+        (LOG.drop(columns="episode").assign(NextA=1, NextB=1), "no next_price"),
+        (cell("action", "#REF!"), "'#REF!' in action"),
         (LOG.drop(columns="terminated"), "--data.terminated"),
         (LOG.drop(columns="action"), "--data.action"),
         (LOG.drop(columns=["price", "left"]), "no column of numbers"),

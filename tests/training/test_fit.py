@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import logged_shop
 import numpy as np
 import onnxruntime
+import pyarrow
 import pytest
 from logged_shop import Shop, shop_log
 
@@ -57,6 +58,7 @@ def test_the_policy_takes_columns_by_name(fitted):
     policy = reverie.load(fitted)
     assert policy({"left": 2, "Price": 0.75, "note": "unused"}) == 2
     log = shop_log(5)
+    assert policy(pyarrow.table(log)).tolist() == policy(log).tolist()
     assert policy(log).tolist() == policy(log.to_dict("records")).tolist() == (2 * (log.price > 0.5)).tolist()
     with pytest.raises(reverie.InputError, match="no 'left'"):
         policy({"price": 1})
@@ -73,7 +75,7 @@ def test_the_other_commands_take_a_fit(fitted, tmp_path, capsys):
 def test_words_come_back_from_the_policy_and_its_export(tmp_path):
     log = shop_log().assign(action=lambda own: own.action.map({0: "buy", 1: "wait", 2: "sell"}))
     run = reverie.fit("cql", log, steps=1500, out=tmp_path / "run", overrides=QUICK)
-    assert reverie.load(run)(SEEN[0]) == "buy" and "needs 20 episodes" in str(run.estimates[0])
+    assert reverie.load(run)(SEEN[0]) == "buy" and "data.holdout is 0" in str(run.estimates[0])
     assert command(["export", str(run.folder), "--out", str(tmp_path / "policy.onnx")]) == 0
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
     [labels] = json.loads(session.get_modelmeta().custom_metadata_map["action_labels"])
@@ -103,6 +105,28 @@ def test_a_policy_that_leaves_the_log_gets_no_number(tmp_path):
         "dqn", shop_log(200, (0, 1, 0), -1), env=SHOP, steps=1000, out=tmp_path, overrides=overrides
     ).estimates[0]
     assert estimate.policy is None and estimate.uncovered > 0.5 and "no estimate. It too often" in str(estimate)
+
+
+def test_no_gain_is_claimed_where_actions_change_nothing(tmp_path):
+    random = np.random.default_rng(0)
+    arrays = {"observations": random.normal(size=(5000, 8)), "actions": random.integers(2, size=5000)}
+    arrays |= {"rewards": random.random(5000) < 0.3, "terminals": np.ones(5000)}
+    estimate = reverie.fit("cql", arrays, out=tmp_path).estimates[0]
+    assert (
+        estimate.policy.low < 0.3 < estimate.policy.high and estimate.policy.mean < 0.35 and estimate.uncovered < 0.01
+    )
+
+
+def test_open_episodes_of_any_length_are_compared_over_the_same_steps(tmp_path):
+    random = np.random.default_rng(0)
+    episode = np.repeat(np.arange(300), random.integers(3, 20, 300))
+    log = {"episode": episode, "x": random.random(len(episode)), "action": random.integers(2, size=len(episode))}
+    log |= {"reward": np.ones(len(episode)), "terminated": 0 * episode}
+    estimate = reverie.fit("cql", log, steps=500, out=tmp_path).estimates[0]
+    expected = sum(0.99**step for step in range(estimate.horizon))
+    assert [own.mean for own in (estimate.policy, estimate.cloning, estimate.logged)] == pytest.approx(
+        [expected] * 3, rel=0.03
+    )
 
 
 def test_an_estimate_stops_at_the_time_limit_as_the_logs_returns_do(tmp_path):
@@ -166,6 +190,7 @@ def test_what_is_recorded_can_be_fitted(name, env, tmp_path, capsys):
     words = ["--steps", "1000", "--data.holdout", "0", "--agent.gamma", "0", "--out", out, *["--env", pick] * env]
     assert command(["fit", "cql", log, *words]) == 0
     assert "scores each of the 6 candidates" in (printed := capsys.readouterr().out) and "1,200 steps in 600" in printed
+    assert "not learned" not in printed
     assert command(["eval", out, "--env", pick, "--json", "--episodes", "100"]) == 0
     assert json.loads(capsys.readouterr().out)["mean_return"] > 1.55  # at best 5/3, and at random 1
 
@@ -200,9 +225,9 @@ def test_a_learner_improves_on_a_cloned_rule(tmp_path):
     env, overrides, actions = Shop(), {"train.init_from": str(clone.folder)}, []
     seen, _ = env.reset(seed=0)
     with reverie.Learner(
-        "auto", env.observation_space, env.action_space, steps=12_000, out=tmp_path / "live", overrides=overrides
+        "auto", env.observation_space, env.action_space, steps=30_000, out=tmp_path / "live", overrides=overrides
     ) as learner:
-        for _ in range(12_000):
+        for _ in range(30_000):
             actions.append(learner.act(seen))
             learner.observe(*(step := env.step(actions[-1]))[:4])
             seen = env.reset()[0] if step[2] else step[0]

@@ -15,8 +15,8 @@ from reverie.errors import InputError, describe
 
 NAME = "the arrays"
 _WHOLE = {
-    "observation": ("observation", "observations", "obs"),
-    "next_observation": ("next_observation", "next_observations", "next_obs"),
+    "observation": ("observation", "observations", "obs", "states"),
+    "next_observation": ("next_observation", "next_observations", "next_obs", "next_states"),
     "mask": ("action_mask", "action_masks"),
     "next_mask": ("next_action_mask", "next_action_masks"),
 }
@@ -25,7 +25,7 @@ _WHOLE = {
 def holds_arrays(given: Mapping[Any, Any]) -> bool:
     """Otherwise it is a table, with a key for each column."""
     own = [value for key, value in given.items() if plain(str(key)) in _WHOLE["observation"]]
-    return bool(own) and (isinstance(own[0], Mapping | tuple) or np.ndim(own[0][:1]) > 1)
+    return bool(own) and (isinstance(own[0], Mapping | tuple) or (hasattr(own[0], "__len__") and np.ndim(own[0][:1]) > 1))
 
 
 def read_arrays(given: Mapping[Any, Any], config: DataConfig) -> RawLog:
@@ -43,6 +43,9 @@ def read_arrays(given: Mapping[Any, Any], config: DataConfig) -> RawLog:
     if len(set(lengths.values())) > 1:
         counts = ", ".join(f"{name} {length:,}" for name, length in lengths.items())
         raise InputError(f"The arrays differ in length ({counts}). Give each a row for each step.")
+    shapes = {role: jax.tree.map(np.shape, own) for role, own in whole.items()}
+    if shapes.get("next_observation", shapes["observation"]) != shapes["observation"]:
+        raise InputError("The next observations are not shaped like the observations. Give them in the same form.")
     log = read_table(Table(NAME, list(columns), iter(pa.table(columns).to_batches())), config, needs_observation=False)
     log.reading = [line for line in log.reading if not line.startswith("observation")]
     log.reading += [f"left out, beside the observations: {', '.join(log.columns)}"] * bool(log.columns)

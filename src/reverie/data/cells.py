@@ -5,11 +5,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool, Float
 
-TRUTHS = {"true": "1", "yes": "1", "y": "1", "false": "0", "no": "0", "n": "0"}
+TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0", "y": "1", "n": "0"}
 MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$"
 # Such as $1,200, 45% or 12 kg; but not a date or a time of day.
 _FORMATTED = r"^[-+(]?[^\pL\d]{0,2}[-+]?\d[\d.,'’\pZ]*[^\d]{0,4}$"
+_THOUSANDS = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*$"
+_ISO_DATE = r"^\s*\d{4}[-/]\d\d[-/]\d\d"
 _DATE = r"^\d+[./]\d+[./]\d{4}$|^\d\d?[./]\d\d?[./]\d\d$"
 
 
@@ -57,9 +59,25 @@ def holds_quantities(cells: pa.Array, decimal_comma: bool) -> bool:
     return 2 * int(counts.sum()) > len(words)
 
 
-def marks_in(cells: pa.Array) -> set[str]:
-    """Which of the decimal marks its cells hold."""
-    return {mark for mark in ".," if is_text(cells) and pc.any(pc.match_substring(cells, mark)).as_py()}
+def marks_in(cells: pa.Array) -> dict[str, bool]:
+    """The marks that its cells hold, each with whether it must be a decimal one. 1,200 could be either."""
+    marked = {mark: cells.filter(pc.match_substring(cells, mark)) for mark in ".," if is_text(cells)}
+    return {
+        mark: not pc.all(pc.match_substring_regex(own, _THOUSANDS)).as_py() for mark, own in marked.items() if len(own)
+    }
+
+
+def times_in(cells: pa.Array) -> np.ndarray | None:
+    """Ranks, if it holds times that sort as they are written."""
+    is_time = pa.types.is_temporal(cells.type) or (
+        is_text(cells) and pc.all(pc.match_substring_regex(cells, _ISO_DATE)).as_py()
+    )
+    return pc.rank(cells, tiebreaker="min").to_numpy().astype(np.int64) if is_time else None
+
+
+def codes_in(cells: pa.Array) -> np.ndarray:
+    """Equal where the cells are."""
+    return pc.dictionary_encode(cells, null_encoding="encode").indices.to_numpy()  # type: ignore[no-any-return]
 
 
 def _plain(cells: pa.Array) -> pa.Array:

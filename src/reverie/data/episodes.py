@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from reverie.data.config import DataConfig
+from reverie.data.order import Rows, blocks, endings, leads_on, order_of
 from reverie.data.raw import RawLog
 from reverie.data.spaces import digits_of, masks_of, part_columns
 from reverie.errors import InputError
@@ -18,10 +19,6 @@ from reverie.spaces.observations import MAX_MAGNITUDE, Spaces
 MIN_EPISODES = 20  # with fewer, none is set aside
 MAX_HELD_OUT = 20_000  # episodes; more would add nothing to an estimate
 MAX_ROWS = 2**30
-BLOCK_NUMBERS = 2**22
-
-Rows = Int[np.ndarray, " rows"]
-Flags = Bool[np.ndarray, " rows"]
 
 
 class LoggedEpisodes(NamedTuple):
@@ -61,9 +58,12 @@ class LoggedEpisodes(NamedTuple):
         steps, count, ended = int(self.length.sum()), len(self.length), int(self.is_terminated.sum())
         if not self.is_ordered:
             return f"{steps:,} transitions in no order, of which {ended:,} terminate"
+        lost = steps - int(self.log.is_step.sum())
         return (
-            f"{steps:,} steps in {count:,} episodes, of which {ended:,} terminate and {count - ended:,} are truncated; "
-            f"{self.is_held_out.sum():,} are set aside"
+            f"{steps:,} steps in {count:,} episodes of {self.length.min():,} to {self.length.max():,}, of which "
+            f"{ended:,} terminate and {count - ended:,} are truncated; {self.is_held_out.sum():,} are set aside"
+            + f"; {lost:,} last step(s) have no next observation, so their rewards are not learned"
+            * bool(lost)
         )
 
 
@@ -73,11 +73,11 @@ def episodes_of(raw: RawLog, spaces: Spaces, config: DataConfig) -> LoggedEpisod
         raise InputError(f"{raw.name} has over {MAX_ROWS // 2:,} rows. Give a part of it.")
     if not (is_sound := np.abs(raw.reward) < MAX_MAGNITUDE).all():
         raise InputError(f"{raw.name}, {raw.place(int(is_sound.argmin()))}: the reward is not finite. Mend it.")
-    order = _order(raw)
-    terminated, is_last = _endings(raw, order, config)
+    order, is_last = order_of(raw)
+    terminated, is_last = endings(raw, order, is_last, config)
     has_successors, is_ordered = raw.next_observation is not None, True
     if has_successors:
-        breaks = ~_leads_on(raw, order) & ~is_last
+        breaks = ~leads_on(raw, order) & ~is_last
         is_ordered, is_last = 2 * breaks.sum() <= (~is_last).sum(), is_last | breaks
     is_mask_lost = spaces.actions.masked and not spaces.mask_is_observed and raw.next_mask is None
     # The observation after an episode that is cut short gets a row of its own, from which no step is taken.
@@ -110,61 +110,6 @@ def episodes_of(raw: RawLog, spaces: Spaces, config: DataConfig) -> LoggedEpisod
     return LoggedEpisodes(log, first, length, is_held_out, np.array(is_ordered))
 
 
-def _order(raw: RawLog) -> Rows:
-    """Episodes in the order of their first rows. Within one the source's order stands, unless a clock gives another."""
-    if raw.episode is None:
-        return np.arange(len(raw.reward), dtype=np.int32)
-    order = np.argsort(raw.episode, kind="stable").astype(np.int32)
-    is_inside = np.diff(raw.episode[order]) == 0
-    if raw.clock is not None and (np.diff(raw.clock[order])[is_inside] < 0).any():
-        by_clock = np.lexsort((raw.clock, raw.episode)).astype(np.int32)
-        if (np.diff(raw.clock[by_clock])[is_inside] == 1).all():  # it counts steps, and is no other quantity
-            raw.reading.append("the rows of each episode are sorted by their step number")
-            return by_clock
-    return order
-
-
-def _endings(raw: RawLog, order: Rows, config: DataConfig) -> tuple[Flags, Flags]:
-    """Which rows terminate, and which are an episode's last for any reason."""
-    is_last = np.append(
-        np.diff(raw.episode[order]) != 0 if raw.episode is not None else np.zeros(len(order) - 1, bool), True
-    )
-    truncated = np.zeros_like(is_last) if raw.truncated is None else raw.truncated[order]
-    if raw.terminated is None:
-        if config.terminated not in ("last", "never") and raw.next_observation is None:
-            raise InputError(
-                f"{raw.name} has no column terminated or done, so it is not known whether episodes end for good. "
-                "Name it with --data.terminated; or give that `last` if each ends at its last row, or else `never`."
-            )
-        return is_last & ~truncated & (config.terminated == "last"), is_last | truncated
-    terminated = raw.terminated[order] & ~(truncated & raw.ends_include_cuts)
-    is_flagged = terminated | truncated
-    if raw.episode is not None and raw.next_observation is None:
-        is_first, counts = np.append(True, is_last[:-1]), np.bincount(raw.episode, is_flagged[np.argsort(order)])
-        early = (is_flagged & ~is_last & (counts[raw.episode[order]] == 1)).sum()
-        if early > 0.5 * (is_first & ~is_last).sum() > 0.5:
-            raise InputError(
-                f"In most episodes of {raw.name}, the row that ends it is not the last. Sort the rows from the "
-                "oldest to the newest, or add a column step that counts them."
-            )
-    return terminated, is_last | is_flagged
-
-
-def _leads_on(raw: RawLog, order: Rows) -> Flags:
-    """Whether a row's next observation is the observation of the row after it."""
-    same = np.ones(len(order), bool)
-    for now, later in zip(*map(jax.tree.leaves, (raw.observation, raw.next_observation)), strict=True):
-        for block in _blocks(len(order) - 1, now[0].size):
-            pairs = now[order[1:][block]] == later[order[:-1][block]]
-            same[:-1][block] &= pairs.reshape(len(pairs), -1).all(axis=1)
-    return same
-
-
-def _blocks(rows: int, width: int) -> list[slice]:
-    size = max(BLOCK_NUMBERS // max(width, 1), 1)
-    return [slice(start, start + size) for start in range(0, rows, size)]
-
-
 def _blank(spaces: Spaces, rows: int) -> Observation:
     return jax.tree.map(lambda leaf: np.zeros((rows, *leaf.shape), leaf.dtype), spaces.blank())  # type: ignore[no-any-return]
 
@@ -192,7 +137,7 @@ def _encode(
         block = spaces.assemble(arrays, mask, 0, rows.shape)
         return block if block.mask is None else block._replace(mask=spaces.actions.never_empty(block.mask))
 
-    for block in _blocks(len(source), sum(leaf[0].size for leaf in jax.tree.leaves(frames))):
+    for block in blocks(len(source), sum(leaf[0].size for leaf in jax.tree.leaves(frames))):
         for whole, part in zip(
             *map(jax.tree.leaves, (frames, _or_its_fault(raw, encoded, source[block]))), strict=True
         ):

@@ -38,6 +38,7 @@ class RawLog:
     ends_include_cuts: bool = False  # `terminated` is a column such as done, which is also set at a time limit
     episode: Int[np.ndarray, " rows"] | None = None
     clock: Float[np.ndarray, " rows"] | None = None  # orders the steps of an episode
+    falling: str = ""  # a column of times that run backwards
     mask: Bool[np.ndarray, "rows flags"] | None = None
     next_observation: Any = None
     next_mask: Bool[np.ndarray, "rows flags"] | None = None

@@ -15,16 +15,18 @@ USUAL = {
     "truncated": ("truncated", "truncations", "truncation", "timeout", "timeouts"),
 }
 NO_COLUMN = ("last", "never")  # values of data.terminated
+IGNORED, LATER = "as data.ignore says", "since it comes after the action"
 CLOCKS = ("step", "t", "timestep", "time_step", "step_id", "step_index")
 _MASK = re.compile(r"(action_)?masks?([_\[.].*|\d+)?")
 _FACTOR = re.compile(r"actions?([_\[.].+|\d+)")
-_NEXT = re.compile(r"next_(.+)|(.+)_next")
+_NEXT = re.compile(r"(.*_)?next(?:_|$|(?=\[))(.*)")
+_ABOUT_ACTION = re.compile(r"actions?_(.*prob.*|logits?.*|logp|propensity|cost|value|name|label|time.*)")
 _INDEX = re.compile(r"|index|unnamed:_\d+|__index_level_\d+__")
 
 
 def plain(name: str) -> str:
     """A name as it is compared. A spreadsheet may keep the apostrophe that stops it from being a formula."""
-    return re.sub(r"[\s-]+", "_", name.strip().lstrip("'").lower())
+    return re.sub(r"[\s-]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.strip().lstrip("'")).lower())
 
 
 def is_heading(cells: Sequence[str], config: DataConfig) -> bool:
@@ -56,7 +58,7 @@ def roles_of(source: str, heading: Sequence[str], config: DataConfig) -> Roles:
                 raise InputError(f"data.{key} names '{name}', and {source} has no such column.{nearest(name, heading)}")
         return [names.index(plain(name)) for name in given]
 
-    left_out = dict.fromkeys(named("ignore", *config.ignore), "as data.ignore says")
+    left_out = dict.fromkeys(named("ignore", *config.ignore), IGNORED)
     observed = named("observation", *config.observation)
     free = {name: place for place, name in enumerate(names) if place not in (*left_out, *observed)}
     single = {}
@@ -70,7 +72,8 @@ def roles_of(source: str, heading: Sequence[str], config: DataConfig) -> Roles:
     mask = named("mask", *config.mask) or [place for name, place in free.items() if _MASK.fullmatch(name)]
     mask = mask if config.mask else sorted(mask, key=lambda place: list(map(int, re.findall(r"\d+", names[place]))))
     factors = [place for name, place in free.items() if _FACTOR.fullmatch(name) and place not in mask]
-    action = named("action", *config.action) or [free[name] for name in USUAL["action"] if name in free][:1] or factors
+    action = named("action", *config.action) or [free[name] for name in USUAL["action"] if name in free][:1]
+    action = action or [place for place in factors if not _ABOUT_ACTION.fullmatch(names[place])]
     for key, is_found in (("action", bool(action)), ("reward", "reward" in single)):
         if not is_found:
             raise InputError(
@@ -82,8 +85,11 @@ def roles_of(source: str, heading: Sequence[str], config: DataConfig) -> Roles:
         if place in used or place in left_out:
             continue
         if later := _NEXT.fullmatch(name):
-            left_out[place] = "since it comes after the action"
-            successors |= {names.index(own): place for own in later.groups() if own in names}
+            left_out[place] = LATER
+            before, after = later[1] or "", later[2]
+            successors |= {
+                names.index(own): place for own in (before + after, before[:-1] + after) if own and own in names
+            }
         elif place in factors or re.fullmatch(r"rewards?_.+|returns?(_to_go)?", name):
             left_out[place] = "since it gives the action or its outcome away"
         elif _INDEX.fullmatch(name):

@@ -45,11 +45,11 @@ def action_labels(log: RawLog) -> list[tuple[Any, ...]]:
     labels = [own.labels for own in log.action]
     if log.mask is None or len(labels) > 1:
         return labels
-    suffixes = [re.sub(r"^(action_)?masks?[_\[.]?|\]$", "", plain(name)) for name in log.mask_columns]
+    written = [re.sub(r"(?i)^(action[ _-]?)?masks?[ _\[.-]?|\]$", "", name) for name in log.mask_columns]
     by_name = {plain(str(label)): label for label in labels[0]}
-    if by_name.keys() <= set(suffixes):  # in the order of the mask's columns
-        is_numbered = isinstance(labels[0][0], int) and all(own.isdigit() for own in suffixes)
-        return [tuple(by_name.get(own, int(own) if is_numbered else own) for own in suffixes)]
+    if by_name.keys() <= set(map(plain, written)):  # in the order of the mask's columns
+        is_numbered = isinstance(labels[0][0], int) and all(own.isdigit() for own in written)
+        return [tuple(by_name.get(plain(own), int(own) if is_numbered else own) for own in written)]
     if set(labels[0]) <= set(range(log.mask.shape[1])):
         return [tuple(range(log.mask.shape[1]))]
     raise InputError(

@@ -2,6 +2,8 @@
 
 import collections
 import itertools
+import re
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,13 +15,15 @@ from jaxtyping import Bool, Float, Int
 from reverie.data import cells
 from reverie.data.config import DataConfig
 from reverie.data.raw import Choices, RawLog
-from reverie.data.roles import Roles, roles_of
+from reverie.data.roles import IGNORED, LATER, Roles, roles_of
 from reverie.errors import InputError
 from reverie.spaces.describe import LARGE
 from reverie.spaces.observations import MAX_MAGNITUDE
 
 MIN_INDEX_ROWS = 50  # fewer may rise by chance
+MIN_ENDS = 5
 LISTED = 12
+_WORD = re.compile(r"yes|no|y|n|0\d+|\d{16,}")  # as actions, these would not come back as they were written
 
 
 class Table(NamedTuple):
@@ -58,12 +62,24 @@ def _filled_blocks(table: Table) -> Iterator[Block]:
             columns += [pc.list_element(column, index) for index in range(count)] or [column]
             heading += [f"{name}[{index}]" for index in range(count)] or [name.strip()]
         table.heading[:] = heading
+        _refuse_open_quote(table, columns, line)
         lines, is_empty = np.arange(line, line + len(batch), dtype=np.int32), np.ones(len(batch), bool)
         for column in itertools.takewhile(lambda _: is_empty.any(), columns):  # noqa: B023
             is_empty &= cells.is_empty(column)
         line += len(batch)
         if not is_empty.all():
             yield Block([own.filter(~is_empty) for own in columns] if is_empty.any() else columns, lines[~is_empty])
+
+
+def _refuse_open_quote(table: Table, columns: Sequence[pa.Array], line: int) -> None:
+    """A quote that is never closed swallows the rows after it."""
+    for name, column in zip(table.heading, columns, strict=True) if table.heading_line else ():
+        if pc.any(has_break := pc.match_substring(column, "\n")).as_py():
+            holds_row = pc.greater_equal(pc.count_substring(column, table.delimiter), len(columns) - 1)
+            if (row := pc.index(pc.and_(has_break, holds_row), True).as_py()) >= 0:
+                raise InputError(
+                    f"{table.name}, line {line + row}, column {name}: a quote is not closed. Close or delete it."
+                )
 
 
 class _Reader:
@@ -74,6 +90,7 @@ class _Reader:
         self._roles: Roles = roles_of(table.name, self._names, config)
         self._has_commas = table.delimiter != ","
         self._marks: dict[str, str] = {}  # a column in which each decimal mark was seen
+        self._is_mark_sure = False
         self._observed = [own for own in self._roles.rest if config.observation or self._is_input(own, first)]
         if needs_observation and not self._observed:
             raise InputError(
@@ -85,6 +102,9 @@ class _Reader:
         self._dtype = np.float64 if is_large else np.float32
         clock = self._roles.clock
         self._clock = clock if clock is not None and np.isfinite(self._raw(clock, first)).all() else None
+        self._falling = self._falling_time(first)
+        if "episode" not in self._roles.single and not self._has_successors:
+            self._refuse_interleaved(first)
         self._parts: dict[str | int, list] = collections.defaultdict(list)  # type: ignore[type-arg]
 
     def add(self, block: Block) -> None:
@@ -111,6 +131,11 @@ class _Reader:
                 )
 
     def log(self) -> RawLog:
+        for mark, name in () if self._is_mark_sure else self._marks.items():
+            raise InputError(
+                f"{self._table.name} has numbers such as 1{mark}200 in {name}, where the mark may be for "
+                "decimals or for thousands. Save it with no thousands separator, and with commas between cells."
+            )
         roles, names, lines = self._roles, self._names, np.concatenate(self._parts.pop("lines"))
         action = [self._choices(place) for place in roles.action]
         episode = self._encoded(roles.single["episode"])[1] if "episode" in roles.single else None
@@ -121,6 +146,7 @@ class _Reader:
             self._table.name,
             action=action,
             episode=episode,
+            falling=self._falling,
             ends_include_cuts="terminated" in roles.single and "done" in names[roles.single["terminated"]].lower(),
             columns=tuple(names[own] for own in self._observed),
             mask_columns=tuple(names[own] for own in roles.mask),
@@ -135,15 +161,50 @@ class _Reader:
             self._roles.left_out[place] = "as empty"
         elif not cells.holds_quantities(column, self._has_commas):
             self._roles.left_out[place] = "as text or dates"
-        elif len(numbers) >= MIN_INDEX_ROWS and (np.diff(numbers) > 0).all():
+        elif len(numbers) >= MIN_INDEX_ROWS and (np.diff(numbers) > 0).all() and self._is_count_or_time(place, numbers):
             # No later observation would have a value that the log has.
             self._roles.left_out[place] = "as an index or a clock, which only rises"
         return place not in self._roles.left_out
 
+    def _is_count_or_time(self, place: int, rising: Float[np.ndarray, " rows"]) -> bool:
+        """Rather than a quantity by which the rows happen to be sorted."""
+        name = self._names[place].lower()
+        return not (rising % 1).any() or rising[0] >= LARGE or any(word in name for word in ("time", "date", "sec"))
+
+    def _falling_time(self, first: Block) -> str:
+        """A column of dates or of step numbers that mostly falls, within episodes if there is a column of those."""
+        place = self._roles.single.get("episode")
+        episode = np.zeros(len(first.lines)) if place is None else cells.codes_in(first.columns[place])
+        order = np.argsort(episode, kind="stable")
+        for place, column in enumerate(first.columns):
+            times = self._raw(place, first) if place == self._clock else cells.times_in(column)
+            if times is not None and self._roles.left_out.get(place) != IGNORED:
+                strides = np.diff(times[order])[np.diff(episode[order]) == 0]
+                falls = strides == -1 if place == self._clock else strides < 0
+                if falls.sum() > 1.5 * (strides > 0).sum() + 1:
+                    return self._names[place]
+        return ""
+
+    def _refuse_interleaved(self, first: Block) -> None:
+        """A column names the episodes if none of its values comes again after the row that ends it."""
+        places = [self._roles.single[key] for key in ("terminated", "truncated") if key in self._roles.single]
+        ends = np.flatnonzero(self._flags(places, first).any(axis=1)) if places else np.zeros(0, int)
+        for place in self._roles.rest if len(ends) >= MIN_ENDS else ():
+            codes = cells.codes_in(first.columns[place])
+            last, counts = np.zeros(codes.max() + 1, int), np.bincount(codes)
+            last[codes] = np.arange(len(codes))
+            is_name = (last[codes[ends]] == ends).all() and counts[codes[ends]].mean() >= 2
+            if is_name and np.count_nonzero(np.diff(codes)) >= 1.5 * len(counts):
+                raise InputError(
+                    f"The episodes of {self._table.name} seem to be interleaved, and named by {self._names[place]}. "
+                    f"Say so, with --data.episode {shlex.quote(self._names[place])}."
+                )
+
     def _checked_successors(self) -> bool:
         roles = self._roles
         lacking = [self._names[own] for own in self._observed if own not in roles.successors]
-        if 0 < len(lacking) < len(self._observed) and "episode" not in roles.single:
+        has_some = len(lacking) < len(self._observed) or list(roles.left_out.values()).count(LATER) >= len(lacking)
+        if lacking and has_some and "episode" not in roles.single:
             raise InputError(
                 f"{self._table.name} has next_ columns, but no next_{lacking[0]}. Add it, or leave {lacking[0]} out "
                 "with --data.ignore."
@@ -157,8 +218,9 @@ class _Reader:
         numbers = self._raw(place, block) if spared is None else np.where(spared, 0, self._raw(place, block))
         fix = "Write a plain number, with no unit or thousands separator; or leave the column out with --data.ignore"
         self._refuse(~(np.abs(numbers) < MAX_MAGNITUDE), place, block, "is not a number", fix)
-        for mark in cells.marks_in(block.columns[place]) if self._has_commas else ():
+        for mark, is_sure in cells.marks_in(block.columns[place]).items() if self._has_commas else ():
             self._marks.setdefault(mark, self._names[place])
+            self._is_mark_sure |= is_sure
         if len(self._marks) > 1:
             raise InputError(
                 f"{self._table.name} has numbers with a comma, in {self._marks[',']}, and with a point, in "
@@ -183,7 +245,7 @@ class _Reader:
         column = block.columns[place]
         is_missing = cells.is_empty(column)
         if cells.is_text(column):
-            column = pc.utf8_trim_whitespace(column)
+            column = pc.utf8_trim_whitespace(pc.utf8_normalize(column, "NFKC"))  # what looks alike is alike
             is_missing |= pc.equal(pc.utf8_lower(pc.fill_null(column, "")), "nan").to_numpy(zero_copy_only=False)
         self._refuse(is_missing, place, block, "is missing", "Fill it in, or delete its episode")
         return pc.dictionary_encode(column)
@@ -196,12 +258,13 @@ class _Reader:
     def _choices(self, place: int) -> Choices:
         (values, index), name = self._encoded(place), self._names[place]
         written, numbers = np.array(values.to_pylist()), cells.numbers_in(values, self._has_commas)
-        is_number = np.isfinite(numbers) & ~np.isin(
-            np.char.lower(written.astype(str)), list(cells.TRUTHS) * cells.is_text(values)
-        )
-        folded = np.char.lower(written.astype(str))
+        numbers = written if written.dtype.kind in "iu" else numbers
+        folded = np.char.rstrip(np.char.lower(written.astype(str)), ".")
+        is_word = [cells.is_text(values) and bool(_WORD.fullmatch(own)) for own in folded]
+        is_number = np.isfinite(numbers) & ~np.array(is_word)
         _, spelling, spellings = np.unique(folded, return_inverse=True, return_counts=True)
-        is_odd = (spellings[spelling] > 1) | (is_number.any() & np.isin(folded, cells.MISSING))
+        is_fault = np.char.startswith(folded, "#") & np.char.endswith(folded, "!")  # a spreadsheet's, as #REF!
+        is_odd = (spellings[spelling] > 1) | is_fault | (is_number.any() & np.isin(folded, cells.MISSING))
         if not is_number.all() and is_odd.any():
             raise InputError(
                 f"{self._table.name} has {' and '.join(repr(str(own)) for own in written[is_odd][:2])} in {name}, "

@@ -39,10 +39,15 @@ def write_table(path: Path, spaces: Spaces, episodes: Iterable[Recorded]) -> Non
         raise InputError(f"{texts[0]} is a text, and a log holds numbers. Wrap the environment so that it gives those.")
     with contextlib.ExitStack() as scope:
         writer, waiting = None, list[dict[str, np.ndarray]]()
+        names: list[str] = []
 
         def flush() -> None:
             nonlocal writer
-            table = pa.table({name: np.concatenate([own[name] for own in waiting]) for name in waiting[0]})
+            has_cuts = any(
+                own["truncated"][-1] for own in waiting
+            )  # their last steps would be lost without next_ columns
+            names[:] = names or [name for name in waiting[0] if has_cuts or not name.startswith("next_")]
+            table = pa.table({name: np.concatenate([own[name] for own in waiting]) for name in names})
             kind = CSVWriter if path.suffix.lower() == ".csv" else ParquetWriter
             writer = writer or scope.enter_context(kind(str(path), table.schema))
             writer.write_table(table)
@@ -59,17 +64,20 @@ def write_table(path: Path, spaces: Spaces, episodes: Iterable[Recorded]) -> Non
 
 
 def _columns(spaces: Spaces, number: int, episode: Recorded) -> dict[str, np.ndarray]:
-    steps = len(episode.rewards)
-    columns, is_last = {"episode": np.full(steps, number)}, np.arange(steps) == steps - 1
+    steps, seen = len(episode.rewards), dict[str, np.ndarray]()
     for part in spaces.parts:
-        table = np.array([part.find(own) for own in episode.observations[:-1]]).reshape(steps, -1)
-        table = table.astype(
-            np.int64 if part.role == "codes" or part.dtype == "uint8" else np.result_type(table, np.float32)
-        )
-        columns |= dict(zip(columns_of(part), table.T, strict=True))
-    if episode.masks:
-        columns |= {f"action_mask[{index}]": own for index, own in enumerate(np.array(episode.masks[:-1], np.int8).T)}
-    choices = np.array(episode.choices).reshape(steps, -1).T
-    columns |= {f"action[{index}]" if len(choices) > 1 else "action": own for index, own in enumerate(choices)}
-    flags = {"terminated": is_last & episode.terminated, "truncated": is_last & (not episode.terminated)}
-    return columns | {"reward": np.array(episode.rewards)} | {key: own.astype(np.int8) for key, own in flags.items()}
+        table = np.array([np.ravel(part.find(own)) for own in episode.observations])
+        is_whole = part.role == "codes" or part.dtype == "uint8"
+        table = table.astype(np.int64 if is_whole else np.result_type(table, np.float32))
+        seen |= dict(zip(columns_of(part), table.T, strict=True))
+    seen |= {f"action_mask[{index}]": own for index, own in enumerate(np.array(episode.masks, np.int8).T)}
+    choices, is_last = np.array(episode.choices).reshape(steps, -1).T, (np.arange(steps) == steps - 1).astype(np.int8)
+    return {
+        "episode": np.full(steps, number),
+        **{name: own[:-1] for name, own in seen.items()},
+        **{f"action[{index}]" if len(choices) > 1 else "action": own for index, own in enumerate(choices)},
+        "reward": np.array(episode.rewards),
+        "terminated": is_last * episode.terminated,
+        "truncated": is_last * (not episode.terminated),
+        **{f"next_{name}": own[1:] for name, own in seen.items()},
+    }

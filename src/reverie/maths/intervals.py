@@ -20,6 +20,10 @@ class Interval(NamedTuple):
         return f"{self.mean:.5g}" + ("" if self.low is None else f" ({self.low:.4g} to {self.high:.4g})")
 
     @property
+    def radius(self) -> float:
+        return math.inf if self.high is None else self.high - self.mean
+
+    @property
     def is_positive(self) -> bool:
         return self.low is not None and self.low > 0
 

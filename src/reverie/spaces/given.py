@@ -36,9 +36,10 @@ def by_columns(spaces: Spaces, observation: Any) -> Any:
     """A mapping by name, such as a data frame or one of its rows, as an array. So are the mappings of a list."""
     if isinstance(observation, list) and observation and hasattr(observation[0], "keys"):
         return [by_columns(spaces, own) for own in observation]
-    if not hasattr(observation, "keys"):
+    names = observation.keys() if hasattr(observation, "keys") else getattr(observation, "column_names", None)
+    if (names := getattr(observation, "columns", None) if names is None else names) is None:
         return observation
-    keys = {str(key).strip().lower(): key for key in observation.keys()}  # noqa: SIM118
+    keys = {str(key).strip().lower(): key for key in names}
     if lacking := [name for name in spaces.columns if name.lower() not in keys]:
         raise Mismatch(f"no '{lacking[0]}'. Give each of {', '.join(spaces.columns):.300}")
     rows = as_array([as_array(observation[keys[name.lower()]]) for name in spaces.columns]).T

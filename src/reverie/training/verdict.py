@@ -151,7 +151,10 @@ def _of_best(history: History, last: Returns, random: Returns) -> Iterator[str]:
 
 def _few_updates(history: History, own: Returns, random: Returns) -> str | None:
     train = history.config.train
-    if (updates := max(history.steps - history.config.warmup, 0) // train.every * train.updates) >= FEW_UPDATES:
+    if (
+        history.config.data.fitted
+        or (updates := max(history.steps - history.config.warmup, 0) // train.every * train.updates) >= FEW_UPDATES
+    ):
         return None
     return f"The run made only {updates:,} updates. Start again with more --steps."
 
