@@ -40,7 +40,7 @@ STUDIES = {
     "landing": Study(("auto --steps 300k",), ("lunar_lander",), range(710, 720)),
     "ablation": Study(("auto", *(f"auto {flags}" for flags in ABLATIONS)), QUICK, range(800, 802)),
     "weak": Study(("dqn --steps 20k --optimiser.learning_rate 0", "dqn --steps 20k"), tuple(SUITE), range(700, 701)),
-    "short": Study(("auto --steps 20k", "auto --steps 20k --train.every 4"), QUICK, range(800, 802)),
+    "short": Study(("auto --steps 5k", "auto --steps 5k --train.every 4"), QUICK, range(800, 802)),
 }
 
 

@@ -203,7 +203,7 @@ class Insurance(Task):
             yield chance / len(cls.starts), following, -cost
 
 
-TASKS = {task.__name__: task for task in (Queue, SlipperyGrid, Inventory, Machine, Sale, Insurance)}
+TASKS = {task.__name__: task for task in (Queue, SlipperyGrid, Inventory, Machine, Sale)}
 
 
 class Table:

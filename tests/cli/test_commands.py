@@ -90,7 +90,7 @@ def test_a_run_goes_under_runs_by_default_and_its_failure_gives_status_1(tmp_pat
         ("resume absent", "is not a folder"),
         ("resume results", "has no config.toml"),
         ("resume old", "was not written by reverie"),
-        ("resume old --agent.gamma 0.9", "only `train`, `check`, `tune` and `config` take"),
+        ("resume old --agent.gamma 0.9", "only `train`, `fit`, `check`"),
         ("eval results", "holds no run"),
     ],
 )

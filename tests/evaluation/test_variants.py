@@ -9,6 +9,7 @@ from run_folders import TINY, as_flags, interrupt, rows, summary, train_tiny
 import reverie
 from reverie.cli.main import run as run_command
 from reverie.errors import Interrupted
+from reverie.evaluation.evaluators import Episodes
 from reverie.evaluation.native import NativeEvaluator
 
 PAYS = """
@@ -77,7 +78,7 @@ def test_a_signal_is_heeded_between_compiled_variants(tmp_path, monkeypatch):
     def signalling(evaluator, actor, seed):
         seeds.append(seed)
         signal.raise_signal(signal.SIGTERM)
-        return np.zeros(2)
+        return Episodes(np.zeros(2))
 
     monkeypatch.setattr(NativeEvaluator, "__call__", signalling)
     with pytest.raises(Interrupted):

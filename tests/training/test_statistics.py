@@ -78,6 +78,6 @@ def test_a_goal_is_judged_on_exactly_the_last_twenty_episodes():
 def test_the_best_actor_outlasts_a_worse_one_and_a_restore():
     stats, restored = new_statistics(), new_statistics()
     for step, mean in [(1, -5.0), (2, -3.0), (3, -4.0)]:
-        stats.note_evaluation(Evaluation(step, mean), {"weight": np.array(step)}, {})
+        stats.note_evaluation(Evaluation(step, mean), {"weight": np.array(step)}, {}, mean - 1)
     restored.restore(stats.snapshot())
     assert (restored.best, restored.last, restored.best_actor) == ((2, -3.0), (3, -4.0), {"weight": 2})

@@ -25,7 +25,9 @@ _WHOLE = {
 def holds_arrays(given: Mapping[Any, Any]) -> bool:
     """Otherwise it is a table, with a key for each column."""
     own = [value for key, value in given.items() if plain(str(key)) in _WHOLE["observation"]]
-    return bool(own) and (isinstance(own[0], Mapping | tuple) or (hasattr(own[0], "__len__") and np.ndim(own[0][:1]) > 1))
+    return bool(own) and (
+        isinstance(own[0], Mapping | tuple) or (hasattr(own[0], "__len__") and np.ndim(own[0][:1]) > 1)
+    )
 
 
 def read_arrays(given: Mapping[Any, Any], config: DataConfig) -> RawLog:

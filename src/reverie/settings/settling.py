@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from reverie.settings.policy_file import SavedPolicy
     from reverie.spaces.observations import Spaces
 
-SHORT_RUN = 40_000  # steps
+SHORT_RUN = 10_000  # steps
 _OF_A_FIT = (
     *(
         "net.",

@@ -227,9 +227,11 @@ class Learner:
     def _save(self, status: str) -> None:
         self._saved_at = time.monotonic()  # so that a full disk is tried again later, and not at every step
         self._record(for_snapshot=True, is_last=status != "running")
-        if status != "running":
-            self._records.verdicts = {own.statistics.seed: judged_by_training(own) for own in self._records.histories()}
         self._records.save(status)
+        if status != "running":  # afterwards, so that nothing delays the checkpoint of a program that is ending
+            self._records.add_verdicts(
+                {own.statistics.seed: judged_by_training(own) for own in self._records.histories()}
+            )
         self._saved_at = time.monotonic()
 
     def _close(self, is_interrupted: bool) -> None:

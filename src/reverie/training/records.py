@@ -187,6 +187,12 @@ class Records:
             History(self._run.config, own, self.step, table[table[:, 0] == own.seed, 1:]) for own in self.statistics
         ]
 
+    def add_verdicts(self, verdicts: dict[int, Verdict]) -> None:
+        """To the summary of the last save."""
+        self.verdicts = verdicts
+        self._saved = self._summary(self._saved["status"])
+        self._write_summary(self._saved)
+
     def add_pictures(self, seed: int, moments: Iterable[Mapping[str, np.ndarray]]) -> None:
         """Each episode has its own tag, under which the step is the episode's own."""
         for time_step, pictures in enumerate(moments):

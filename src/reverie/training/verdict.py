@@ -191,7 +191,7 @@ def _hidden_state(history: History, own: Returns, random: Returns) -> str | None
     late, error = history.between(0.75, 1), history.statistics.metrics.get("td_error")
     if len(late) < 2 or history.config.net.memory or _no_reward(history, own, random):
         return None
-    time_left = "--net.elapsed_steps, " * (np.ptp(late[:, 2]) == 0 and late[0, 2] > 1)
+    time_left = "--net.elapsed_steps, " * bool(np.ptp(late[:, 2]) == 0 and late[0, 2] > 1)
     advice = f"Try {time_left}--env.frame_stack 4 or the preset r2d2."
     if is_above(late[:, 1], own) and is_above(late[:, 1], random):
         return (
