@@ -87,7 +87,10 @@ def main() -> None:
     games, sea, lander, dyna = (list(read_rows(HERE / "results" / f"{name}.json").values()) for name in names)
     with plt.rc_context(STYLE):
         save(curves([row for row in games if not row["env"].startswith("MinAtar/")]), FOLDER / "atari.svg")
-        save(curves([row for row in games if row["env"].startswith("MinAtar/")]), FOLDER / "minatar.svg")
+        save(
+            curves([row for row in games if row["env"].startswith("MinAtar/") and row["preset"] != "pqn"]),
+            FOLDER / "minatar.svg",
+        )
         save(episodes_to_solve(sea), FOLDER / "deep-sea.svg")
         save(
             curves([row | {"env": f"from {row['study']}"} for row in lander if row.get("score")]), FOLDER / "lander.svg"

@@ -75,6 +75,12 @@ def test_registered_env(run_example):
     assert eval_returns(run_example("registered_env.py", 2000)) == [-5]
 
 
+def test_stock_log(tmp_path):
+    runpy.run_path(str(ROOT / "examples" / "stock_log.py"))["write_log"](tmp_path / "stock.csv")
+    run = reverie.fit("cql", tmp_path / "stock.csv", steps=5000, out=tmp_path / "run", overrides={"data.holdout": 0})
+    assert reverie.load(run)({"stock": 1, "forecast": 7, "days left": 9}) == "large"
+
+
 def test_factory_env(run_example):
     rows = episodes(run_example("factory_env.py", 400))
     assert max(row["length"] for row in rows) == 4 * 4  # from size=4

@@ -81,3 +81,4 @@ def test_the_best_actor_outlasts_a_worse_one_and_a_restore():
         stats.note_evaluation(Evaluation(step, mean), {"weight": np.array(step)}, {}, mean - 1)
     restored.restore(stats.snapshot())
     assert (restored.best, restored.last, restored.best_actor) == ((2, -3.0), (3, -4.0), {"weight": 2})
+    assert restored.metrics == {"eval_return": -4.0, "eval_cvar": -5.0}

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from reverie.settings.policy_file import SavedPolicy
     from reverie.spaces.observations import Spaces
 
-SHORT_RUN = 10_000  # steps
+SHORT_RUN, LONG_RUN = 10_000, 200_000  # steps
 _OF_A_FIT = (
     *(
         "net.",
@@ -83,6 +83,7 @@ def traits_of(spaces: "Spaces", config: RunConfig, first: "SavedPolicy | None") 
     traits = {
         "categorical": not (spaces.vector_size or spaces.images),
         "short": config.train.steps <= SHORT_RUN and not spaces.images,
+        "long": config.train.steps >= LONG_RUN and spaces.vector_size > 0 and not spaces.images,
         "factored": spaces.actions.factored,
         "logged": config.data.fitted,
         "from_log": first is not None and first.config.data.fitted and not config.data.fitted,
