@@ -68,13 +68,14 @@ class LoggedEpisodes(NamedTuple):
 
 
 def episodes_of(raw: RawLog, spaces: Spaces, config: DataConfig) -> LoggedEpisodes:
-    """It takes the observations out of `raw`, to free them."""
+    """It takes the largest arrays out of `raw` as it goes, to free them."""
     if len(raw.reward) > MAX_ROWS // 2:
         raise InputError(f"{raw.name} has over {MAX_ROWS // 2:,} rows. Give a part of it.")
     if not (is_sound := np.abs(raw.reward) < MAX_MAGNITUDE).all():
         raise InputError(f"{raw.name}, {raw.place(int(is_sound.argmin()))}: the reward is not finite. Mend it.")
     order, is_last = order_of(raw)
     terminated, is_last = endings(raw, order, is_last, config)
+    raw.episode = raw.clock = None
     has_successors, is_ordered = raw.next_observation is not None, True
     if has_successors:
         breaks = ~leads_on(raw, order) & ~is_last

@@ -229,7 +229,9 @@ class _Reader:
         return numbers
 
     def _matrix(self, places: Sequence[int], block: Block, spared: np.ndarray | None = None) -> np.ndarray:
-        matrix = np.empty((len(block.lines), len(places)), self._dtype)
+        # In Arrow's memory, which goes back to the system once the blocks are joined. The C library would keep it.
+        room = pa.allocate_buffer(len(block.lines) * len(places) * np.dtype(self._dtype).itemsize)
+        matrix = np.frombuffer(room, self._dtype).reshape(len(block.lines), len(places))
         for index, place in enumerate(places):
             matrix[:, index] = self._numbers(place, block, spared)
         return matrix
