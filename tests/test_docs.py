@@ -105,7 +105,7 @@ def test_the_settings_that_a_page_names_exist(name):
     known = settings_of(RunConfig)
     sections = "|".join({key.partition(".")[0] for key in known})
     named = re.findall(rf"(?:`|--)((?:{sections})\.[\w-]+)[` ]", PAGES[name].read_text())
-    assert {key.replace("-", "_") for key in named if not key.endswith(".py")} <= set(known)
+    assert {key.replace("-", "_") for key in named if not key.endswith((".py", ".safetensors"))} <= set(known)
 
 
 def test_the_learner_s_example_learns_and_opens_again(in_a_clone, capsys):

@@ -154,7 +154,9 @@ def test_factors_and_masks(preset, tmp_path):
     masks = np.stack([np.ones_like(stuck), ~stuck], axis=-1).reshape(3000, 16)
     arrays = {"observations": lights.astype(float), "actions": action, "action_masks": masks}
     arrays |= {"rewards": (action == lights).sum(axis=1), "terminals": np.ones(3000)}
-    policy = reverie.load(reverie.fit(preset, arrays, steps=16_000, out=tmp_path, overrides=QUICK))
+    policy = reverie.load(
+        reverie.fit(preset, arrays, steps=1000 if preset == "bc" else 16_000, out=tmp_path, overrides=QUICK)
+    )
     assert policy.values(lights[0]).shape == (16,)
     assert (policy(lights[:200], masks[:200]) == (lights * ~stuck)[:200]).mean() > 0.97
 
@@ -222,7 +224,7 @@ def test_a_live_run_starts_as_good_as_the_fit_and_keeps_its_log(preset, fitted, 
 
 def test_a_learner_improves_on_a_cloned_rule(tmp_path):
     clone = reverie.fit("bc", shop_log(100, (0, 1, 0)), env=SHOP, steps=500, out=tmp_path / "clone", overrides=QUICK)
-    env, overrides, actions = Shop(), {"train.init_from": str(clone.folder)}, []
+    env, overrides, actions = Shop(), {"train.init_from": str(clone.folder), "train.every": 1}, []
     seen, _ = env.reset(seed=0)
     with reverie.Learner(
         "auto", env.observation_space, env.action_space, steps=30_000, out=tmp_path / "live", overrides=overrides
