@@ -25,7 +25,7 @@ def line(preset: str, row: Row) -> Row:
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--preset", default="auto")
-    parser.add_argument("--seed", type=int, default=700, help="the first seed")
+    parser.add_argument("--seed", type=int, default=730, help="the first seed")
     parser.add_argument("--seeds", type=int, default=5, help="how many")
     options = parser.parse_args()
     file, runs = options.results / "landing_time.json", []

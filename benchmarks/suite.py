@@ -37,7 +37,7 @@ STUDIES = {
     "suite": Study(("auto",), tuple(SUITE), range(700, 705)),
     "others": Study(("rainbow", "dqn", *PEERS), tuple(SUITE), range(700, 703)),
     "collapse": Study(("auto",), ("cart_pole", "acrobot"), range(710, 720)),
-    "landing": Study(("auto --steps 300k",), ("lunar_lander",), range(720, 730)),
+    "landing": Study(("auto --steps 300k",), ("lunar_lander",), range(730, 740)),
     "ablation": Study(("auto", *(f"auto {flags}" for flags in ABLATIONS)), QUICK, range(800, 802)),
     "weak": Study(("dqn --steps 20k --optimiser.learning_rate 0", "dqn --steps 20k"), tuple(SUITE), range(700, 701)),
     "short": Study(("auto --steps 5k", "auto --steps 5k --train.every 4"), QUICK, range(800, 802)),
