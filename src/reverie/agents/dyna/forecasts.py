@@ -73,10 +73,13 @@ def outcome_losses(outcome: Outcome, step: Window, rewards: Codec) -> dict[str, 
 
 
 def outcome_diagnostics(outcome: Outcome, step: Window, rewards: Codec, unit: Float[Array, ""]) -> dict[str, Array]:
-    is_right = outcome.terminates == step.terminated
+    is_right, is_rewarded = outcome.terminates == step.terminated, step.rewards[:, 0] > 0
     return {
         "reward_error": jnp.abs(rewards.decode(outcome.reward) - step.rewards[:, 0]).mean() * unit,
         "termination_accuracy": is_right.mean(),
         **mean_where("terminal_accuracy", is_right, step.terminated),
+        # A model may learn the goal, which is one object, long before the hazards, which are many.
+        **mean_where("rewarded_terminal_accuracy", is_right, step.terminated & is_rewarded),
+        **mean_where("unrewarded_terminal_accuracy", is_right, step.terminated & ~is_rewarded),
         **mean_where("non_terminal_accuracy", is_right, ~step.terminated),
     }
