@@ -11,12 +11,18 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from measuring import Row, markdown, note, parser_for, read_rows, scratch, store_row
+import numpy as np
+from measuring import Row, bootstrapped, markdown, note, parser_for, read_rows, scratch, store_row
 
 import reverie
 
 EPISODES, MISSED_SHARE = 10_000, 0.9
-SEEDS = {"bootstrapped": {10: 5, 20: 5, 30: 5, 50: 1}, "dqn": {10: 5, 20: 5, 30: 5}}
+SEEDS = {
+    "bootstrapped": {10: 5, 20: 5, 30: 5, 40: 5, 50: 3},
+    "dqn": {10: 5, 20: 5, 30: 5},
+    "bebu": {30: 10},
+    "ob2i": {30: 10},
+}
 
 
 def solved_at(returns: list[float], size: int) -> int | None:
@@ -36,6 +42,12 @@ def measure(preset: str, size: int, seed: int, out: Path) -> Row:
     return {"preset": preset, "size": size, "seed": seed, "episodes": solved(), **times}
 
 
+def mean_episodes(seeds: list[Row]) -> str:
+    """With its 95% bootstrap interval. An unsolved seed counts as the limit."""
+    counts = [row["episodes"] or min(EPISODES, 2 ** row["size"] + 99) for row in seeds]
+    return "{:,.0f} ({:,.0f}–{:,.0f})".format(*bootstrapped(counts, np.mean))
+
+
 def lines(rows: list[Row]) -> Iterator[Row]:
     for (preset, size), group in itertools.groupby(rows, lambda row: (row["preset"], row["size"])):
         seeds = list(group)
@@ -44,6 +56,7 @@ def lines(rows: list[Row]) -> Iterator[Row]:
             "size": size,
             "solved": f"{sum(row['episodes'] is not None for row in seeds)} of {len(seeds)}",
             "episodes, each seed": ", ".join(str(row["episodes"] or "unsolved") for row in seeds),
+            "mean": mean_episodes(seeds),
             "median CPU s": f"{statistics.median(row['cpu_seconds'] for row in seeds):.0f}",
         }
 
@@ -52,7 +65,7 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--presets", nargs="+", default=list(SEEDS), choices=SEEDS)
     parser.add_argument("--sizes", nargs="+", type=int, help="only these")
-    parser.add_argument("--seed", type=int, default=100, help="the first seed")
+    parser.add_argument("--seed", type=int, default=900, help="the first seed")
     parser.add_argument("--seeds", type=int, help="how many, instead of each size's own number")
     options = parser.parse_args()
     file = options.results / "deep_sea.json"

@@ -116,13 +116,21 @@ def probe(folder: Path, seed: int) -> dict[str, dict[str, float]]:
         sums = {key: float(np.mean(values)) for key, values in measure(first).items()}
         counts = {key: sums.get(key + COUNT, 1) for key in sums if not key.endswith(COUNT)}
         results[name] = {key: round(sums[key] / count, 4) for key, count in counts.items() if count}
-    for search in ("random", "none") if is_planner else ():
-        other = loaded(folder, **{"planner.eval_search": search})[0]
-        play = options.jit(
-            lambda first, own=other: play_natively(own, pool, actor, np.uint32(seed), first, pool.max_steps)
-        )
-        results["ood-35"][f"success_with_search_{search}"] = round(float(play(starts[1]).returns.mean()), 4)
     return results
+
+
+def success_otherwise(folder: Path, seed: int, ways: dict[str, dict[str, Any]]) -> dict[str, float]:
+    """On the evaluation's transposed maps at 0.35, under each of these changes to how the policy acts."""
+    rates = {}
+    for name, changes in ways.items():
+        player, actor, _, pool = loaded(folder, **changes)
+
+        def play(player: Player = player, actor: ActorState = actor, pool: NativePool = pool) -> jax.Array:
+            first = first_states(pool, np.uint32(seed), MAPS)
+            return play_natively(player, pool, actor, np.uint32(seed), first, pool.max_steps).returns
+
+        rates[name] = round(float(options.jit(play)().mean()), 4)
+    return rates
 
 
 def draw_picks(folder: Path, out: Path, maps: int = 4) -> None:

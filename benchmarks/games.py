@@ -13,11 +13,7 @@ from typing import NamedTuple
 from measuring import Row, markdown, note, parser_for, read_rows, scratch, store_row
 
 import reverie
-from reverie.config.layers import stack
 from reverie.envs.hosted.atari_scores import human_normalised
-from reverie.envs.names.resolving import resolve_env
-from reverie.presets import load_preset
-from reverie.settings.config import RunConfig
 
 CURVE_POINTS = 40
 ENDLESS = 2_000_000_000
@@ -34,9 +30,10 @@ class Study(NamedTuple):
 
 STUDIES = {
     "pong": Study(("fast-rainbow",), ("PongNoFrameskip-v4",), 2),
+    "sticky": Study(("fast-rainbow",), ("ALE/Pong-v5",), 2),
     "others": Study(("fast-rainbow",), ("BoxingNoFrameskip-v4", "BreakoutNoFrameskip-v4"), 1, cpu_minutes=30),
     "100k": Study(("der",), ("FreewayNoFrameskip-v4",), 2),
-    "minatar": Study(("dqn", "m-iqn"), tuple(f"MinAtar/{game}-v1" for game in MINATAR_DQN), 3),
+    "minatar": Study(("dqn", "rainbow", "m-iqn"), tuple(f"MinAtar/{game}-v1" for game in MINATAR_DQN), 3),
     "pqn": Study(("pqn",), tuple(f"MinAtar/{game}-v1" for game in MINATAR_DQN), 3),
     "breakout": Study(("ob2i", "muesli"), ("MinAtar/Breakout-v1",), 1),
 }
@@ -53,9 +50,7 @@ def measure(preset: str, env: str, seed: int, cpu_minutes: float | None, folder:
         clock[progress.step] = time.process_time() - began
         return cpu_minutes is not None and clock[progress.step] >= 60 * cpu_minutes
 
-    steps = (
-        ENDLESS if cpu_minutes else stack(RunConfig, load_preset(preset).layers(resolve_env(env).family)).train.steps
-    )
+    steps = ENDLESS if cpu_minutes else None
     try:
         if out.exists():
             run = reverie.resume(out, steps=steps, callbacks=[is_out_of_time])
@@ -106,7 +101,9 @@ def atari_lines(rows: list[Row]) -> Iterator[Row]:
 def minatar_lines(rows: list[Row]) -> Iterator[Row]:
     for game, published in MINATAR_DQN.items():
         own = [row for row in rows if row["env"] == f"MinAtar/{game}-v1"]
-        runs = {preset: [row for row in own if row["preset"] == preset] for preset in ("dqn", "m-iqn", "pqn")}
+        runs = {
+            preset: [row for row in own if row["preset"] == preset] for preset in ("dqn", "rainbow", "m-iqn", "pqn")
+        }
         if not all(runs.values()):
             continue
         line: Row = {"game": game, "published DQN": f"≈ {published}"}

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from measuring import Row, markdown, note, parser_for, read_rows, store_row
+from measuring import Row, bootstrapped, markdown, note, parser_for, read_rows, store_row
 
 from reverie.acting.player import build_player
 from reverie.compiler.runtime import compile_programs
@@ -28,7 +28,7 @@ from reverie.settings.plan import make_plan
 PRESETS = ("dqn", "ebu", "bebu", "bebu-ucb", "bebu-ids", "ob2i")
 BY_SLIP = {0.1: PRESETS, 0.0: ("dqn", "ebu")}
 DENSITIES = (0.3, 0.4, 0.5)
-CHECKS, EPISODES, RESAMPLES = 4, 20, 10_000
+CHECKS, EPISODES = 4, 20
 
 
 def trainer(preset: str, slip: float) -> tuple[Callable[..., Any], int]:
@@ -83,10 +83,17 @@ def measure(preset: str, slip: float, layouts: range, densities: list[float]) ->
 
 
 def summary(lengths: list[float]) -> str:
-    """The mean over layouts, with a 95% bootstrap interval."""
-    means = np.random.default_rng(0).choice(lengths, (RESAMPLES, len(lengths))).mean(axis=1)
-    low, high = np.quantile(means, (0.025, 0.975))
-    return f"{np.mean(lengths):.1f} ({low:.1f}–{high:.1f})"
+    """The median over layouts, since the few on which a policy never arrives would decide a mean."""
+    return "{:.2f} ({:.2f} to {:.2f})".format(*bootstrapped(lengths, np.median))
+
+
+def paired_lines(rows: dict[str, Row]) -> Iterator[Row]:
+    """ob2i's length less bebu's, on each layout of every density."""
+    pairs = [[rows.get(f"{preset} 0.1 {density}") for preset in ("ob2i", "bebu")] for density in DENSITIES]
+    for step in pairs[0][0]["lengths"] if all(map(all, pairs)) else ():
+        gaps = np.concatenate([np.subtract(own["lengths"][step], other["lengths"][step]) for own, other in pairs])
+        counts = {"shorter": (gaps < 0).sum(), "longer": (gaps > 0).sum()}
+        yield {"steps": f"{int(step):,}", "ob2i less bebu": summary(gaps.tolist()), **counts}
 
 
 def lines(rows: dict[str, Row], slip: float) -> Iterator[Row]:
@@ -100,7 +107,7 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--presets", nargs="+", default=PRESETS, choices=PRESETS)
     parser.add_argument("--densities", nargs="+", type=float, default=DENSITIES, choices=DENSITIES)
-    parser.add_argument("--seed", type=int, default=100, help="the first layout")
+    parser.add_argument("--seed", type=int, default=900, help="the first layout")
     parser.add_argument("--seeds", type=int, default=10, help="how many")
     options = parser.parse_args()
     file = options.results / "maze.json"
@@ -111,6 +118,7 @@ def main() -> None:
                 store_row(file, f"{preset} {slip} {row['density']}", row)
                 note(f"{preset}, slip {slip}, density {row['density']}: {row['cpu_seconds']} CPU seconds")
         print(markdown(lines(read_rows(file), slip)))
+    print(markdown(paired_lines(read_rows(file))))
 
 
 if __name__ == "__main__":

@@ -11,14 +11,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from filelock import FileLock
 
 HERE = Path(__file__).resolve().parent
 PEERS = {"sb3": "Stable-Baselines3", "sbx": "SBX", "rejax": "rejax"}
+RESAMPLES = 10_000
 
 Row = dict[str, Any]
 
@@ -84,6 +86,13 @@ def store_row(file: Path, name: str, row: Row) -> None:
         rows, draft = read_rows(file) | {name: row | {"machine": _machine()}}, file.with_suffix(".draft")
         draft.write_text(json.dumps(dict(sorted(rows.items())), indent=1) + "\n", encoding="utf-8")
         draft.replace(file)
+
+
+def bootstrapped(samples: Sequence[float], statistic: Callable[..., Any]) -> tuple[float, float, float]:
+    """The statistic, and its 95% interval over resamples."""
+    resamples = np.random.default_rng(0).choice(samples, (RESAMPLES, len(samples)))
+    low, high = np.quantile(statistic(resamples, axis=1), (0.025, 0.975))
+    return statistic(samples), low, high
 
 
 def note(text: str) -> None:

@@ -56,6 +56,19 @@ def test_without_normalisation_only_pixels_change(frames):
     np.testing.assert_allclose(found.images[0], frames.images[0] / 255, atol=1e-6)
 
 
+def test_whitened_colours_are_brightness_and_two_contrasts_with_a_deviation_each():
+    part = Part((), (4, 4, 3), "image", "uint8", channel_axes=(2,), scaling="pixels")
+    scaler = Scaler(Spaces((part,), Actions((2,), (0,))), False, False, centre_pixels=True, whiten_colours=True)
+    random = np.random.default_rng(0)
+    images = random.integers(0, 200, (9, 4, 4, 1)) + random.integers(0, 50, (9, 4, 4, 3))
+    frames = Observation(None, None, (images.astype(np.uint8),), None, np.zeros(9, np.int32))
+    [found] = scaler(scaler.update(scaler.start(), frames), frames).images
+    red, green, blue = np.moveaxis(images, -1, 0)
+    for channel, own in enumerate([(red + green + blue) / 3, red - green, blue - (red + green) / 2]):
+        expected = (own - own.mean(axis=0)) / np.sqrt(own.var(axis=0).mean() + 8**2)
+        np.testing.assert_allclose(found[..., channel], expected, atol=1e-4)
+
+
 def test_centred_pixels_lose_the_mean_image_and_share_one_deviation():
     part = Part((), (4, 4, 1), "image", "uint8", channel_axes=(2,), scaling="pixels")
     scaler = Scaler(Spaces((part,), Actions((2,), (0,))), normalise=False, elapsed_steps=False, centre_pixels=True)

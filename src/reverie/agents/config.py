@@ -248,6 +248,12 @@ class DynaConfig:
     attention: Literal["semihard", "soft"] = setting(
         "semihard", "A slot of `set` reads its top k objects, or all of them.", [_SET_MODEL, _BOTTLENECK]
     )
+    outcome_from: Literal["slots", "features"] = setting(
+        "slots",
+        "What `set` reads the reward and the ending from. `features` is each object's, now and as predicted, with no "
+        "position: for tasks in which only the kinds of object matter.",
+        [_SET_MODEL],
+    )
     reward_atoms: int = setting(21, "Atoms of the predicted reward.", [_LEARNED_MODEL], low=2, high=10_000)
     reward_support: tuple[float, ...] = setting((), "The lowest and highest of those. Empty follows the data.")
     reward_squash: bool = setting(False, "Space them by a square-root transform.", [_LEARNED_MODEL])
@@ -255,6 +261,9 @@ class DynaConfig:
     model_every: int = setting(1, "One update in this many trains the model.", [_LEARNED_MODEL], low=1, high=1000)
     rate_scale: float = setting(
         1.0, "The model's learning rate, as a multiple of the optimiser's.", [_LEARNED_MODEL], above=0
+    )
+    epsilon: float | None = setting(
+        None, "The epsilon of the model's optimiser. `none` is `optimiser.epsilon`.", [_LEARNED_MODEL], above=0
     )
     max_value: float | None = setting(
         1.0, "Clip each element of the model's gradient to plus or minus this.", [_LEARNED_MODEL], above=0

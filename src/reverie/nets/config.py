@@ -31,6 +31,11 @@ class NetConfig:
     centre_pixels: bool = setting(
         False, "Subtract the running mean image and divide by the pixels' deviation, rather than by 255."
     )
+    whiten_colours: bool = setting(
+        False,
+        "Read RGB as brightness and two contrasts of colour, each divided by its own deviation.",
+        [when("net.centre_pixels")],
+    )
     layer_norm: bool = setting(False, "Normalise each dense hidden layer before its ReLU.")
     dueling: bool = setting(False, "Split the head into a value and an advantage stream.")
     shared_streams: bool = setting(

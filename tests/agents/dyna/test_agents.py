@@ -14,11 +14,15 @@ import reverie
 from reverie.acting.player import build_player
 from reverie.agents.config import DynaConfig
 from reverie.agents.dyna.agent import DynaAgent
+from reverie.agents.dyna.forecasts import Outcome, outcome_diagnostics
 from reverie.agents.dyna.learning import objects_of
+from reverie.agents.metrics import COUNT
 from reverie.cli.main import run as run_command
 from reverie.config.layers import Layer
 from reverie.loops.learning import metric_names
+from reverie.maths.two_hot import Codec
 from reverie.presets import preset_names
+from reverie.replay.views import Window
 from reverie.settings.plan import make_plan
 from reverie.settings.policy_file import read_policy
 from reverie.storage.arrays import filled
@@ -174,6 +178,37 @@ def test_other_forms_trace_and_report_their_diagnostics(preset, env, settings, m
 def test_what_has_no_meaning_is_refused(preset, env, settings, message):
     with pytest.raises(reverie.InputError, match=message):
         agent_of(preset, env, settings)
+
+
+def test_endings_with_and_without_a_reward_are_counted_apart():
+    ends, predicted = np.array([1, 1, 1, 1, 1, 0], bool), np.array([1, 0, 1, 0, 0, 0])
+    step = Window(None, None, np.float32([[1], [1], [0], [0], [-1], [1]]), None, ends, None, None, None)
+    outcome = Outcome(np.zeros((6, 2)), np.eye(2)[predicted], None)
+    sums = outcome_diagnostics(outcome, step, Codec(2, np.float32([0, 1]), False), 1)
+    for name, share in {"rewarded": 1 / 2, "unrewarded": 1 / 3, "non": 1}.items():
+        key = f"{name}_terminal_accuracy"
+        assert sums[key] / sums[key + COUNT] == pytest.approx(share)
+
+
+@pytest.mark.parametrize(("source", "reads_places"), [("slots", True), ("features", False)])
+def test_an_outcome_from_features_knows_positions_only_through_the_predicted_features(source, reads_places):
+    agent = agent_of("cp", "DistShift-v0", TINY_SETS | {"dyna.outcome_from": source})
+
+    def endings():
+        model = agent.init(KEY).model
+        model = eqx.tree_at(lambda own: own.output, model, jax.tree.map(jnp.zeros_like, model.output))
+        features, places = jax.random.normal(KEY, (8, 9, 1)), jax.random.normal(jax.random.key(1), (2, 8, 9, 1))
+        return [model(features, own, jnp.zeros(1, int)).outcome.ending for own in places]
+
+    assert np.allclose(*run_once(endings)) != reads_places
+
+
+def test_the_large_presets_match_a_loss_that_is_summed_over_the_batch():
+    for preset, summed in {"cp-large": 64, "dyna-star-large": 128, "dyna-large": 1}.items():
+        agent = agent_of(preset, "DistShift-v0", {"replay.capacity": 1000})
+        values, model = agent.value.optimiser.config, agent.model_optimiser.config
+        assert (values.epsilon * summed, values.max_value * summed) == pytest.approx((1.5e-4, 1))
+        assert agent.blueprint.dyna.model == "exact" or (model.epsilon, model.max_value) == (1.5e-4, 1)
 
 
 def test_dyna_learns_a_corridor_and_its_model_in_the_hosted_loop_and_resumes_exactly(tmp_path):

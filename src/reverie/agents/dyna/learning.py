@@ -49,7 +49,8 @@ class ModelBased(AssembledAgent):
 
     def __init__(self, blueprint: Blueprint) -> None:
         check_options(blueprint)
-        config = dataclasses.replace(blueprint.optimiser, max_value=blueprint.dyna.max_value)
+        epsilon = blueprint.dyna.epsilon or blueprint.optimiser.epsilon
+        config = dataclasses.replace(blueprint.optimiser, epsilon=epsilon, max_value=blueprint.dyna.max_value)
         self.blueprint, self.value = blueprint, value_agent.ValueAgent(blueprint)
         self.model_optimiser = Optimiser(config, blueprint.dyna.rate_scale)
 

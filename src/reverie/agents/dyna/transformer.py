@@ -38,6 +38,7 @@ class Transformer(eqx.Module):
     top: int | None = eqx.field(static=True)
     action_size: int = eqx.field(static=True)
     adds_features: bool = eqx.field(static=True)
+    reads_features: bool = eqx.field(static=True)
 
     def __init__(self, blueprint: Blueprint, objects: int, outputs: int | None, key: PRNGKeyArray) -> None:
         """`outputs` is the count for each object; None makes it a planner's."""
@@ -71,7 +72,8 @@ class Transformer(eqx.Module):
         self.layers = tuple(SetLayer(width, sizes, keys, given) for _ in range(config.layers))
         self.output = Dense.create(width, outputs or features, net.init, next(keys))
         self.norm, self.adds_features = Norm(features, is_latent and net.set_norm), is_latent and config.residual
-        self.outcome_pooling = Pooling(2 * width + given, 1, head_sizes, keys)
+        self.reads_features = config.outcome_from == "features"
+        self.outcome_pooling = Pooling(2 * (features if self.reads_features else width) + given, 1, head_sizes, keys)
         self.outcome = OutcomeHeads(blueprint, net.set_width, head_sizes, keys)
         self.action = None
         if is_latent and blueprint.planner.predict_action:
@@ -102,10 +104,12 @@ class Transformer(eqx.Module):
         outputs = through(self.output, spread)
         outputs = self.norm(outputs + features if self.adds_features else outputs)
 
-        evidence = joined(slots, later)
-        if self.bottleneck is None:
-            predicted = jax.lax.stop_gradient(as_features(outputs))
-            later, evidence = joined(predicted, places), joined(features, predicted, places)
+        predicted = jax.lax.stop_gradient(as_features(outputs))
+        evidence = joined(features, predicted, places) if self.bottleneck is None else joined(slots, later)
+        if self.reads_features:
+            slots, later = features, predicted
+        elif self.bottleneck is None:
+            later = joined(predicted, places)
         outcome = self.outcome(self.outcome_pooling(joined(slots, later, taken)))
         guess = None if self.action is None else self.action[1](self.action[0](evidence).mean(axis=1).T)
         return Forecast(outputs, outcome, guess, picks)

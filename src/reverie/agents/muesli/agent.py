@@ -53,7 +53,7 @@ class MuesliAgent(AssembledAgent):
         check_options(blueprint)
         agent, config, net = blueprint.agent, blueprint.muesli, blueprint.net
         self.blueprint, self.reward_scaler = blueprint, RewardScaler(agent.rewards, tracks_range=False)
-        self.scaler = Scaler(blueprint.spaces, agent.normalise_observations, net.elapsed_steps, net.centre_pixels)
+        self.scaler = Scaler.of(blueprint.spaces, agent.normalise_observations, net)
         steps, store = config.roots + config.unroll, EpisodeStream(blueprint.sampler(), discards=False)
         horizon = max(steps, config.horizon) if config.returns == "monte-carlo" else steps
         self.sampler = SequenceSampler(store, steps, horizon, config.recent_steps, config.sampling == "episodes")

@@ -82,7 +82,7 @@ class ValueAgent(AssembledAgent):
     def __init__(self, blueprint: Blueprint) -> None:
         config, net, sampler = blueprint.agent, blueprint.net, blueprint.sampler()
         self.blueprint, self.distribution = blueprint, distribution_for(config)
-        self.scaler = Scaler(blueprint.spaces, config.normalise_observations, net.elapsed_steps, net.centre_pixels)
+        self.scaler = Scaler.of(blueprint.spaces, config.normalise_observations, net)
         self.sampler = EpisodeStream(sampler, config.backward_rest == "discard") if config.backward else sampler
         self.targets, self.loss, self.optimiser = Targets(blueprint), Loss(blueprint), Optimiser(blueprint.optimiser)
         self.rules, self.epsilon = Rules(blueprint.ensemble), Piecewise.of(config.epsilon)
