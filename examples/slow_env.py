@@ -1,4 +1,5 @@
 """A slow environment. With `env.subprocess`, its instances step at the same time, each in a process of its own.
+With `env.asynchronous` in its place, none of them waits for another.
 
 reverie train dqn examples/slow_env.py:make_env --steps 10k --env.num-envs 4 --env.subprocess true
 """

@@ -32,7 +32,15 @@ def test_each_baseline_plays_the_policys_episodes(run, capsys):
     )
 
 
-def test_so_it_does_in_a_vector_environment(tmp_path, capsys):
+def test_a_folder_that_cannot_be_written_to_is_still_evaluated(run, capsys, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr("tempfile.mkdtemp", refuse)
+    assert "random" in evaluated(capsys, run, "--against", "random")["against"]
+
+
+def test_baselines_play_the_same_episodes_in_a_vector_environment(tmp_path, capsys):
     result = evaluated(capsys, str(trained(tmp_path, env="many").folder), "--against", f"{FILE}:wrong")
     assert result["against"]["wrong"]["difference"] == {"mean": 1, "low": 1, "high": 1, "samples": 20}
 

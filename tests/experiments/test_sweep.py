@@ -16,10 +16,10 @@ from run_folders import assert_same_run, contents, saved_step, summary
 from sweeps import begin, wait_for, write_sweep
 
 from reverie.cli.main import run as run_command
+from reverie.cluster.code import code_to_send
 from reverie.config.layers import flat, replace
 from reverie.errors import InputError
 from reverie.experiments import sweep
-from reverie.experiments.cluster import code_to_send
 from reverie.experiments.jobs import Result
 from reverie.experiments.sweep_file import read_sweep
 from reverie.settings.provenance import code_digests

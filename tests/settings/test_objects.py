@@ -17,8 +17,8 @@ from run_folders import assert_same_run, train_tiny
 import reverie
 from reverie import plugins
 from reverie.cli.main import run as run_command
+from reverie.cluster.code import code_to_send
 from reverie.config.layers import Layer, replace, stack
-from reverie.experiments.cluster import code_to_send
 from reverie.settings.config import RunConfig
 from reverie.settings.objects import with_references
 from reverie.settings.policy_code import with_trusted_code

@@ -36,6 +36,7 @@ def train(
     config: Path | None = None,
     stop_at_return: Number = None,
     init_from: str | None = None,
+    ray: str | None = None,
     settings: Settings,
 ) -> None:
     """Train an agent.
@@ -63,6 +64,8 @@ def train(
         Stop once the last 20 episodes have this mean return.
     init_from
         Start from the last policy of this run folder.
+    ray
+        Step the environments on this Ray cluster, asynchronously: HOST:PORT, ray://HOST:PORT or auto.
     """
     from reverie.cli.display import print_reading, print_run, progress_display
     from reverie.training.api import train_with
@@ -77,12 +80,12 @@ def train(
         init_from=init_from,
     )
     with progress_display() as display:
-        run = train_with(preset, env, layers, out, display=display, show_reading=print_reading)
+        run = train_with(preset, env, layers, out, display=display, show_reading=print_reading, ray=ray)
     print_run(run)
 
 
 @app.command(sort_key=1)
-def resume(folder: Path, /, *, steps: Number = None, env: str | None = None) -> None:
+def resume(folder: Path, /, *, steps: Number = None, env: str | None = None, ray: str | None = None) -> None:
     """Continue a run from its last checkpoint.
 
     Parameters
@@ -93,12 +96,14 @@ def resume(folder: Path, /, *, steps: Number = None, env: str | None = None) -> 
         The new total, to extend the run.
     env
         The environment, if it has moved or the run could not record it.
+    ray
+        The Ray cluster for an asynchronous run's environments. Without it they step on this machine.
     """
     from reverie.cli.display import print_run, progress_display
     from reverie.training.api import resume_with
 
     with progress_display() as display:
-        run = resume_with(folder, steps, env, display=display)
+        run = resume_with(folder, steps, env, display=display, ray=ray)
     print_run(run)
 
 

@@ -23,6 +23,16 @@ class EnvConfig:
         None, "Truncate episodes after this many steps.", [ENVIRONMENT], low=1, high=2_000_000_000
     )
     subprocess: bool = setting(False, "Step each hosted environment in a process of its own.", [ENVIRONMENT])
+    asynchronous: bool = setting(
+        False, "Each environment steps at its own pace, in a process that is replaced if it fails.", [ENVIRONMENT]
+    )
+    timeout: float = setting(
+        120.0,
+        "Seconds after which a start, a reset or a step counts as hung.",
+        [ENVIRONMENT, when("env.asynchronous")],
+        above=0,
+        high=1_000_000,
+    )
     frame_skip: int = setting(
         1, "Repeat each action this often, as one step of the hosted loop.", [ENVIRONMENT], low=1, high=1000
     )

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -10,6 +11,7 @@ from gymnasium.vector import VectorEnv
 from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.envs.hosted.atari import FRAMES_PER_STEP, AtariGame
 from reverie.envs.hosted.checked import CheckedEnv, close_env
+from reverie.envs.hosted.collectors import Collectors, LocalCollectors, Recipe
 from reverie.envs.hosted.pool import EnvInstance, HostedPool
 from reverie.envs.hosted.randomness import array_digests, world_seeded
 from reverie.envs.hosted.rendering import RenderedEnv
@@ -45,7 +47,9 @@ class EnvSource:
         stored: Spaces | None = None,
     ) -> None:
         self.config, self.resolved, self._info_keys, self._atari = config, resolved, info_keys, atari
-        self._open: list[EnvInstance | Members | EnvSource] = []
+        self._open: list[EnvInstance | Members | Collectors | EnvSource] = []
+        # Makes collectors elsewhere, from a recipe, their number, a timeout and whether they evaluate.
+        self.cluster: Callable[[Recipe, int, float, bool], Collectors] | None = None
         self._unwrapped_envs: list[Any] = []  # those of the open instances, without their wrappers
         env = make_env(config, resolved, atari)
         made, as_built = env, array_digests(env)
@@ -87,8 +91,7 @@ class EnvSource:
         """New instances, which `close` closes. Each of a vector environment shows its first member."""
         if self.batch_size:
             return [FirstMember(self.batch()) for _ in range(count)]
-        make = functools.partial(make_checked, self.config, self.resolved, self._atari, self.spaces, self._info_keys)
-        instances: list[EnvInstance] = []
+        make, instances = self._recipe(), list[EnvInstance]()
         for _ in range(count):
             try:
                 instances.append(RemoteEnv(make) if self.config.subprocess else make())
@@ -101,6 +104,12 @@ class EnvSource:
             self._keep(getattr(instances[-1], "env", instances[-1]), instances[-1])
             self._compare_worlds(getattr(instances[-1], "env", None))
         return instances
+
+    def collectors(self, count: int, evaluates: bool = False) -> Collectors:
+        """New instances that step apart, which `close` closes."""
+        arguments = self._recipe(), count, self.config.timeout
+        self._open.append(made := self.cluster(*arguments, evaluates) if self.cluster else LocalCollectors(*arguments))
+        return made
 
     def batch(self, envs: int = 1) -> Batch:
         """The members of that many new vector environments."""
@@ -131,7 +140,7 @@ class EnvSource:
 
     def variant(self, config: EnvConfig) -> "EnvSource":
         self._open.append(variant := EnvSource(config, self.resolved, (), self._atari, self.spaces))
-        variant._unwrapped_envs = self._unwrapped_envs
+        variant._unwrapped_envs, variant.cluster = self._unwrapped_envs, self.cluster
         return variant
 
     def rendered(self) -> RenderedEnv:
@@ -151,6 +160,9 @@ class EnvSource:
         while self._open:
             self._open.pop().close()
         self._unwrapped_envs = []
+
+    def _recipe(self) -> Recipe:
+        return functools.partial(make_checked, self.config, self.resolved, self._atari, self.spaces, self._info_keys)
 
     def _read(self, env: Any, stored: Spaces | None) -> Spaces:
         config, info_keys = self.config, self._info_keys

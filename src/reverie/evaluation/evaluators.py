@@ -82,7 +82,7 @@ def warn_of_cut(limit: int, longest: int) -> None:
 
 
 @dataclasses.dataclass
-class _Round:
+class Round:
     """Episodes that are played side by side."""
 
     seeds: list[int]  # one for each instance
@@ -91,6 +91,13 @@ class _Round:
     budget: float
     steps: int = 0
     traces: dict[int, int] = dataclasses.field(default_factory=dict)  # a hash of each one's start and actions
+
+    def begin(self, index: int, frame: Observation) -> None:
+        self.frames[index] = frame
+        self.traces[index] = hash(tuple(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(frame)))
+
+    def note(self, index: int, action: Code) -> None:
+        self.traces[index] = hash((self.traces[index], tuple(action) if isinstance(action, list) else action))
 
 
 class HostedEvaluator:
@@ -107,7 +114,7 @@ class HostedEvaluator:
         self._warns_of_cuts = not (config.eval.max_steps or source.max_steps)
         self._longest = longest_episode(self.limit, not self._warns_of_cuts, source.native)
         self._width = self._open(config, source)
-        is_parallel = config.env.subprocess or source.batch_size or source.family == "atari"
+        is_parallel = config.env.subprocess or config.env.asynchronous or source.batch_size or source.family == "atari"
         self._parallel = min(config.env.num_envs, self._width) if is_parallel else 1
         self._random = random_play(player.spaces.actions)
         self._settings, rebuild = player.split()
@@ -168,7 +175,7 @@ class HostedEvaluator:
             first, count = numbers.start + done, min(width, len(numbers) - done)
             seeds = [episode_seed("evaluate", seed, first + index) for index in range(self._width)]
             frames = [self._blank] * self._width
-            this = _Round(seeds, frames, start(first, seeds, frames), budget - steps)
+            this = Round(seeds, frames, start(first, seeds, frames), budget - steps)
             playing, memory = self._play(this, range(count), self._first_memory, range(self.limit), early[done:])
             for group in self._in_turns(playing):
                 ages = range(self.limit, self._longest)
@@ -187,14 +194,15 @@ class HostedEvaluator:
         return Episodes(returns, steps, len(traces) == 1 and not np.ptp(returns))
 
     def _play(
-        self, this: _Round, indices: Iterable[int], memory: Any, ages: range, returns: Returns
+        self, this: Round, indices: Iterable[int], memory: Any, ages: range, returns: Returns
     ) -> tuple[list[int], Any]:
         """Plays some instances through `ages`, adding to their `returns`. Gives those that go on, and the memory."""
         playing, step = list(indices), 0
         try:
             if not ages.start:
                 self._reset(playing, this.seeds, this.frames)
-                this.traces = {index: _hash_of(this.frames[index]) for index in playing}
+                for index in playing:
+                    this.begin(index, this.frames[index])
             for age in ages:
                 if not playing or this.steps > this.budget:
                     break
@@ -204,7 +212,7 @@ class HostedEvaluator:
                 this.steps += max(len(playing), self._parallel)  # parallel environments wait for the last
                 for index, result in self._step(playing, actions, this.frames).items():
                     returns[index] += result.reward
-                    this.traces[index] = hash((this.traces[index], str(actions[index])))
+                    this.note(index, actions[index])
                     if result.terminated or result.truncated:
                         playing.remove(index)
         except EnvFault as fault:
@@ -240,10 +248,6 @@ class HostedEvaluator:
         return results
 
 
-def _hash_of(frame: Observation) -> int:
-    return hash(tuple(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(frame)))
-
-
 class VectorEvaluator(HostedEvaluator):
     """After each reset, it counts each member's first episode. The first episodes to end would be the short ones."""
 
@@ -272,9 +276,3 @@ class VectorEvaluator(HostedEvaluator):
             )
         frames[:] = self._batch.frames
         return {index: result for index in playing if (result := results[index])}
-
-
-def hosted_evaluator(
-    config: RunConfig, player: Player, source: EnvSource, must_stop: Callable[[], bool] = lambda: False
-) -> HostedEvaluator:
-    return (VectorEvaluator if source.batch_size else HostedEvaluator)(config, player, source, must_stop)

@@ -11,9 +11,10 @@ import numpy as np
 from reverie.acting.player import build_acting_player
 from reverie.config.layers import Layer, overridden, read_layers, replace, stack
 from reverie.destinations import write_whole
-from reverie.errors import InputError
+from reverie.errors import InputError, RunError
 from reverie.evaluation.baselines import RANDOM, Rule, random_play
-from reverie.evaluation.evaluators import Returns, hosted_evaluator
+from reverie.evaluation.choosing import hosted_evaluator
+from reverie.evaluation.evaluators import Returns
 from reverie.evaluation.variants import open_variant
 from reverie.maths.intervals import Interval, mean_interval
 from reverie.settings.config import EvalConfig, RunConfig
@@ -57,8 +58,9 @@ def score_run(
     preset, stored = read_config(folder)
     config, rules = with_changes(_with_episodes(stored, episodes), settings or {}), _rules(against)
     is_own_task = variant is None and env is None and not settings and config.eval.episodes >= stored.eval.episodes
-    if any(rules.values()):  # a rule reads the observation where it is made
-        config = replace(config, {"env.subprocess": False, "env.num_envs": 1} if config.env.subprocess else {})
+    if any(rules.values()) and (config.env.subprocess or config.env.asynchronous):
+        # A rule reads the observation where it is made.
+        config = replace(config, {"env.subprocess": False, "env.asynchronous": False, "env.num_envs": 1})
     policies = {own: read_policy(run, own, which) for own in (config.seeds if seed is None else [seed])}
     plan = reopen(preset, config, env, next(iter(policies.values())).spaces)
     with contextlib.closing(plan.source):
@@ -75,7 +77,7 @@ def score_run(
     scores = Scores(played, baselines)
     if baselines and is_own_task:
         means = {name: scores.mean(name) for name in baselines}
-        with contextlib.suppress(InputError):  # a folder that is read-only can still be evaluated
+        with contextlib.suppress(RunError):  # a folder that is read-only can still be evaluated
             write_whole(folder.baselines, json.dumps(folder.read_baselines() | means, indent=2).encode())
     return scores
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from reverie.cluster.joining import check_address, joined
 from reverie.compiler.runtime import usable_cores
 from reverie.errors import InputError, Interrupted, warn
 from reverie.experiments import cluster
@@ -24,7 +25,7 @@ def sweep(
     file: Path, out: Path, workers: int | None, address: str | None, say: Say, is_dry: bool = False
 ) -> dict[Path, Result]:
     if address is not None:
-        cluster.check_address(address)
+        check_address(address)
     if RunFolder(out).config.exists():
         raise InputError(f"{out} holds a run. Give --out a folder of its own.")
     record = SweepRecord(out)
@@ -40,9 +41,7 @@ def sweep(
         for job in jobs:
             say(f"{job.folder}{'  (done)' if job.ending() else ''}")
         return {}
-    if address is not None:
-        cluster.connect(address)
-    with RunFolder(out).locked():
+    with contextlib.nullcontext() if address is None else joined(address), RunFolder(out).locked():
         record.save()
         return run_jobs(jobs, workers, say, on_cluster=address is not None)
 

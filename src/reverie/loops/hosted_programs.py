@@ -66,7 +66,7 @@ class HostedPrograms:
     def __init__(self, config: RunConfig, player: Player) -> None:
         self._config, self.player = config, player
         self.metric_names = metric_names(player.agent)
-        self.block_shape = (config.cycle // config.env.num_envs, config.env.num_envs * player.agent.collectors)
+        self.block_shape = (config.cycle // config.columns, config.columns * player.agent.collectors)
         self._settings, self._rebuild = player.split()
         state, memory = jax.eval_shape(self._first, self._settings, np.uint32(0))
         acting = jax.eval_shape(self._acting, state)
@@ -79,7 +79,7 @@ class HostedPrograms:
         spaces, envs = self.player.spaces, self.block_shape[1]
         starter = jax.jit(self._start).trace(self._settings, np.uint32(0))
         state, actor, memory = starter.out_info
-        clock = np.zeros(2 if self._config.env.streams else (), np.int32)
+        clock = np.zeros(2 if self._config.streams else (), np.int32)
         frames = (spaces.blank((envs,)), clock, np.zeros(envs, bool) if self._config.atari.life_loss else None)
         self.frame_packing = Packing(frames)
         act, arguments = jax.jit(self._act), (actor, memory, self.frame_packing.pack_host(frames))
@@ -153,7 +153,7 @@ class HostedPrograms:
         shape, frames = self.block_shape, self.player.spaces.blank(self.block_shape)
         integers, flags = np.zeros(shape, np.int32), np.zeros(shape, bool)
         extras = jax.tree.map(lambda leaf: np.zeros((shape[0], *leaf.shape), leaf.dtype), extras_of_row)
-        streams = integers if self._config.env.streams else None
+        streams = integers if self._config.streams else None
         actions = np.zeros((*shape, *self.player.spaces.actions.code_shape), np.int32)
         return Transition(frames, actions, np.zeros(shape, np.float32), flags, flags, frames, extras, streams)
 

@@ -8,23 +8,21 @@ import os
 import threading
 from typing import Any
 
-import jax
 import numpy as np
 
 from reverie.acting.player import Player
-from reverie.errors import InputError, RunError, warn
+from reverie.envs.hosted.checked import StepResult
+from reverie.errors import InputError, warn
 from reverie.loops import calls
-from reverie.loops.blocks import copy_frames, copy_steps
-from reverie.loops.hosted_learner import HostedLearner
 from reverie.loops.hosted_programs import HostedPrograms
-from reverie.loops.loop import StreamEpisode, StreamRollout
-from reverie.loops.stream_arrays import streams_as_arrays, streams_from_arrays
-from reverie.loops.streams import Acted, Streams
-from reverie.settings.config import MAX_STEPS, RunConfig
+from reverie.loops.loop import StreamRollout
+from reverie.loops.stream_learner import StreamLearner
+from reverie.loops.streams import Streams
+from reverie.settings.config import RunConfig
 from reverie.spaces.actions import NOTHING, Mismatch
 from reverie.spaces.given import read_reward
 from reverie.spaces.observations import OutsideCategories
-from reverie.storage.arrays import Arrays, filled, named, under, within
+from reverie.storage.arrays import Arrays
 
 
 class LiveLoop:
@@ -44,31 +42,27 @@ class LiveLoop:
         self._knows_layout = config.env.mask_layout != "auto"
         # Re-entrant, so that a signal handler may close the learner.
         self._lock = threading.RLock()
-        self._streams, self._is_closed = Streams({}, []), False
-        self._process = os.getpid()
-        self.steps = 0  # observed
-        self._decisions, self._stored = 0, 0  # actions chosen, and steps handed to the learner
+        self._is_closed, self._process = False, os.getpid()
         self._reopened: set[int] = set()  # streams with an episode from before, and no call since
-        self._episodes: list[StreamEpisode] = []
-        self._actions: list[Any] = []
-        self._at_rollout = self._streams, 0
+        self._at_rollout = Streams({}, []), 0
         self._warned: set[str] = set()
 
     def start(self, actor: Any | None) -> None:
-        self._compile(with_starter=True)
-        self._learner, self._first_memory = HostedLearner.start(self._programs, self.config.train.seed, actor)
+        self._programs.compile(with_starter=True)
+        self._own = StreamLearner.start(self.config, self._programs, self.config.train.seed, actor)
+        self._streams = self._own.streams
 
     def restore(self, snapshot: Arrays, step: int, is_latest: bool) -> None:
         """Unless the snapshot `is_latest`, an action that waited in it may have had its result since."""
-        self._compile(with_starter=False)
-        learner, memory, acting = filled(self._programs.template, snapshot)
-        self._learner = HostedLearner.restore(self._programs, self.config.train.seed, learner, acting)
-        self._first_memory = self._programs.memory_on_device(memory)
-        self._streams = streams_from_arrays(within("streams", snapshot), self._programs)
-        self.steps, self._decisions, self._stored = step, int(snapshot["decisions"]), int(snapshot["stored"])
-        self._reopened = set(self._streams.open)
+        self._programs.compile(with_starter=False)
+        self._own = StreamLearner.restore(self.config, self._programs, self.config.train.seed, snapshot, step)
+        self._streams, self._reopened = self._own.streams, set(self._own.streams.open)
         if not is_latest:
             self._streams.open = {number: own._replace(acted=None) for number, own in self._streams.open.items()}
+
+    @property
+    def steps(self) -> int:
+        return self._own.steps
 
     def act(self, observation: Any, mask: Any, stream: Any) -> Any:
         number, spaces = self._number(stream), self.player.spaces
@@ -100,13 +94,7 @@ class LiveLoop:
                 )
             if goes_on is None and before is not None and not before.has_mask:
                 self._warn_of_lost_step(number)
-            copy_frames([frame], self._shown)
-            self._clock[0], self._clock[1] = min(self.steps, MAX_STEPS), self._decisions % MAX_STEPS
-            memory = self._first_memory if goes_on is None else goes_on.memory
-            chosen, memory, extras = self._programs.act(self._learner.acting, memory, self._inputs)
-            action = np.array(chosen)[0] if spaces.actions.factored else np.asarray(chosen).item()
-            self._streams.act(number, Acted(frame, action, extras, memory), self._first_memory)
-            self._decisions += 1
+            action = self._own.act(number, frame, goes_on)
             self._reopened.discard(number)
         return spaces.actions.decode(action)
 
@@ -130,12 +118,8 @@ class LiveLoop:
                 frame = frame._replace(mask=actions.never_empty(frame.mask))
             if truncated and not has_mask:
                 self._warn_of_lost_step(number)
-            self._streams.observe(number, frame, has_mask, reward, terminated, truncated)
-            self.steps += 1
-            self._actions.append(episode.acted.action)
+            self._own.observe(number, StepResult(frame, reward, terminated, truncated, ()), has_mask)
             self._reopened.discard(number)
-            if terminated or truncated:
-                self._episodes.append(StreamEpisode(self.steps, number, episode.total_reward + reward, frame.age))
 
     def reset(self, stream: Any) -> None:
         number = self._number(stream)
@@ -148,43 +132,31 @@ class LiveLoop:
 
     @property
     def has_block(self) -> bool:
-        return len(self._streams.ready) >= self.config.cycle
+        return self._own.has_block
 
     @property
     def has_failed(self) -> bool:
-        return self._learner.has_failed
+        return self._own.learner.has_failed
 
     def learn(self) -> None:
-        """Hands over each full block. Each waits for the updates of the one before."""
-        cycle, ready = self.config.cycle, self._streams.ready
-        while self.has_block:
-            if (self._stored + cycle) * self.config.train.updates > MAX_STEPS:
-                raise RunError("The run has reached its limit of steps. Start a new one with train.init_from.")
-            copy_steps(ready[:cycle], self._learner.block)
-            self._learner.learn_block(self._stored)
-            del ready[:cycle]
-            self._stored += cycle
+        self._own.learn()
 
     def forget_ready(self) -> None:
         self._streams.ready.clear()
 
     def rollout(self, for_snapshot: bool) -> StreamRollout:
         """What has happened since the last call. A snapshot is of the same moment, whatever other threads do next."""
-        sums = self._learner.take_sums()
+        sums = self._own.learner.take_sums()
         with self._lock:
-            rollout = StreamRollout(self.steps, self._episodes, np.array(self._actions, int), sums)
-            self._episodes, self._actions = [], []
             if for_snapshot:
-                self._at_rollout = Streams(dict(self._streams.open), list(self._streams.ready)), self._decisions
-        return rollout
+                self._at_rollout = Streams(dict(self._streams.open), list(self._streams.ready)), self._own.decisions
+            return self._own.rollout(sums)
 
     def actors(self) -> list[Any]:
-        return [self._learner.actor()]
+        return [self._own.learner.actor()]
 
     def snapshot(self) -> list[Arrays]:
-        streams, decisions = self._at_rollout
-        counts = {"decisions": np.array(decisions), "stored": np.array(self._stored)}
-        return [named(self._learner.state(self._first_memory)) | under("streams", streams_as_arrays(streams)) | counts]
+        return [self._own.snapshot(*self._at_rollout)]
 
     @property
     def is_forked(self) -> bool:
@@ -199,11 +171,6 @@ class LiveLoop:
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
-
-    def _compile(self, with_starter: bool) -> None:
-        self._programs.compile(with_starter)
-        with jax.default_device(self._programs.device):
-            self._inputs, (self._shown, self._clock, _) = self._programs.frame_packing.buffers()
 
     def _next_frame(self, observation: Any, mask: Any, terminated: bool) -> tuple[Any, bool]:
         """None for a terminal observation that cannot be read. No target needs it."""

@@ -28,6 +28,7 @@ class StreamEpisode(NamedTuple):
     stream: int
     total_reward: float
     length: int
+    info: tuple[float, ...]
 
 
 class StreamRollout(NamedTuple):
@@ -36,7 +37,10 @@ class StreamRollout(NamedTuple):
     step: int
     episodes: list[StreamEpisode]
     actions: Int[np.ndarray, "steps *factors"]
+    rewards: Float[np.ndarray, " steps"]
     sums: MetricSums
+    lags: float | None = None  # with collectors: the updates by which each step's weights were behind, summed
+    failures: int = 0  # of collectors, in the whole run
 
 
 class Recordable(Protocol):
@@ -63,5 +67,5 @@ class Loop(Recordable, Protocol):
     def restore(self, snapshots: Sequence[Arrays], step: int) -> list[Bool[np.ndarray, " envs"]]:
         """Continues from `snapshot`, whose large arrays may be on disk. Flags the open episodes that it truncates."""
 
-    def advance(self, step: int, cycles: int) -> list[Rollout]:
-        """The results never depend on how a run is divided into calls."""
+    def advance(self, step: int, cycles: int) -> Sequence[Rollout | StreamRollout]:
+        """Where environments step together, the results never depend on how a run is divided into calls."""

@@ -1,4 +1,4 @@
-"""Turns the calls of a user's own loop into transitions, for streams that advance in any order.
+"""Turns actions and their results into transitions, for streams that advance in any order.
 
 A step reaches the replay one step late. Only the next `act` shows whether its episode goes on, and which actions its
 next state allows.
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Array
 
+from reverie.envs.hosted.checked import StepResult
 from reverie.spaces.data import Observation, Transition
 
 
@@ -65,12 +66,13 @@ class Streams:
             number, Stream(memory, frame, True, total_reward, newest, None, acted), [earlier] if earlier else []
         )
 
-    def observe(
-        self, number: int, frame: Observation, has_mask: bool, reward: float, terminated: bool, truncated: bool
-    ) -> None:
+    def observe(self, number: int, result: StepResult, has_mask: bool) -> None:
         _, _, _, total_reward, earlier, _, acted = self.open[number]
+        frame, reward, terminated, truncated, _, life_lost = result
         assert acted is not None
-        step = Transition(acted.frame, acted.action, reward, terminated, False, frame, acted.extras, number)
+        step = Transition(
+            acted.frame, acted.action, reward, terminated or life_lost, False, frame, acted.extras, number
+        )
         has_mask = has_mask or terminated
         stream = Stream(acted.memory, frame, has_mask, total_reward + reward, step, None if has_mask else earlier)
         ready = [earlier] if earlier and has_mask else []

@@ -116,9 +116,19 @@ class RunConfig:
         return {name: replace(self.env, kwargs=self.env.kwargs | kwargs) for name, kwargs in changes.items()}
 
     @property
+    def streams(self) -> int | None:
+        """How many advance apart; None where the environments step together."""
+        return self.env.num_envs if self.env.asynchronous else self.env.streams
+
+    @property
+    def columns(self) -> int:
+        """Of a block and of the replay. Streams share one."""
+        return 1 if self.streams else self.env.num_envs
+
+    @property
     def cycle(self) -> int:
         """Steps in one round of collecting and then updating. A run is a whole number of them."""
-        cycle = math.lcm(self.env.num_envs, self.train.every * (self.train.burst or 1))
+        cycle = math.lcm(self.columns, self.train.every * (self.train.burst or 1))
         return SHORT_CYCLE if self.train.burst is None and SHORT_CYCLE % cycle == 0 else cycle
 
     @property

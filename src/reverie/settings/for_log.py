@@ -26,7 +26,8 @@ from reverie.storage.arrays import named, within
 from reverie.storage.folder import RunFolder
 
 # A step of a fit is one update, and an environment serves only to evaluate.
-FIXED = {"train.every": 1, "train.updates": 1, "train.warmup": 0, "env.num_envs": 1, "env.native": False}
+FIXED = {"train.every": 1, "train.updates": 1, "train.warmup": 0}
+FIXED |= {"env.num_envs": 1, "env.native": False, "env.asynchronous": False}
 
 
 class LogPlan(NamedTuple):

@@ -64,7 +64,7 @@ def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer], is_
         # The spaces decide on these tables, which therefore never say how an environment is made.
         traits = traits_of(source.spaces, overridden(of_preset, given), first)
         of_preset = stack(RunConfig, preset.layers(family or family_of(source.spaces), tuning_id, traits))
-        config = _for_source(overridden(suited_to(first, of_preset), given | _of_batch(source, given)), source)
+        config = _for_source(overridden(suited_to(first, of_preset), given | _num_envs(source, given)), source)
         require_structure(config, source.spaces)
         return Plan(preset.name, settled(config, suited_to(first, of_preset)), source, first)
     except BaseException:
@@ -135,9 +135,18 @@ def _open(config: RunConfig, resolved: ResolvedEnv, reading: "Spaces | None") ->
     return EnvSource(within_reach(config), resolved, config.log.info_keys, config.atari, reading)
 
 
-def _of_batch(source: "EnvSource", given: Values) -> Values:
+def _num_envs(source: "EnvSource", given: Values) -> Values:
     """A vector environment's size wins over the preset's, and must agree with the user's."""
-    if (size := source.batch_size) is None:
+    size = source.batch_size
+    if source.config.asynchronous:
+        if size is not None:
+            raise InputError(
+                "A vector environment's members step together, so it cannot collect asynchronously. Give the factory "
+                "of a single environment, and their number as env.num_envs."
+            )
+        # A preset's number is for instances that cost nothing, and each of these is a process.
+        return {"env.num_envs": given.get("env.num_envs", max(2, runtime.usable_cores()))}
+    if size is None:
         return {}
     if given.get("env.num_envs", size) != size:
         raise InputError(
@@ -152,8 +161,9 @@ def _for_source(config: RunConfig, source: "EnvSource") -> RunConfig:
     resolved, train = source.resolved, config.train
     refuse_for_other_envs(config, resolved)
     _check_variants(config)
+    is_apart = config.env.subprocess or config.env.asynchronous
     decided: Values = {
-        "env.native": config.env.native and source.native is not None and not config.env.subprocess,
+        "env.native": config.env.native and source.native is not None and not is_apart,
         "env.streams": None,
         "train.steps": config.whole_cycles(train.steps),
         "train.threads": min(train.threads or runtime.usable_cores(), train.seeds),

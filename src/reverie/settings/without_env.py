@@ -36,7 +36,7 @@ from reverie.spaces.structure import with_structure
 _FIXED: Values = {"env.id": "", "env.search_path": "", "env.native": False, "train.threads": 1}
 # In a run's config.toml these tell how that run went about its environment. None changes what a step means.
 _OF_THAT_RUN = (
-    *("env.kwargs", "env.num_envs", "env.subprocess", "train.seeds"),
+    *("env.kwargs", "env.num_envs", "env.subprocess", "env.asynchronous", "env.timeout", "train.seeds"),
     *("eval.variants", "log.images_every", "log.info_keys"),
 )
 

@@ -1,13 +1,16 @@
 """Training and resuming, for Python and for the command line."""
 
 import contextlib
+import functools
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from reverie.cluster.code import code_to_send
+from reverie.cluster.joining import check_address, joined
 from reverie.config.layers import Layer, read_value, replace
 from reverie.envs.names.resolving import Factory
-from reverie.errors import warn
+from reverie.errors import InputError, warn
 from reverie.settings.config import RunConfig
 from reverie.settings.objects import with_code_again
 from reverie.settings.plan import Plan, make_plan, reopen
@@ -32,15 +35,17 @@ def train(
     config: PathLike | None = None,
     overrides: Mapping[str, Any] | None = None,
     callbacks: Sequence[Callback] = (),
+    ray: str | None = None,
 ) -> Run:
     """Trains `preset` on `env`, an id or a function that makes the environment.
 
     `config` is a TOML file of settings, and `overrides` maps dotted keys to values that win over it. An agent,
     a loss term, a torso or an optimiser may be an object there.
     Each callback gets a `Progress` every `log.every` steps, and stops the run by returning True.
+    With `ray`, the address of a cluster, the environments step there, asynchronously.
     """
     arguments = {"train.steps": steps, "train.seed": seed, "train.seeds": seeds}
-    return train_with(preset, env, user_layers(config, overrides, arguments), out, callbacks)
+    return train_with(preset, env, user_layers(config, overrides, arguments), out, callbacks, ray=ray)
 
 
 def resume(
@@ -50,13 +55,14 @@ def resume(
     env: str | Factory | None = None,
     code: Mapping[str, Any] | None = None,
     callbacks: Sequence[Callback] = (),
+    ray: str | None = None,
 ) -> Run:
     """Continues a run; `steps` is its new total.
 
     `env` and `code` are needed only for what the run could not record. `code` maps settings such as
-    "agent.loss_term" to the objects that `train` was given.
+    "agent.loss_term" to the objects that `train` was given. `ray` is as for `train`, and is not stored.
     """
-    return resume_with(run, steps, env, callbacks, code=code)
+    return resume_with(run, steps, env, callbacks, code=code, ray=ray)
 
 
 def train_with(
@@ -67,12 +73,16 @@ def train_with(
     callbacks: Sequence[Callback] = (),
     display: Callback | None = None,
     show_reading: Callable[["EnvSource"], None] = lambda source: None,
+    ray: str | None = None,
 ) -> Run:
     began, callbacks = time.monotonic(), checked_callbacks(callbacks)
     if out is not None:
         RunFolder(out).require_unused()
+    if ray is not None:
+        check_address(ray)
+        layers = [Layer("--ray", {"env.asynchronous": True}), *layers]
     plan = make_plan(preset, env, layers)
-    with contextlib.closing(plan.source):
+    with _collecting(plan, ray):
         from reverie.training.session import Observers, start_run  # JAX is slow to import
 
         if not plan.source.resolved.is_importable:
@@ -104,25 +114,51 @@ def resume_with(
     callbacks: Sequence[Callback] = (),
     display: Callback | None = None,
     code: Mapping[str, Any] | None = None,
+    ray: str | None = None,
 ) -> Run:
     began, callbacks, folder = time.monotonic(), checked_callbacks(callbacks), RunFolder(run)
     read_config(folder)  # so that a folder with no run gets no lock file
     with folder.locked():
         preset, config = read_config(folder)
-        config = with_code_again(config, code)
+        stored = with_code_again(config, code)
+        config = stored if steps is None else _extended(stored, steps)
+        if ray is not None:
+            _require_asynchronous(config)
+            check_address(ray)
         if config.data.fitted:
-            config = config if steps is None else _extended(config, steps)
             return resume_fit(folder, preset, config, env, (began, callbacks, display))
         from reverie.storage.checkpoints import stored_spaces  # JAX is slow to import
 
-        plan = reopen(preset, config if steps is None else _extended(config, steps), env, stored_spaces(folder))
-        is_longer = plan.config.train.steps > config.train.steps
-        with contextlib.closing(plan.source):
+        plan = reopen(preset, config, env, stored_spaces(folder))
+        is_longer = config.train.steps > stored.train.steps
+        with _collecting(plan, ray):
             from reverie.training.session import Observers, continue_run
 
             if is_longer:
                 _warn_of_short_schedule(plan)
             return continue_run(plan, folder, Observers(began, callbacks, display), is_longer)
+
+
+@contextlib.contextmanager
+def _collecting(plan: Plan, address: str | None) -> Iterator[None]:
+    """Puts the plan's collectors on the cluster, if there is one. Closes its source before leaving that."""
+    with contextlib.ExitStack() as cluster, contextlib.closing(plan.source):
+        if address is not None:
+            _require_asynchronous(plan.config)
+            cluster.enter_context(joined(address))
+            from reverie.cluster.collectors import RayCollectors  # Ray is an extra
+
+            code = code_to_send(plan.config, is_of_script=not plan.source.resolved.is_importable)
+            plan.source.cluster = functools.partial(RayCollectors, code)
+        yield
+
+
+def _require_asynchronous(config: RunConfig) -> None:
+    if not config.env.asynchronous:
+        raise InputError(
+            "--ray is for a run with env.asynchronous, and this one is without. Leave --ray out, or start a new run "
+            "with --env.asynchronous true."
+        )
 
 
 def _warn_of_short_schedule(plan: Plan) -> None:

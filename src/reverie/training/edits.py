@@ -16,7 +16,7 @@ Header = Mapping[str, Any]
 # These lay out a run's state and logs. Some edits of them would fit the arrays, and yet lose or garble part of it.
 FIXED = (
     *("train.seed", "train.seeds", "replay.capacity", "log.info_keys"),
-    *("env.num_envs", "env.streams", "env.native", "env.action_mask", "env.mask_layout"),
+    *("env.num_envs", "env.streams", "env.asynchronous", "env.native", "env.action_mask", "env.mask_layout"),
     *("env.action_bins", "env.factored", "env.candidates", "data.fitted", "data.rows"),
 )
 _SHAPELESS = ("eval.", "log.", "checkpoint.", "train.", "env.id", "env.search_path")

@@ -205,9 +205,10 @@ class Learner:
     def _record(self, for_snapshot: bool, is_last: bool = False) -> None:
         records, rollout, now = self._records, self._loop.rollout(for_snapshot), time.monotonic()
         self._require_finite(rollout.sums)
+        episodes = records.statistics[0].enter(rollout, records.step)
         records.step, records.training_seconds = rollout.step, records.training_seconds + now - self._recorded_at
         self._recorded_at = now
-        records.add_episodes(records.statistics[0].enter_streams(rollout))
+        records.add_episodes(episodes)
         if rollout.step > self._logged_step and (is_last or self._is_log_due()):
             self._logged_step = rollout.step
             records.add_metrics()

@@ -14,11 +14,13 @@ from reverie.compiler.devices import find_device
 from reverie.config.layers import replace
 from reverie.envs.source import EnvSource
 from reverie.errors import InputError, Interrupted, ReverieError, describe, warn
+from reverie.evaluation.choosing import hosted_evaluator
 from reverie.evaluation.estimates import Estimator
-from reverie.evaluation.evaluators import Evaluator, Evaluators, hosted_evaluator, step_limit
+from reverie.evaluation.evaluators import Evaluator, Evaluators, step_limit
 from reverie.evaluation.native import NativeEvaluator
 from reverie.evaluation.recording import VideoRecorder, require_video
 from reverie.evaluation.variants import open_variant
+from reverie.loops.asynchronous import AsynchronousLoop
 from reverie.loops.compiled import CompiledLoop
 from reverie.loops.hosted import HostedLoop
 from reverie.loops.logged import LoggedLoop
@@ -131,6 +133,8 @@ class _Session:
         if isinstance(plan, LogPlan):
             return LoggedLoop(config, self.player, plan.episodes.log)
         check_memory(config, self.player.agent, find_device(config.train.device))
+        if config.env.asynchronous:
+            return AsynchronousLoop(config, self.player, plan.source)
         if not config.env.native:
             return (StaggeredLoop if plan.source.is_staggered else HostedLoop)(config, self.player, plan.source)
         if plan.source.native is None:
@@ -172,7 +176,9 @@ class _Session:
                     records.estimates,
                 )
         except Interrupted as interruption:
-            raise Interrupted(f"{interruption} Continue with: reverie resume {shlex.quote(str(folder.path))}") from None
+            ray = " --ray ADDRESS" if self.plan.source and self.plan.source.cluster else ""
+            command = f"reverie resume {shlex.quote(str(folder.path))}{ray}"
+            raise Interrupted(f"{interruption} Continue with: {command}") from None
 
     def _description(self) -> RunDescription:
         plan, source = self.plan, self.plan.source
@@ -203,16 +209,16 @@ class _Session:
     @runtime.collector_paused()
     def _begin(self, folder: RunFolder, actors: Sequence[Any] | None) -> Records:
         is_new = not folder.config.exists()
-        # Written before compiling, so that a run killed meanwhile can be resumed.
-        write_config(folder, self.plan.preset, self.config)
         try:
+            # Before compiling, so that a run killed meanwhile can be resumed. The config makes it a run, so it is last.
             if is_new and isinstance(self.plan, LogPlan):
                 save_episodes(folder, self.plan.episodes, self.plan.spaces)
+            write_config(folder, self.plan.preset, self.config)
             with naming_sizes(self.config):
                 self.loop.start(actors)
         except (Exception, SystemExit) as error:
             if is_new:
-                folder.config.unlink()  # so that the same command can be tried again
+                folder.config.unlink(missing_ok=True)  # so that the same command can be tried again
                 folder.log.unlink(missing_ok=True)
             if isinstance(error, ReverieError):
                 raise

@@ -46,15 +46,21 @@ class SeedStatistics:
         # A row for each recent episode: its return, its length, and its chosen info values.
         self._recent: collections.deque[tuple[float, ...]] = collections.deque(maxlen=RETURN_WINDOW)
         self._sums, self._updates, self._choices = np.zeros(len(metric_names)), 0, np.zeros(actions.width, np.int64)
+        self._lags, self._failures = np.zeros(2), 0  # the lags' sum and number
         self._factors = math.prod(actions.code_shape)
 
-    def enter(self, rollout: Rollout, step: int) -> list[Episode]:
+    def enter(self, rollout: Rollout | StreamRollout, step: int) -> list[Episode]:
         """Takes in the rollout that began at `step`; returns the episodes that ended in it."""
+        low, high = self.reward_range
+        self.reward_range = (float(rollout.rewards.min(initial=low)), float(rollout.rewards.max(initial=high)))
+        if isinstance(rollout, StreamRollout):  # streams sum their own rewards
+            if rollout.lags is not None:
+                self._lags += (rollout.lags, len(rollout.rewards))
+                self._failures = rollout.failures
+            return self._count(rollout, [Episode(one.step, self.seed, *one[1:]) for one in rollout.episodes])
         rows, envs = rollout.ends.shape
         if not rows:  # a fit
             return self._count(rollout, [])
-        low, high = self.reward_range
-        self.reward_range = (float(rollout.rewards.min(initial=low)), float(rollout.rewards.max(initial=high)))
         # `bincount` adds in order, so a return does not depend on where a run was divided.
         number = np.cumsum(rollout.ends, axis=0) - rollout.ends
         bins = np.vstack([np.zeros(envs, int), number]) * envs + np.arange(envs)
@@ -71,10 +77,6 @@ class SeedStatistics:
         still_open = rollout.ends.sum(axis=0) * envs + np.arange(envs)
         self._returns, self._lengths = returns[still_open], lengths[still_open].astype(np.int64)
         return self._count(rollout, episodes)
-
-    def enter_streams(self, rollout: StreamRollout) -> list[Episode]:
-        """Streams sum their own rewards."""
-        return self._count(rollout, [Episode(one.step, self.seed, *one[1:], ()) for one in rollout.episodes])
 
     def _count(self, rollout: Rollout | StreamRollout, episodes: list[Episode]) -> list[Episode]:
         self._sums += rollout.sums.sums
@@ -103,7 +105,9 @@ class SeedStatistics:
             fresh["action_entropy"] = abs(
                 float((shares * np.log(shares * self._factors)).sum())
             )  # the mean over factors
-        self._sums[:], self._updates, self._choices[:] = 0, 0, 0
+        if self._lags[1]:
+            fresh |= {"policy_lag": float(self._lags[0] / self._lags[1]), "collector_failures": float(self._failures)}
+        self._sums[:], self._updates, self._choices[:], self._lags[:] = 0, 0, 0, 0
         self.metrics |= fresh
         return fresh
 

@@ -11,7 +11,7 @@ from reverie.errors import Interrupted, ReverieError, RunError, describe
 from reverie.evaluation.estimates import Estimator
 from reverie.evaluation.evaluators import Abandoned, Episodes, Evaluators
 from reverie.evaluation.recording import VideoRecorder
-from reverie.loops.loop import Loop, Rollout
+from reverie.loops.loop import Loop, Rollout, StreamRollout
 from reverie.settings.config import RunConfig
 from reverie.training.pacing import Pace
 from reverie.training.progress import Callback, Ending
@@ -146,7 +146,7 @@ class Trainer:
         step = self._records.step
         return step > 0 and step % period < self._config.cycle
 
-    def _check_finite(self, rollouts: Sequence[Rollout]) -> None:
+    def _check_finite(self, rollouts: Sequence[Rollout | StreamRollout]) -> None:
         for seed, rollout in zip(self._config.seeds, rollouts, strict=True):
             if not np.isfinite(rollout.rewards).all():
                 step = self._records.step + int(np.argmin(np.isfinite(rollout.rewards))) + 1

@@ -31,16 +31,12 @@ _BOOT = (
 CLOSING_SECONDS = 2
 _GUARD = f"trap '' HUP INT TERM; read line; sleep {CLOSING_SECONDS}; kill -9 0"
 
+Reply = Observation | StepResult | EnvFault
+
 
 class RemoteEnv:
     def __init__(self, make: Callable[[], CheckedEnv]) -> None:
-        try:
-            recipe = cloudpickle.dumps(make)
-        except Exception as error:
-            raise InputError(
-                f"The factory cannot be sent to a subprocess ({describe(error)}). "
-                "Build everything inside it, or turn env.subprocess off."
-            ) from error
+        recipe = pickled(make)
         # In a group of its own, Ctrl-C reaches only the parent, which saves first.
         pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
         self._guard, self._deadline = None, float("inf")
@@ -54,18 +50,36 @@ class RemoteEnv:
         self._write(recipe)
 
     def reset(self, seed: int) -> Observation:
-        self._write(("reset", seed))
-        return self._read("reset()")  # type: ignore[no-any-return]
+        self.ask("reset", seed)
+        return self._read("reset")  # type: ignore[no-any-return]
 
     def send(self, action: Code) -> None:
-        self._write(("step", action))
+        self.ask("step", action)
 
     def receive(self) -> StepResult:
-        return self._read("step()")  # type: ignore[no-any-return]
+        return self._read("step")  # type: ignore[no-any-return]
 
-    def hang_up(self) -> None:
-        """Asks the process to close its environment, and does not wait."""
-        self._deadline = min(self._deadline, time.monotonic() + CLOSING_SECONDS)
+    def ask(self, call: str, argument: Code) -> None:
+        self._write((call, argument))
+
+    def fileno(self) -> int:
+        """Readable once the reply has come."""
+        assert self._process.stdout is not None
+        return self._process.stdout.fileno()
+
+    def reply(self, call: str) -> Reply:
+        assert self._process.stdout is not None
+        try:
+            return pickle.load(self._process.stdout)  # type: ignore[no-any-return]
+        except (EOFError, pickle.UnpicklingError):
+            return EnvFault(
+                f"{call}() ended its process with status {self._process.wait()}. To see why, run it without "
+                "env.subprocess and env.asynchronous."
+            )
+
+    def hang_up(self, seconds: float = CLOSING_SECONDS) -> None:
+        """Asks the process to close its environment within that time, and does not wait."""
+        self._deadline = min(self._deadline, time.monotonic() + seconds)
         for stream in filter(None, (self._process.stdout, self._process.stdin)):
             with contextlib.suppress(BrokenPipeError):
                 stream.close()
@@ -88,16 +102,26 @@ class RemoteEnv:
             self._process.stdin.flush()
 
     def _read(self, call: str) -> Any:
-        assert self._process.stdout is not None
-        try:
-            reply = pickle.load(self._process.stdout)
-        except (EOFError, pickle.UnpicklingError):
-            raise EnvFault(
-                f"{call} ended its process with status {self._process.wait()}. Turn env.subprocess off to see why."
-            ) from None
-        if isinstance(reply, EnvFault):
+        if isinstance(reply := self.reply(call), EnvFault):
             raise reply
         return reply
+
+
+def pickled(make: Callable[[], CheckedEnv]) -> bytes:
+    try:
+        return cloudpickle.dumps(make)  # type: ignore[no-any-return]
+    except Exception as error:
+        raise InputError(
+            f"The factory cannot be sent to a subprocess ({describe(error)}). "
+            "Build everything inside it, or turn env.subprocess and env.asynchronous off."
+        ) from error
+
+
+def made(recipe: bytes) -> CheckedEnv | EnvFault:
+    try:
+        return pickle.loads(recipe)()  # type: ignore[no-any-return]
+    except ENV_ERRORS as error:
+        return EnvFault(f"reset() has no environment in its subprocess: {describe(error)}")
 
 
 def serve() -> None:
@@ -109,20 +133,17 @@ def serve() -> None:
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what the environment prints must not mix with the replies
     with contextlib.suppress(EOFError, BrokenPipeError):
-        recipe = pickle.load(requests)
-        try:
-            env = pickle.loads(recipe)()
-        except ENV_ERRORS as error:
-            pickle.dump(EnvFault(f"reset() has no environment in its subprocess: {describe(error)}"), replies)
+        if isinstance(env := made(pickle.load(requests)), EnvFault):
+            pickle.dump(env, replies)
             replies.flush()
             return
         with contextlib.closing(env):
             while True:
-                pickle.dump(_answer(env, *pickle.load(requests)), replies)
+                pickle.dump(answer(env, *pickle.load(requests)), replies)
                 replies.flush()
 
 
-def _answer(env: CheckedEnv, call: str, argument: int) -> Observation | StepResult | EnvFault:
+def answer(env: CheckedEnv, call: str, argument: Any) -> Reply:
     try:
         if call == "reset":
             return env.reset(argument)

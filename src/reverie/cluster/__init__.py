@@ -1,0 +1,1 @@
+"""Using a Ray cluster: joining it, sending it the user's code, and collecting on it."""
