@@ -16,7 +16,7 @@ def stop_at_onnxruntime(event, arguments):
         os._exit(0)
 
 sys.addaudithook(stop_at_onnxruntime)
-import reverie.export.onnx_file
+import reverie.exporting.onnx_file
 """
 
 

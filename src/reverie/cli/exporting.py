@@ -42,7 +42,7 @@ def export(
         The folder that holds the file of that torso or agent, if it is not where the run recorded it.
     """
     require("reverie export", "onnx", "jax2onnx", "onnxruntime")
-    from reverie.export.onnx_file import export
+    from reverie.exporting.onnx_file import export
 
     ports = export(folder, out.expanduser(), seed, which, env, replace, trust_code, code_dir)
     print(f"Wrote {out}. Its inputs:")

@@ -16,8 +16,8 @@ import reverie
 from reverie.cli.main import run as run_command
 from reverie.envs.config import EnvConfig
 from reverie.envs.hosted.pictures import shrunk
-from reverie.export import pictures
-from reverie.export.step import NO_ACTION
+from reverie.exporting import pictures
+from reverie.exporting.step import NO_ACTION
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 WITHOUT_JAX = """

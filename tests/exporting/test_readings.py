@@ -16,7 +16,7 @@ from untrained import untrained
 
 import reverie
 from reverie.cli.main import run as run_command
-from reverie.export.step import NO_ACTION
+from reverie.exporting.step import NO_ACTION
 
 NOW = 1_700_000_000
 

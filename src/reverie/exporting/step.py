@@ -16,7 +16,7 @@ from reverie.agents.protocol import Mode
 from reverie.compiler.backend import plain_operations
 from reverie.compiler.pruning import pruned, used_inputs
 from reverie.errors import InputError
-from reverie.export.pictures import shrunk
+from reverie.exporting.pictures import shrunk
 from reverie.settings.policy_file import SavedPolicy
 from reverie.spaces.actions import Actions
 from reverie.spaces.observations import MAX_MAGNITUDE, Part

@@ -19,8 +19,8 @@ from reverie.compiler.options import jit
 from reverie.config import layers
 from reverie.destinations import check_destination, write_whole
 from reverie.errors import InputError
-from reverie.export import converter
-from reverie.export.step import Port, Step, policy_step
+from reverie.exporting import converter
+from reverie.exporting.step import Port, Step, policy_step
 from reverie.settings.plan import reopen
 from reverie.settings.policy_code import agent_code
 from reverie.settings.policy_file import SavedPolicy, open_policy
