@@ -1,5 +1,6 @@
 """Builds the CPU kernels when reverie is installed. If that fails, the install goes on without them."""
 
+import platform
 import runpy
 import subprocess
 import sysconfig
@@ -23,8 +24,11 @@ class KernelsHook(BuildHookInterface):
             self.app.display_warning(f"The CPU kernels could not be built, so training will be slower: {error}")
             return
         build_data["force_include"] |= {str(file): f"reverie/kernels/built/{file.name}" for file in libraries}
-        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-        build_data |= {"pure_python": False, "tag": f"py3-none-{platform}"}
+        system = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+        library, release = platform.libc_ver()
+        if library == "glibc":  # they link to nothing else, and PyPI refuses a plain linux tag
+            system = system.replace("linux", "manylinux_{}_{}".format(*release.split(".")))
+        build_data |= {"pure_python": False, "tag": f"py3-none-{system}"}
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self._scratch.cleanup()

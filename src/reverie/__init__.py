@@ -14,12 +14,15 @@ if TYPE_CHECKING:
     from reverie.agents.protocol import Agent, Blueprint, Decision, Mode
     from reverie.envs.native.env import NativeEnv
     from reverie.errors import InputError, ReverieWarning, RunError
+    from reverie.evaluation.scoring import evaluate
+    from reverie.experiments.report.api import report
     from reverie.spaces.data import Observation, Transition
     from reverie.spaces.observations import Spaces
     from reverie.training.api import resume, train
     from reverie.training.fitting import fit
     from reverie.training.learner import Learner
-    from reverie.training.progress import Progress, Run
+    from reverie.training.progress import Progress
+    from reverie.training.run import Run
 
 __all__ = [
     "Agent",
@@ -37,9 +40,11 @@ __all__ = [
     "RunError",
     "Spaces",
     "Transition",
+    "evaluate",
     "fit",
     "load",
     "maths",
+    "report",
     "resume",
     "train",
 ]
@@ -54,7 +59,10 @@ _HOMES = {
     "acting.policy": ("Policy", "load"),
     "training.fitting": ("fit",),
     "training.learner": ("Learner",),
-    "training.progress": ("Progress", "Run"),
+    "training.progress": ("Progress",),
+    "training.run": ("Run",),
+    "evaluation.scoring": ("evaluate",),
+    "experiments.report.api": ("report",),
 }
 
 # So that `gymnasium.make` knows DeepSea-v0. Importing Gymnasium here would double the time of `reverie --help`.

@@ -15,6 +15,11 @@ from reverie.errors import InputError, RunError
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
+def in_notebook() -> bool:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel")
+
+
 def check_destination(path: Path, suffixes: Sequence[str], replace: bool = False) -> None:
     if path.suffix.lower() not in suffixes:
         raise InputError(

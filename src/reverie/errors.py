@@ -5,9 +5,14 @@ import importlib.util
 import warnings
 from collections.abc import Iterable
 
+from reverie.wording import for_caller
+
 
 class ReverieError(Exception):
     """An error whose message says all that the user needs."""
+
+    def __str__(self) -> str:
+        return for_caller(super().__str__())
 
 
 class InputError(ReverieError, ValueError):
@@ -27,7 +32,7 @@ class ReverieWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, ReverieWarning, stacklevel=2)
+    warnings.warn(for_caller(message), ReverieWarning, stacklevel=2)
 
 
 def nearest(given: str, known: Iterable[str]) -> str:

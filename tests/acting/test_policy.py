@@ -9,7 +9,6 @@ from envs.brief_runs import train_briefly
 from untrained import untrained
 
 import reverie
-from reverie.evaluation.scoring import score_run
 from reverie.settings.policy_file import read_policy
 
 RECALL = '''
@@ -167,8 +166,8 @@ def test_a_fresh_process_needs_no_environment(run, policy, tmp_path):
 
 def test_scoring_needs_the_environment_wherever_it_now_is(run):
     with pytest.raises(reverie.InputError, match=r"no file .*recall\.py"):
-        score_run(run, 3, None, "last", None)
+        reverie.evaluate(run, episodes=3)
     with pytest.raises(reverie.InputError, match="spaces differ"):
-        score_run(run, 3, None, "last", "CartPole-v1")
-    scores = score_run(run, 3, None, "last", f"{run.folder.parent}/moved.py:Recall").policies
+        reverie.evaluate(run, episodes=3, env="CartPole-v1")
+    scores = reverie.evaluate(run, episodes=3, env=f"{run.folder.parent}/moved.py:Recall").returns
     assert {seed: returns.tolist() for seed, returns in scores.items()} == {3: [100] * 3, 4: [100] * 3}

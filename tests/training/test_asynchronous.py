@@ -18,7 +18,6 @@ from sweeps import wait_for
 import reverie
 from reverie import InputError, ReverieWarning, RunError
 from reverie.cli.main import run as run_command
-from reverie.evaluation.scoring import score_run
 from reverie.replay.ring import CONTINUES, TERMINATED
 from reverie.storage.arrays import loaded, within
 from reverie.storage.checkpoints import load_checkpoint
@@ -116,13 +115,13 @@ def test_it_learns(tmp_path, preset):
 def test_evaluating_apart_gives_the_returns_of_evaluating_together(tmp_path):
     settings = {"env.asynchronous": True, "env.num_envs": 2, "env.frame_stack": 2, "agent.eval_epsilon": 0.3}
     run = train_tiny(tmp_path, settings | {"eval.episodes": 5})
-    apart = score_run(tmp_path, None, None, "last", None, against=["random"])
+    apart = reverie.evaluate(tmp_path, against=["random"])
     config = tmp_path / "config.toml"
     config.write_text(config.read_text().replace("asynchronous = true", "asynchronous = false"))
-    together = score_run(tmp_path, None, None, "last", None, against=["random"])
-    assert apart.policies[0].tolist() == together.policies[0].tolist() and len(set(apart.policies[0])) == 5
+    together = reverie.evaluate(tmp_path, against=["random"])
+    assert apart.returns[0].tolist() == together.returns[0].tolist() and len(set(apart.returns[0])) == 5
     assert apart.baselines["random"][0].tolist() == together.baselines["random"][0].tolist()
-    assert run.eval_returns[0] == apart.policies[0].mean()
+    assert run.eval_returns[0] == apart.returns[0].mean()
 
 
 def test_an_evaluation_counts_no_part_of_an_episode_whose_collector_failed(tmp_path):

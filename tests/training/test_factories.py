@@ -5,7 +5,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from reverie.envs.names.resolving import resolve_env
-from reverie.training.factories import factory_name, name_in_script
+from reverie.settings.factories import factory_name, name_in_script
 
 
 def test_a_factory_is_named_by_the_code_and_the_values_that_it_uses():

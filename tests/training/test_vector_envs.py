@@ -13,7 +13,6 @@ from reverie import InputError, ReverieWarning
 from reverie.cli.main import run as run_command
 from reverie.config.layers import Layer
 from reverie.envs.vector.staggered import Taken
-from reverie.evaluation.scoring import score_run
 from reverie.loops.staggered import extras_of
 from reverie.settings.plan import make_plan
 
@@ -40,7 +39,7 @@ def test_a_batch_that_idles_after_each_end_learns_the_true_values(tmp_path):
     policy = reverie.load(run)
     best = [policy.values(np.float32([0, length]))[2] for length in (2, 4)]
     np.testing.assert_allclose(best, [3 + 2.7, 3 + 2.7 + 1.62 + 2.187], rtol=0.05)
-    assert score_run(run, 5, None, "last", None).policies[0].tolist() == [6, 11, 6, 11, 6]  # not the first five to end
+    assert reverie.evaluate(run, episodes=5).returns[0].tolist() == [6, 11, 6, 11, 6]  # not the first five to end
     with pytest.warns(ReverieWarning, match=r"2 open episode\(s\) were truncated"):
         reverie.resume(run, steps=2440)
     with pytest.raises(InputError, match=r"env\.num_envs = 2, but the vector environment has 3"):

@@ -27,16 +27,16 @@ def check(env: str, /, *, steps: Number = "10k", config: Path | None = None, set
     config
         A TOML file of settings. Flags win over it.
     """
-    from reverie.cli.display import print_reading
     from reverie.config.layers import read_value
     from reverie.settings.config import RunConfig
     from reverie.settings.plan import open_env
+    from reverie.training.summaries import reading
 
     count = read_value(RunConfig, "train.steps", steps, "--steps")
     with contextlib.closing(open_env(env, layers_of(config, settings))) as source:
         from reverie.envs.inspection import inspect_env  # JAX is slow to import
 
-        print_reading(source, in_full=True)
+        print(*reading(source, in_full=True), sep="\n  ", flush=True)
         inspection = inspect_env(source, count)
     print("Random play:", *_play_lines(inspection.sample, is_compiled=source.native is not None), sep="\n  ")
     print("What may hurt:" if inspection.findings else "Nothing that would hurt learning was found.")

@@ -67,7 +67,6 @@ def train(
     ray
         Step the environments on this Ray cluster, asynchronously: HOST:PORT, ray://HOST:PORT or auto.
     """
-    from reverie.cli.display import print_reading, print_run, progress_display
     from reverie.training.api import train_with
 
     layers = layers_of(
@@ -79,9 +78,7 @@ def train(
         stop_at_return=stop_at_return,
         init_from=init_from,
     )
-    with progress_display() as display:
-        run = train_with(preset, env, layers, out, display=display, show_reading=print_reading, ray=ray)
-    print_run(run)
+    train_with(preset, env, layers, out, ray=ray, progress=True)
 
 
 @app.command(sort_key=1)
@@ -99,12 +96,9 @@ def resume(folder: Path, /, *, steps: Number = None, env: str | None = None, ray
     ray
         The Ray cluster for an asynchronous run's environments. Without it they step on this machine.
     """
-    from reverie.cli.display import print_run, progress_display
     from reverie.training.api import resume_with
 
-    with progress_display() as display:
-        run = resume_with(folder, steps, env, display=display, ray=ray)
-    print_run(run)
+    resume_with(folder, steps, env, ray=ray, progress=True)
 
 
 @app.command(sort_key=3)

@@ -48,13 +48,10 @@ def fit(
     init_from
         Start from the last policy of this run folder.
     """
-    from reverie.cli.display import print_run, progress_display
     from reverie.training.fitting import fit_with
 
     layers = layers_of(config, settings, steps=steps, seed=seed, seeds=seeds, init_from=init_from)
-    with progress_display() as display:
-        run = fit_with(preset, data, env, layers, out, (), display, lambda lines: print(*lines, sep="\n  ", flush=True))
-    print_run(run)
+    fit_with(preset, data, env, layers, out, progress=True)
 
 
 @app.command(sort_key=3.5)

@@ -44,8 +44,9 @@ def main() -> NoReturn:
 
 def run(tokens: Sequence[str]) -> int:
     from reverie.errors import InputError, Interrupted, ReverieError, describe
+    from reverie.wording import as_flags
 
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), as_flags():
         warnings.showwarning = _show_warning
         try:
             from reverie.cli.dispatch import dispatch

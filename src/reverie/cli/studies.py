@@ -13,6 +13,7 @@ from cyclopts import Parameter, validators
 from reverie.cli.commands import Number, Settings, app, layers_of
 from reverie.errors import InputError, RunError, require
 
+Names = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]
 
 
@@ -139,6 +140,10 @@ def report(
     baseline: str | None = None,
     curves: Literal["training", "evaluation"] = "training",
     title: str = "",
+    size: tuple[float, float] | None = None,
+    order: Names = None,
+    labels: Names = None,
+    smoothing: float = 0.0,
     replace: bool = False,
 ) -> None:
     """Compare runs in one HTML file that works offline.
@@ -159,15 +164,37 @@ def report(
         Which returns the learning curves show.
     title
         The page's heading.
+    size
+        The width and the height of each figure, in inches.
+    order
+        Methods to show first, in this order.
+    labels
+        New names for methods, each as OLD=NEW.
+    smoothing
+        Average the curves over this share of each run, such as 0.1.
     replace
         Overwrite files that exist.
     """
-    require("reverie report", "report", "matplotlib", "jinja2")
-    from reverie.experiments.report.page import write_report
+    from reverie.experiments.report.api import report
 
-    figures, csv = (path and path.expanduser() for path in (figures, csv))
-    count = write_report(folders, out.expanduser(), figures, csv, baseline, curves, title, replace)
-    print(f"Wrote {out}, from {count:,} run(s).")
+    pairs = [label.rpartition("=") for label in labels or ()]
+    if not all(old and new for old, _, new in pairs):
+        raise InputError("--labels takes pairs such as dqn=Baseline. Write each as OLD=NEW.")
+    report(
+        folders,
+        out,
+        figures=figures,
+        csv=csv,
+        baseline=baseline,
+        curves=curves,
+        title=title,
+        size=size,
+        order=order or (),
+        labels={old: new for old, _, new in pairs},
+        smoothing=smoothing,
+        replace=replace,
+    )
+    print(f"Wrote {out}.")
 
 
 def _say(line: str) -> None:

@@ -11,6 +11,7 @@ from reverie.envs.hosted.checked import ENV_ERRORS
 from reverie.errors import InputError, describe
 from reverie.spaces.actions import Actions, Code, Mismatch, allows
 from reverie.spaces.data import Observation
+from reverie.wording import on_command_line
 
 RANDOM = "random"
 
@@ -33,10 +34,12 @@ class Rule:
     """A function of the observation, or a class whose instances are. Each episode has an instance of its own."""
 
     def __init__(self, rule: str | Callable[..., Any]) -> None:
-        if isinstance(rule, str) and ":" not in rule:
-            raise InputError(f"'{rule}' is no baseline. Give {RANDOM}, or your own rule as path/to/file.py:name.")
+        if not (callable(rule) or (isinstance(rule, str) and ":" in rule)):
+            own = "path/to/file.py:name" if on_command_line() else "a function of the observation"
+            raise InputError(f"{rule!r:.60} is no baseline. Give {RANDOM}, or your own rule as {own}.")
         self._rule = plugins.load(rule) if isinstance(rule, str) else rule
         self.name = rule.rpartition(":")[2] if isinstance(rule, str) else getattr(rule, "__name__", "rule")
+        self.name = self.name.replace("<lambda>", "rule")
 
     def baseline(self, actions: Actions) -> Baseline:
         def begin(_: int) -> Choice:

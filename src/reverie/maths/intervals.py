@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from reverie.wording import readable
+
 
 class Interval(NamedTuple):
     """One sample has no bounds."""
@@ -17,7 +19,8 @@ class Interval(NamedTuple):
     samples: int
 
     def __str__(self) -> str:
-        return f"{self.mean:.5g}" + ("" if self.low is None else f" ({self.low:.4g} to {self.high:.4g})")
+        ends = [readable(end) for end in (self.low, self.high) if end is not None]
+        return readable(self.mean, 5) + (f" ({' to '.join(ends)})" if ends else "")
 
     @property
     def radius(self) -> float:

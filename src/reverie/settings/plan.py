@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from reverie.compiler import runtime
 from reverie.config.layers import Layer, Values, overridden, read_layers, replace, stack
 from reverie.envs.hosted import atari
-from reverie.envs.names.resolving import Factory, ResolvedEnv, resolve_env
+from reverie.envs.names.resolving import Env, ResolvedEnv, resolve_env
 from reverie.errors import InputError
 from reverie.presets import Preset, load_preset
 from reverie.settings.config import RunConfig
@@ -25,6 +25,7 @@ from reverie.settings.settling import (
     within_reach,
 )
 from reverie.settings.unused import refuse_for_other_envs
+from reverie.wording import on_command_line
 
 if TYPE_CHECKING:
     from reverie.envs.source import EnvSource
@@ -51,7 +52,7 @@ class Plan:
             raise InputError(f"The environment's spaces differ from those that {run} was trained on. {advice}.")
 
 
-def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer], is_fit: bool = False) -> Plan:
+def make_plan(preset_name: str, env: Env, layers: Sequence[Layer], is_fit: bool = False) -> Plan:
     """Resolves the name, tries the environment once, and settles the config for what it showed."""
     preset = load_preset(preset_name, layers)
     resolved, given = _resolve(env, layers)
@@ -72,7 +73,7 @@ def make_plan(preset_name: str, env: str | Factory, layers: Sequence[Layer], is_
         raise
 
 
-def reopen(preset: str, config: RunConfig, env: str | Factory | None, stored: "Spaces | None" = None) -> Plan:
+def reopen(preset: str, config: RunConfig, env: Env | None, stored: "Spaces | None" = None) -> Plan:
     """The plan of a stored run, on its recorded environment or on `env`. `stored` is how the run read it."""
     if env is None and config.env.streams:
         raise InputError(
@@ -85,8 +86,8 @@ def reopen(preset: str, config: RunConfig, env: str | Factory | None, stored: "S
         )
     if env is None and not config.env.id:
         raise InputError(
-            "This run could not record how to import its environment. Give it again: in Python with "
-            "reverie.resume(folder, env=...), or here with --env path/to/file.py:factory."
+            "This run could not record how to import its environment. Give it again with --env"
+            + (" path/to/file.py:factory." if on_command_line() else ".")
         )
     check_length(config)
     resolved = resolve_env(config.env.id if env is None else env, config.env.search_path)
@@ -97,7 +98,7 @@ def reopen(preset: str, config: RunConfig, env: str | Factory | None, stored: "S
     return Plan(preset, located if isinstance(env, str) else config, source, first)
 
 
-def open_env(env: str | Factory, layers: Sequence[Layer]) -> "EnvSource":
+def open_env(env: Env, layers: Sequence[Layer]) -> "EnvSource":
     """The environment as `layers` alone set it, with no preset. The caller closes it."""
     resolved, given = _resolve(env, layers)
     config = replace(RunConfig(), given)
@@ -105,10 +106,11 @@ def open_env(env: str | Factory, layers: Sequence[Layer]) -> "EnvSource":
     return _open(config, resolved, reading_of(read_first_policy(config.train.init_from)))
 
 
-def _resolve(env: str | Factory, layers: Sequence[Layer]) -> tuple[ResolvedEnv, Values]:
+def _resolve(env: Env, layers: Sequence[Layer]) -> tuple[ResolvedEnv, Values]:
     """The environment, and the settings that win over a preset: those of its id, and over them the user's."""
     if isinstance(env, str) and env.lower().endswith((".csv", ".parquet")):
-        raise InputError(f"{env} is a log, not an environment. Learn from it with: reverie fit cql {shlex.quote(env)}")
+        call = f"reverie fit cql {shlex.quote(env)}" if on_command_line() else f'reverie.fit("cql", {env!r})'
+        raise InputError(f"{env} is a log, not an environment. Learn from it with: {call}")
     given = read_layers(RunConfig, layers)
     resolved = resolve_env(env, given.get("env.search_path", ""))
     of_id = read_layers(RunConfig, [Layer(f"the id {resolved.id}", resolved.settings)])

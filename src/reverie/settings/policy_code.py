@@ -63,13 +63,11 @@ def with_trusted_code(
     imported = names | (env_code(config) if makes_env else {})
     if not trust_code and (foreign := {key: name for key, name in imported.items() if name not in _trained}):
         raise InputError(
-            f"{run} names code that would be imported and run: {_listed(foreign)}. "
-            "If you trust it, pass trust_code=True, or --trust-code on the command line."
+            f"{run} names code that would be imported and run: {_listed(foreign)}. If you trust it, add --trust-code."
         )
     if missing := {key: name for key, name in names.items() if plugins.names_file(name) and not _exists(name)}:
         raise InputError(
-            f"{run} needs {_listed(missing)}, but there is no such file. "
-            "Give the folder that holds it as code_dir, or --code-dir on the command line."
+            f"{run} needs {_listed(missing)}, but there is no such file. Give the folder that holds it as --code-dir."
         )
     if absent := {key: name for key, name in names.items() if not find_again(name)}:
         raise InputError(

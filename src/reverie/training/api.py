@@ -3,25 +3,27 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from reverie.cluster.code import code_to_send
 from reverie.cluster.joining import check_address, joined
 from reverie.config.layers import Layer, read_value, replace
-from reverie.envs.names.resolving import Factory
+from reverie.destinations import in_notebook
+from reverie.envs.names.resolving import Env, Factory
 from reverie.errors import InputError, warn
 from reverie.settings.config import RunConfig
+from reverie.settings.factories import held_env
 from reverie.settings.objects import with_code_again
 from reverie.settings.plan import Plan, make_plan, reopen
 from reverie.settings.stored import read_config
 from reverie.storage.folder import RunFolder
-from reverie.training.arguments import PathLike, checked_callbacks, default_folder, user_layers
+from reverie.training import summaries
+from reverie.training.arguments import Destination, PathLike, checked_callbacks, user_layers
+from reverie.training.display import displaying
 from reverie.training.fitting import resume_fit
-from reverie.training.progress import Callback, Run
-
-if TYPE_CHECKING:
-    from reverie.envs.source import EnvSource
+from reverie.training.progress import Callback
+from reverie.training.run import Run
 
 
 def train(
@@ -36,6 +38,7 @@ def train(
     overrides: Mapping[str, Any] | None = None,
     callbacks: Sequence[Callback] = (),
     ray: str | None = None,
+    progress: bool | None = None,
 ) -> Run:
     """Trains `preset` on `env`, an id or a function that makes the environment.
 
@@ -43,9 +46,10 @@ def train(
     a loss term, a torso or an optimiser may be an object there.
     Each callback gets a `Progress` every `log.every` steps, and stops the run by returning True.
     With `ray`, the address of a cluster, the environments step there, asynchronously.
+    `progress` says whether to show the run as it goes; by default, it is shown in a terminal and in a notebook.
     """
     arguments = {"train.steps": steps, "train.seed": seed, "train.seeds": seeds}
-    return train_with(preset, env, user_layers(config, overrides, arguments), out, callbacks, ray=ray)
+    return train_with(preset, env, user_layers(config, overrides, arguments), out, callbacks, ray, progress)
 
 
 def resume(
@@ -56,13 +60,14 @@ def resume(
     code: Mapping[str, Any] | None = None,
     callbacks: Sequence[Callback] = (),
     ray: str | None = None,
+    progress: bool | None = None,
 ) -> Run:
     """Continues a run; `steps` is its new total.
 
     `env` and `code` are needed only for what the run could not record. `code` maps settings such as
-    "agent.loss_term" to the objects that `train` was given. `ray` is as for `train`, and is not stored.
+    "agent.loss_term" to the objects that `train` was given. The rest is as for `train`.
     """
-    return resume_with(run, steps, env, callbacks, code=code, ray=ray)
+    return resume_with(run, steps, env, callbacks, code, ray, progress)
 
 
 def train_with(
@@ -71,72 +76,54 @@ def train_with(
     layers: Sequence[Layer],
     out: PathLike | None,
     callbacks: Sequence[Callback] = (),
-    display: Callback | None = None,
-    show_reading: Callable[["EnvSource"], None] = lambda source: None,
     ray: str | None = None,
+    progress: bool | None = None,
 ) -> Run:
-    began, callbacks = time.monotonic(), checked_callbacks(callbacks)
-    if out is not None:
-        RunFolder(out).require_unused()
+    began, callbacks, destination = time.monotonic(), checked_callbacks(callbacks), Destination(out)
     if ray is not None:
         check_address(ray)
         layers = [Layer("--ray", {"env.asynchronous": True}), *layers]
-    plan = make_plan(preset, env, layers)
-    with _collecting(plan, ray):
-        from reverie.training.session import Observers, start_run  # JAX is slow to import
+    with displaying(progress) as display:
+        plan = make_plan(preset, env, layers)
+        with _collecting(plan, ray):
+            from reverie.training.session import Observers, start_run  # JAX is slow to import
 
-        if not plan.source.resolved.is_importable:
-            warn(
-                "This environment cannot be imported again, so `reverie resume` and `reverie eval` will not find "
-                "it. Give them --env path/to/file.py:NAME, where NAME is a factory or an id that the file registers, "
-                "or resume from Python, with reverie.resume(folder, env=...)."
-            )
-
-        if plan.config.train.steps < plan.config.warmup:
-            warn(
-                f"The run's {plan.config.train.steps:,} steps end before its warm-up of {plan.config.warmup:,} does, "
-                "so it will learn nothing. Raise --steps, or lower --train.warmup."
-            )
-
-        _warn_of_short_schedule(plan)
-
-        def claim_folder() -> RunFolder:
-            name = plan.source.resolved.name
-            return RunFolder.fresh(default_folder(plan.preset, name)) if out is None else RunFolder(out)
-
-        return start_run(plan, claim_folder, Observers(began, callbacks, display), lambda: show_reading(plan.source))
+            _warn_at_start(plan)
+            name, reading = plan.source.resolved.name, summaries.reading(plan.source)
+            run = start_run(plan, destination, name, Observers(began, callbacks, display), reading)
+        return display.end(run)
 
 
 def resume_with(
     run: PathLike,
     steps: int | str | None,
-    env: str | Factory | None,
+    env: Env | None,
     callbacks: Sequence[Callback] = (),
-    display: Callback | None = None,
     code: Mapping[str, Any] | None = None,
     ray: str | None = None,
+    progress: bool | None = False,
 ) -> Run:
     began, callbacks, folder = time.monotonic(), checked_callbacks(callbacks), RunFolder(run)
     read_config(folder)  # so that a folder with no run gets no lock file
-    with folder.locked():
+    with folder.locked(), displaying(progress) as display:
         preset, config = read_config(folder)
-        stored = with_code_again(config, code)
+        stored, env = with_code_again(config, code), held_env(folder) if env is None else env
         config = stored if steps is None else _extended(stored, steps)
         if ray is not None:
             _require_asynchronous(config)
             check_address(ray)
         if config.data.fitted:
-            return resume_fit(folder, preset, config, env, (began, callbacks, display))
+            return display.end(resume_fit(folder, preset, config, env, (began, callbacks, display)))
         from reverie.storage.checkpoints import stored_spaces  # JAX is slow to import
 
-        plan = reopen(preset, config, env, stored_spaces(folder))
-        is_longer = config.train.steps > stored.train.steps
+        plan, is_longer = reopen(preset, config, env, stored_spaces(folder)), config.train.steps > stored.train.steps
         with _collecting(plan, ray):
             from reverie.training.session import Observers, continue_run
 
             if is_longer:
                 _warn_of_short_schedule(plan)
-            return continue_run(plan, folder, Observers(began, callbacks, display), is_longer)
+            ended = continue_run(plan, folder, Observers(began, callbacks, display), is_longer)
+        return display.end(ended)
 
 
 @contextlib.contextmanager
@@ -159,6 +146,20 @@ def _require_asynchronous(config: RunConfig) -> None:
             "--ray is for a run with env.asynchronous, and this one is without. Leave --ray out, or start a new run "
             "with --env.asynchronous true."
         )
+
+
+def _warn_at_start(plan: Plan) -> None:
+    if not (plan.source.resolved.is_importable or in_notebook()):  # in a notebook, that is how they are all made
+        warn(
+            "This environment cannot be imported again, so another process will not find it. There, give it again "
+            "with --env; or put it in a file, and name it as path/to/file.py:NAME."
+        )
+    if plan.config.train.steps < plan.config.warmup:
+        warn(
+            f"The run's {plan.config.train.steps:,} steps end before its warm-up of {plan.config.warmup:,} does, "
+            "so it will learn nothing. Raise --steps, or lower --train.warmup."
+        )
+    _warn_of_short_schedule(plan)
 
 
 def _warn_of_short_schedule(plan: Plan) -> None:

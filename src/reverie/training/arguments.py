@@ -1,4 +1,4 @@
-"""What `train` and `Learner` make of the arguments that they share."""
+"""What `train`, `fit` and `Learner` make of the arguments that they share."""
 
 import os
 import re
@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from reverie.config.layers import Layer
+from reverie.destinations import in_notebook
 from reverie.errors import InputError
 from reverie.settings.documents import file_layer
 from reverie.settings.objects import with_references
+from reverie.storage.folder import RunFolder
 from reverie.training.progress import Callback
 
 PathLike = str | os.PathLike[str]
@@ -23,6 +25,20 @@ def user_layers(config: PathLike | None, overrides: Mapping[str, Any] | None, gi
         raise InputError(f'overrides is a {type(overrides).__name__}. Give a dict, such as {{"agent.gamma": 0.9}}.')
     arguments = {key: value for key, value in given.items() if value is not None}
     return with_references([*layers, Layer("overrides", overrides or {}), Layer("arguments", arguments)])
+
+
+class Destination:
+    """Where a new run is to go. Making one refuses a folder that is in use, before any long work."""
+
+    def __init__(self, out: PathLike | None) -> None:
+        self._folder = None if out is None else RunFolder(out)
+        # Whether it is the same run shows only once the settings are known.
+        self.earlier_run = self._folder if self._folder and self._folder.config.exists() and in_notebook() else None
+        if self._folder and not self.earlier_run:
+            self._folder.require_unused()
+
+    def claim(self, preset: str, name: str) -> RunFolder:
+        return self._folder or RunFolder.fresh(default_folder(preset, name))
 
 
 def default_folder(preset: str, name: str) -> Path:

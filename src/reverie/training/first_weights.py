@@ -25,7 +25,9 @@ def first_actors(config: RunConfig, first: SavedPolicy | None, player: Player) -
                     f"These settings have no place for its array {min(unused)}. Use the settings of that run."
                 )
         except InputError as error:
-            advice = " A table is read in an environment's terms only by `fit --env`." * bool(first.spaces.columns)
+            advice = " A table is read in an environment's terms only by `reverie fit` with --env." * bool(
+                first.spaces.columns
+            )
             raise InputError(f"Cannot start from {source}. {error}{advice}") from None
     if config.data.rows:
         log = demonstrations(config, player.spaces)

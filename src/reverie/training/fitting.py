@@ -2,17 +2,19 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from reverie.config.layers import Layer
-from reverie.envs.names.resolving import Factory
+from reverie.envs.names.resolving import Env, Factory
 from reverie.settings.config import RunConfig
 from reverie.settings.plan import reopen
 from reverie.storage.folder import RunFolder
-from reverie.training.arguments import PathLike, checked_callbacks, default_folder, user_layers
-from reverie.training.progress import Callback, Run
+from reverie.training.arguments import Destination, PathLike, checked_callbacks, user_layers
+from reverie.training.display import Display, displaying
+from reverie.training.progress import Callback
+from reverie.training.run import Run
 
 
 def fit(
@@ -27,13 +29,14 @@ def fit(
     config: PathLike | None = None,
     overrides: Mapping[str, Any] | None = None,
     callbacks: Sequence[Callback] = (),
+    progress: bool | None = None,
 ) -> Run:
     """Learns from `data` alone: a CSV or Parquet file, a Minari dataset, a data frame or a dict of arrays.
 
     `steps` counts updates. `env`, if there is one, gives the spaces and is evaluated on. The rest is as for `train`.
     """
     arguments = {"train.steps": steps, "train.seed": seed, "train.seeds": seeds}
-    return fit_with(preset, data, env, user_layers(config, overrides, arguments), out, callbacks)
+    return fit_with(preset, data, env, user_layers(config, overrides, arguments), out, callbacks, progress)
 
 
 def fit_with(
@@ -43,34 +46,28 @@ def fit_with(
     layers: Sequence[Layer],
     out: PathLike | None,
     callbacks: Sequence[Callback] = (),
-    display: Callback | None = None,
-    show_reading: Callable[[Sequence[str]], None] = lambda lines: None,
+    progress: bool | None = None,
 ) -> Run:
-    began, callbacks = time.monotonic(), checked_callbacks(callbacks)
-    if out is not None:
-        RunFolder(out).require_unused()
+    began, callbacks, destination = time.monotonic(), checked_callbacks(callbacks), Destination(out)
     from reverie.compiler import runtime
 
     runtime.configure()
     from reverie.settings.for_log import plan_for_log  # JAX is slow to import
     from reverie.training.session import Observers, start_run
 
-    plan = plan_for_log(preset, data, env, layers)
-    name = Path(data).stem if isinstance(data, str | Path) else "log"
-
-    def claim_folder() -> RunFolder:
-        return RunFolder.fresh(default_folder(plan.preset, name)) if out is None else RunFolder(out)
-
-    with contextlib.closing(plan.source) if plan.source else contextlib.nullcontext():
-        return start_run(plan, claim_folder, Observers(began, callbacks, display), lambda: show_reading(plan.reading))
+    with displaying(progress) as display:
+        plan, name = plan_for_log(preset, data, env, layers), Path(data).stem if isinstance(data, str | Path) else "log"
+        with contextlib.closing(plan.source) if plan.source else contextlib.nullcontext():
+            run = start_run(plan, destination, name, Observers(began, callbacks, display), plan.reading)
+        return display.end(run)
 
 
 def resume_fit(
     folder: RunFolder,
     preset: str,
     config: RunConfig,
-    env: str | Factory | None,
-    observed: tuple[float, Sequence[Callback], Callback | None],
+    env: Env | None,
+    observed: tuple[float, Sequence[Callback], Display],
 ) -> Run:
     """From the run's own copy of the log. The caller holds the folder's lock."""
     from reverie.compiler import runtime

@@ -1,14 +1,12 @@
-"""What callbacks and callers learn of a run."""
+"""What callbacks and displays learn of a run."""
 
 import statistics
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
 
-if TYPE_CHECKING:
-    from reverie.evaluation.estimates import Estimate
-    from reverie.training.verdict import Verdict
+from reverie.wording import readable
 
 Ending = Literal["finished", "solved", "stopped"]
 
@@ -30,8 +28,10 @@ class Progress:
 
     def __str__(self) -> str:
         metrics = self.metrics
-        forms = {"return": ".4g", "eval_return": ".4g", "loss": ".3g", "steps_per_second": ",.0f"}
-        shown = "".join(f"  {name} {metrics[name]:{form}}" for name, form in forms.items() if name in metrics)
+        digits = {"return": 4, "eval_return": 4, "loss": 3}
+        shown = "".join(f"  {name} {readable(metrics[name], own)}" for name, own in digits.items() if name in metrics)
+        if (rate := metrics.get("steps_per_second")) is not None:
+            shown += f"  steps_per_second {readable(rate, 2)}"
         return f"step {self.step:,}/{self.total_steps:,}{shown}"
 
 
@@ -39,21 +39,16 @@ class Progress:
 Callback = Callable[[Progress], object]
 
 
-@dataclass(frozen=True)
-class Run:
-    """A run that has ended. `eval_returns` maps each seed to its last policy's mean, if it was evaluated.
+class TimeLeft:
+    """By the pace since the first report, which came after compiling."""
 
-    It is "finished" at its last step, "solved" at `train.stop_at_return`, or "stopped" by a callback. `verdicts`
-    says of each seed whether it beats random play, and a fit's `estimates` what it would earn.
-    """
+    def __init__(self) -> None:
+        self._first: Progress | None = None
 
-    folder: Path
-    steps: int
-    wall_seconds: float
-    eval_returns: Mapping[int, float]
-    status: Ending
-    verdicts: Mapping[int, "Verdict"] = field(default_factory=dict)
-    estimates: Mapping[int, "Estimate"] = field(default_factory=dict)
-
-    def __fspath__(self) -> str:
-        return str(self.folder)
+    def after(self, now: Progress) -> str:
+        """The end of a line of progress."""
+        first = self._first = self._first or now
+        if not first.step < now.step < now.total_steps:
+            return ""
+        seconds = (now.total_steps - now.step) * (now.seconds - first.seconds) / (now.step - first.step)
+        return f"  {timedelta(seconds=round(seconds))} left"

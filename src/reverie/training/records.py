@@ -26,15 +26,14 @@ from reverie.storage.folder import RunFolder
 from reverie.storage.formats import FORMAT
 from reverie.training.edits import edited_code, shaping_settings
 from reverie.training.logs import Events
-from reverie.training.progress import Progress, Run
+from reverie.training.progress import Progress
+from reverie.training.run import Run
 from reverie.training.statistics import Episode, Evaluation, SeedStatistics
-from reverie.training.tables import Extent, Table
+from reverie.training.tables import EPISODE_COLUMNS, EVAL_COLUMNS, Extent, Table
 from reverie.training.verdict import History, Verdict
 
 LIBRARIES = ("reverie", "jax", "jaxlib", "equinox", "optax", "gymnasium", "numpy")
 GAME_LIBRARIES = {"atari": ("ale-py",), "minatar": ("pgx",), "": ()}
-EPISODE_COLUMNS = {"seed": int, "step": int, "return": float, "length": int}
-EVAL_COLUMNS = {"seed": int, "step": int, "seconds": float, "mean_return": float, "std_return": float, "episodes": int}
 
 
 def seed_arrays(checkpoint: Archive, seed: int) -> Arrays:
@@ -55,14 +54,7 @@ def ended_run(folder: RunFolder, config: RunConfig, checkpoint: Archive) -> Run 
             for which in ("last",) if entry["best_step"] is None else ("last", "best"):
                 if not is_policy_of(folder.policy(entry["seed"], which), config):
                     return None
-        returns = {
-            entry["seed"]: entry["eval_return"] for entry in summary["seeds"] if entry["eval_return"] is not None
-        }
-        verdicts = {own["seed"]: Verdict.from_json(own["verdict"]) for own in summary["seeds"] if own.get("verdict")}
-        estimates = {own["seed"]: Estimate.from_json(own["estimate"]) for own in summary["seeds"] if "estimate" in own}
-        return Run(
-            folder.path, summary["steps"], summary["wall_seconds"], returns, summary["status"], verdicts, estimates
-        )
+        return Run.open(folder.path)
     except (InputError, OSError, ValueError, LookupError, TypeError):
         return None
 

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -28,6 +28,7 @@ from reverie.loops.loop import Loop
 from reverie.loops.memory import check_memory, naming_sizes
 from reverie.loops.staggered import StaggeredLoop
 from reverie.settings.config import RunConfig
+from reverie.settings.factories import hold
 from reverie.settings.for_log import LogPlan, save_episodes
 from reverie.settings.plan import Plan
 from reverie.settings.provenance import code_digests
@@ -35,13 +36,17 @@ from reverie.settings.stored import write_config
 from reverie.storage.archive import Archive
 from reverie.storage.checkpoints import load_checkpoint
 from reverie.storage.folder import RunFolder
+from reverie.training.arguments import Destination
+from reverie.training.display import Display
 from reverie.training.edits import naming_edits, refuse_fixed_edits, warn_of_edited_code
-from reverie.training.factories import name_in_script
 from reverie.training.first_weights import first_actors
-from reverie.training.progress import Callback, Run
+from reverie.training.progress import Callback
 from reverie.training.records import Records, RunDescription, ended_run, seed_arrays, spaces_of
+from reverie.training.reruns import require_same_run
+from reverie.training.run import ENDINGS, Run
 from reverie.training.signals import Signals
 from reverie.training.trainer import Trainer
+from reverie.wording import on_command_line
 
 MOST_VIDEO_STEPS = 1000
 
@@ -51,21 +56,30 @@ class Observers:
     """Who follows the run, and since when by the monotonic clock."""
 
     began: float
-    callbacks: Sequence[Callback] = ()
-    display: Callback | None = None
+    callbacks: Sequence[Callback]
+    display: Display
 
 
 def start_run(
-    plan: Plan | LogPlan, claim_folder: Callable[[], RunFolder], observers: Observers, announce: Callable[[], None]
+    plan: Plan | LogPlan, destination: Destination, name: str, observers: Observers, reading: Sequence[str]
 ) -> Run:
-    """`announce` is called once nothing can refuse the run."""
+    """`name` is for a default folder. `reading` is shown once nothing can refuse the run."""
+    if (folder := destination.earlier_run) is not None:
+        with folder.locked():
+            require_same_run(plan, folder)
+            observers.display.say([f"{folder.path} holds this same run, so it is not started again."])
+            if folder.read_summary().get("status") not in ENDINGS:
+                return continue_run(plan, folder, observers, is_longer=False)
+        if plan.source:
+            hold(plan.source.resolved)
+        return Run.open(folder.path)
     with jax.default_device(find_device(plan.config.train.device)):
         session = _Session(plan, plan.config, observers)
         actors = first_actors(plan.config, plan.first_policy, session.player)
-        folder = claim_folder()
+        folder = destination.claim(plan.preset, name)
         with folder.locked():
             folder.require_unused()
-            announce()
+            observers.display.say(["\n  ".join(reading)])
             return session.run(folder, None, actors)
 
 
@@ -176,13 +190,17 @@ class _Session:
                     records.estimates,
                 )
         except Interrupted as interruption:
-            ray = " --ray ADDRESS" if self.plan.source and self.plan.source.cluster else ""
-            command = f"reverie resume {shlex.quote(str(folder.path))}{ray}"
-            raise Interrupted(f"{interruption} Continue with: {command}") from None
+            raise Interrupted(f"{interruption} Continue with: {self._how_to_resume(folder)}") from None
+
+    def _how_to_resume(self, folder: RunFolder) -> str:
+        is_on_ray = bool(self.plan.source and self.plan.source.cluster)
+        if on_command_line():
+            return f"reverie resume {shlex.quote(str(folder.path))}{' --ray ADDRESS' * is_on_ray}"
+        return f"reverie.resume({str(folder.path)!r}{', ray=ADDRESS' * is_on_ray})"
 
     def _description(self) -> RunDescription:
         plan, source = self.plan, self.plan.source
-        origin = (source.family, name_in_script(source.resolved)) if source else ("", None)
+        origin = (source.family, hold(source.resolved)) if source else ("", None)
         return RunDescription(plan.preset, self.config, plan.spaces, self.code, *origin)
 
     def _close_if_signalled(self) -> None:

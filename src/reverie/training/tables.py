@@ -19,6 +19,9 @@ from reverie.training.logs import as_text
 
 Columns = Sequence[tuple[str, type]]
 
+EPISODE_COLUMNS = {"seed": int, "step": int, "return": float, "length": int}
+EVAL_COLUMNS = {"seed": int, "step": int, "seconds": float, "mean_return": float, "std_return": float, "episodes": int}
+
 
 class Extent(NamedTuple):
     """What a checkpoint knows of a table."""

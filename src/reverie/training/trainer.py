@@ -13,6 +13,7 @@ from reverie.evaluation.evaluators import Abandoned, Episodes, Evaluators
 from reverie.evaluation.recording import VideoRecorder
 from reverie.loops.loop import Loop, Rollout, StreamRollout
 from reverie.settings.config import RunConfig
+from reverie.training.display import Display
 from reverie.training.pacing import Pace
 from reverie.training.progress import Callback, Ending
 from reverie.training.records import Records
@@ -33,7 +34,7 @@ class Trainer:
         estimator: Estimator | None,
         signals: Signals,
         callbacks: Sequence[Callback],
-        display: Callback | None,
+        display: Display,
     ) -> None:
         self._config, self._loop, self._records, self._evaluators = config, loop, records, evaluators
         self._signals, self._callbacks, self._display = signals, callbacks, display
@@ -209,5 +210,5 @@ class Trainer:
         return any(isinstance(answer, bool | np.bool_) and answer for answer in answers)
 
     def _show(self) -> None:
-        if self._display is not None:
-            self._display(self._records.progress())
+        if not self._display.is_silent:
+            self._display.update(self._records.progress())

@@ -12,6 +12,7 @@ from reverie.evaluation.evaluators import Episodes, Evaluator, Returns
 from reverie.maths.intervals import Interval, is_above, mean_interval
 from reverie.settings.config import RunConfig
 from reverie.training.statistics import SeedStatistics
+from reverie.wording import for_caller
 
 BUDGET = 0.03  # of the steps that a seed has played, in training and in evaluation
 FIRST_EPISODES, MOST_EPISODES = 8, 1024
@@ -35,7 +36,9 @@ class Verdict:
         figures = "; ".join(
             f"{name} {own} over {own.samples:,} episode{'s' * (own.samples > 1)}" for name, own in sides if own
         )
-        return "\n  ".join([word[self.learned] + (f". {figures}" if figures else "") + ".", *self.notes])
+        return "\n  ".join(
+            [word[self.learned] + (f". {figures}" if figures else "") + ".", *map(for_caller, self.notes)]
+        )
 
     def to_json(self) -> dict[str, Any]:
         score, random = (own and own._asdict() for own in (self.score, self.random))
@@ -145,7 +148,7 @@ def _of_best(history: History, last: Returns, random: Returns) -> Iterator[str]:
     if gap > noise and gap > FAR_BELOW * (best.mean_return - random.mean()) > 0:
         yield (
             f"The last policy is far below the best, which scored {best.mean_return:.5g} at step {best.step:,}. "
-            'Use that one, with --which best or load(run, which="best").'
+            "Use that one, with --which best."
         )
 
 

@@ -20,3 +20,8 @@ def _anchors() -> dict[str, tuple[float, float]]:
     text = (resources.files(__package__) / "atari_human_random.csv").read_text(encoding="utf-8")
     rows = csv.DictReader(line for line in text.splitlines() if not line.startswith("#"))
     return {row["game"].replace("_", ""): (float(row["random"]), float(row["human"])) for row in rows}
+
+
+def human_note(env_id: str, score: float) -> str:
+    normalised = human_normalised(env_id, score)
+    return "" if normalised is None else f" ({normalised:.1%} human-normalised)"

@@ -32,6 +32,7 @@ class ResolvedEnv:
     factory: Factory | None = None
     family: Literal["atari", "minatar", ""] = ""
     is_stock: bool = False  # as Gymnasium, ALE, MiniGrid or reverie itself ships it
+    script_name: str = ""  # what the script that defines it calls it, where this is a copy in a worker
 
     @property
     def is_importable(self) -> bool:
@@ -54,8 +55,13 @@ class ResolvedEnv:
         return ResolvedEnv, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
 
 
-def resolve_env(env: str | Factory, search_path: str = "") -> ResolvedEnv:
+Env = str | Factory | ResolvedEnv
+
+
+def resolve_env(env: Env, search_path: str = "") -> ResolvedEnv:
     """Imports what `env` names, and makes nothing."""
+    if isinstance(env, ResolvedEnv):
+        return env
     if isinstance(env, str):
         return _imported(env, search_path) if ":" in env.removeprefix("ale_py:") else _known(env)
     if not callable(env):

@@ -1,6 +1,6 @@
 """All the numbers of a report."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +34,7 @@ class Cell(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    groups: Groups  # best first
+    groups: Groups  # in the order in which they are shown
     cells: list[Cell]
     scale: str  # what the scores across tasks are
     shared_tasks: list[str]
@@ -47,6 +47,11 @@ class Comparison(NamedTuple):
     def tasks(self) -> list[str]:
         return sorted({task for tasks in self.groups.values() for task in tasks})
 
+    @property
+    def runs(self) -> int:
+        """Counting each seed."""
+        return sum(len(runs) for tasks in self.groups.values() for runs in tasks.values())
+
     def baselines(self, task: str) -> dict[str, float]:
         """The mean return of random play and of users' rules, over the runs that played them."""
         played = [run.baselines for tasks in self.groups.values() for run in tasks.get(task, [])]
@@ -54,7 +59,8 @@ class Comparison(NamedTuple):
         return {name: float(np.mean([own[name] for own in played if name in own])) for name in names}
 
 
-def compare(groups: Groups, baseline: str | None, notes: list[str]) -> Comparison:
+def compare(groups: Groups, baseline: str | None, notes: list[str], first: Sequence[str] = ()) -> Comparison:
+    """The methods in `first` are shown before the others, which are ranked."""
     ended = {
         method: own
         for method, tasks in groups.items()
@@ -70,13 +76,14 @@ def compare(groups: Groups, baseline: str | None, notes: list[str]) -> Compariso
     kinds |= {"Median": statistics.median} if len(shared) > 2 else {}
     aggregates = {name: {own: statistics.estimate(kind, scores[own]) for own in scores} for name, kind in kinds.items()}
     order = sorted(scores, key=lambda own: [-float(kind[own].value) for kind in aggregates.values()])
-    groups = {method: groups[method] for method in (*order, *groups)}
     baseline = baseline or next(iter(order), "")
+    groups = {method: groups[method] for method in (*first, *order, *groups)}
+    order = [method for method in groups if method in scores]
     improvements = {
         own: statistics.probability_of_improvement(scores[own], scores[baseline]) for own in order if own != baseline
     }
     cells = [_cell(method, task, runs) for method in groups for task, runs in ended.get(method, {}).items()]
-    cells.sort(key=lambda cell: (cell.task, -float(cell.iqm.value)))
+    cells.sort(key=lambda cell: (cell.task, 0 if first else -float(cell.iqm.value)))
     notes += _cautions(groups, cells, shared)
     return Comparison(
         groups, cells, scale, shared, {own: scores[own] for own in order}, aggregates, baseline, improvements

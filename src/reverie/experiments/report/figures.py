@@ -5,12 +5,11 @@ import math
 import re
 import textwrap
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
@@ -18,42 +17,17 @@ from reverie.experiments.report import statistics
 from reverie.experiments.report.comparison import Comparison, curve, metric_curve
 from reverie.experiments.report.runs import DIAGNOSTICS
 from reverie.experiments.report.statistics import Estimate
+from reverie.training.plots import COLOURS, STYLE, WIDTH, Figure
 
-WIDTH = 7.0  # inches
-# Okabe and Ito's colours, which stay apart for colour-blind readers. Beyond them, lines are dashed.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
-MOST_LINES, MOST_ROWS = 2 * len(COLOURS), 40
-STYLE: dict[Any, Any] = {
-    "axes.edgecolor": "#555555",
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "axes.linewidth": 0.6,
-    "axes.spines.right": False,
-    "axes.spines.top": False,
-    "axes.titlesize": 9,
-    "font.size": 8,
-    "grid.color": "#e8e8e8",
-    "grid.linewidth": 0.5,
-    "legend.frameon": False,
-    "pdf.fonttype": 42,
-    "svg.fonttype": "none",
-    "text.parse_math": False,  # a $ in a name is a dollar
-    "text.usetex": False,
-}
+MOST_LINES, MOST_ROWS = 2 * len(COLOURS), 40  # beyond the colours, lines are dashed
 
 
-class Drawing(NamedTuple):
-    name: str
-    files: dict[str, bytes]  # by suffix
-
-
-def draw(comparison: Comparison, curves: str, suffixes: Sequence[str]) -> dict[str, Drawing]:
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        return {
-            name: Drawing(name, {suffix: _saved(figure, name, suffix) for suffix in suffixes})
-            for name, figure in _figures(comparison, f"{curves} return")
-        }
+def draw(comparison: Comparison, curves: str, size: tuple[float, float] | None) -> dict[str, Figure]:
+    with matplotlib.rc_context(STYLE):
+        figures = dict(_figures(comparison, f"{curves} return"))
+    for figure in figures.values() if size else ():
+        figure.set_size_inches(size)  # type: ignore[arg-type]
+    return figures
 
 
 def _figures(comparison: Comparison, quantity: str) -> Iterator[tuple[str, Figure]]:
@@ -177,11 +151,13 @@ def _wrapped(name: str, width: int) -> str:
     return textwrap.fill(re.sub(r"[\x00-\x1f\x7f\ud800-\udfff]", " ", name), width, max_lines=4, placeholder=" …")
 
 
-def _saved(figure: Figure, name: str, suffix: str) -> bytes:
+def saved(figure: Figure, name: str, suffix: str) -> bytes:
     file, undated = (
         io.BytesIO(),
         {"Date": None, "Format": None, "Type": None} if suffix == "svg" else {"CreationDate": None},
     )
-    with matplotlib.rc_context({"svg.hashsalt": name}):  # the same runs give the same file
+    # With a fixed salt, the same runs give the same file.
+    with matplotlib.rc_context(STYLE | {"svg.hashsalt": name}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(file, format=suffix, metadata={"Creator": None, **undated})
     return file.getvalue()

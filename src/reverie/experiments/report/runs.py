@@ -16,8 +16,7 @@ from reverie.settings.config import RETURN_WINDOW
 from reverie.settings.stored import read_config
 from reverie.storage.folder import RunFolder
 from reverie.training.logs import read_scalars
-from reverie.training.records import EPISODE_COLUMNS, EVAL_COLUMNS
-from reverie.training.tables import read_numbers
+from reverie.training.tables import EPISODE_COLUMNS, EVAL_COLUMNS, read_numbers
 
 SLICES = 50  # of a run, in each of which training returns are averaged
 DIAGNOSTICS = {"loss": "loss", "mean_q": "value", "action_entropy": "entropy of the actions"}
@@ -102,6 +101,7 @@ def _seeds(path: Path, curves: str) -> Iterator[SeedRun]:
         folder.episodes, [*EPISODE_COLUMNS.items(), *((key, float) for key in config.log.info_keys)], 3
     )
     evals = read_numbers(folder.evals, [*EVAL_COLUMNS.items()], 4)
+    played_baselines = folder.read_baselines()
     for entry in summary["seeds"]:
         own, evaluated = (table[(table[:, 0] == entry["seed"]) & (table[:, 1] <= steps)] for table in (episodes, evals))
         score = entry["eval_return"]
@@ -117,7 +117,7 @@ def _seeds(path: Path, curves: str) -> Iterator[SeedRun]:
         first = float(own[:RETURN_WINDOW, 2].mean()) if len(own) else np.inf
         name = config.log.label or preset
         random = (entry.get("verdict") or {}).get("random") if is_evaluated else None
-        baselines = ({RANDOM: float(random["mean"])} if random else {}) | folder.read_baselines()
+        baselines = ({RANDOM: float(random["mean"])} if random else {}) | played_baselines
         metrics = read_scalars(folder.tensorboard / f"seed-{entry['seed']}", DIAGNOSTICS)
         yield SeedRun(
             path,
