@@ -7,7 +7,8 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-_ARGUMENTS = "against|out|steps|seeds?|trials|storage|study|workers|episodes|env|ray|baseline|order|labels|size|smoothing|code-dir"
+_ARGUMENTS = "against|out|steps|seeds?|trials|storage|study|workers|episodes|env|ray|"
+_ARGUMENTS += "baseline|order|labels|size|smoothing|code-dir"
 _SECTIONS = "env|atari|agent|ensemble|dyna|planner|muesli|net|optimiser|replay|data|train|eval|checkpoint|log"
 _START = r"(?<![^\s`(])"
 _COMMANDS = (
