@@ -1,4 +1,4 @@
-"""Whether a program is being traced for XLA on a CPU, which is what the speed tricks of this package are for."""
+"""Whether a program is being traced for XLA on a CPU, which most speed tricks of this package are for, or a card."""
 
 import contextlib
 import contextvars
@@ -24,5 +24,13 @@ def is_plain() -> bool:
 
 
 def is_for_cpu() -> bool:
+    return not is_plain() and _platform() == "cpu"
+
+
+def is_for_card() -> bool:
+    return _platform() != "cpu"
+
+
+def _platform() -> str:
     device = jax.config.jax_default_device or jax.devices()[0]  # type: ignore[attr-defined]
-    return not is_plain() and getattr(device, "platform", device) == "cpu"
+    return str(getattr(device, "platform", device))

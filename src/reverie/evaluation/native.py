@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from reverie.acting.player import Player
 from reverie.agents.protocol import Mode
+from reverie.compiler.control import while_loop
 from reverie.compiler.options import jit
 from reverie.envs.native.pool import EnvStates, NativePool
 from reverie.errors import RunError
@@ -61,7 +62,7 @@ def play_natively(
     episodes = len(first.age)
     zeros = jnp.zeros(episodes, jnp.int32)
     start = (first, player.start(episodes), Played(zeros.astype(jnp.float32), zeros, zeros == 0, zeros), jnp.int32(0))
-    return jax.lax.while_loop(lambda carry: carry[2].is_open.any() & (carry[3] < limit), step, start)[2]  # type: ignore[no-any-return]
+    return while_loop(lambda carry: carry[2].is_open.any() & (carry[3] < limit), step, start)[2]
 
 
 def _random_codes(actions: Actions, mask: Bool[Array, "batch flags"] | None, count: int, key: Array) -> Array:

@@ -36,6 +36,10 @@ class CompiledState(NamedTuple):
     envs: EnvStates
 
 
+Records = Float[Array, "cycles rows envs columns"]  # each step's reward, whether it ended an episode, and its action
+Carry = tuple[CompiledState, Records, MetricSums]
+
+
 def collect(
     player: Player, pool: NativePool, state: CompiledState, rows: int, seed: UInt[Array, ""], step: Int[Array, ""]
 ) -> tuple[CompiledState, Transition]:
@@ -78,7 +82,7 @@ class CompiledLoop:
         )
         self._structure = jax.tree.structure(self._template)
         self._axes = cast(Any, self._structure).flatten_up_to(self._state_axes)
-        shares = np.array_split(np.array(config.seeds, np.uint32), min(config.train.threads or 1, config.train.seeds))
+        shares = np.array_split(np.array(config.seeds, np.uint32), self._group_count())
         self._groups = [Group(seeds) for seeds in shares]
         self._states: list[list[Array]] = []
         self._programs: list[Callable[..., Any]] = []
@@ -87,8 +91,8 @@ class CompiledLoop:
         self._states = [starter() for starter in self._compile(with_starters=True)]
         if actors is None:
             return
-        pairs = zip(self._each_state(), actors, strict=True)
-        agents = [self.player.agent.with_actor(state.learner.agent, actor) for state, actor in pairs]
+        pairs = zip(self._each_agent(), actors, strict=True)
+        agents = [self.player.agent.with_actor(state, actor) for state, actor in pairs]
         for index, (group, own) in enumerate(self._dealt(jax.tree.map(np.asarray, agents))):
             state = jax.tree.unflatten(self._structure, self._states[index])
             learner = state.learner._replace(agent=group.join(own, self._state_axes.learner.agent))
@@ -102,11 +106,9 @@ class CompiledLoop:
 
     def advance(self, step: int, cycles: int) -> list[Rollout]:
         def run(index: int) -> list[Rollout]:
-            group = self._groups[index]
-            arguments = (self._states[index], group.seeds, np.int32(step), np.int32(cycles))
-            self._states[index], records, sums = self._programs[index](*arguments)
+            records, sums = self._advance_group(index, step, cycles)
             rollouts = []
-            for own, *fields in group.split([records, *sums]):
+            for own, *fields in self._groups[index].split([records, *sums]):
                 table = own[:cycles].reshape(-1, *own.shape[2:])
                 rewards, ends, actions = table[..., 0], table[..., 1] > 0, table[..., 2:].astype(int)
                 rollouts.append(Rollout(rewards, ends, actions, None, MetricSums(*fields)))
@@ -115,37 +117,50 @@ class CompiledLoop:
         return [rollout for rollouts in in_threads(run, range(len(self._groups))) for rollout in rollouts]
 
     def actors(self) -> list[Any]:
-        return [jax.tree.map(np.array, self.player.agent.actor(state.learner.agent)) for state in self._each_state()]
+        return [jax.tree.map(np.array, self.player.agent.actor(state)) for state in self._each_agent()]
 
     def snapshot(self) -> list[Arrays]:
-        return [named(state) for state in self._each_state()]
+        return [named(state) for state in self._of_each_seed(lambda state: state)]
+
+    def _group_count(self) -> int:
+        return min(self.config.train.threads or 1, self.config.train.seeds)
+
+    def _advance_group(self, index: int, step: int, cycles: int) -> tuple[Records, MetricSums]:
+        arguments = (self._states[index], self._groups[index].seeds, np.int32(step), np.int32(cycles))
+        self._states[index], records, sums = self._programs[index](*arguments)
+        return records, sums
 
     def _first_state(self, settings: list[Array], seed: UInt[Array, ""]) -> CompiledState:
         player, count = self._rebuild(settings), self.config.env.num_envs * self.collectors
         envs = self.pool.reset(key_for(seed, Purpose.ENVIRONMENT, BEFORE_START), count)
         return CompiledState(start_learner(player.agent, seed), player.start(count), envs)
 
+    def _no_results(self) -> tuple[Records, MetricSums]:
+        envs, columns = self.config.env.num_envs, 2 + math.prod(self.player.spaces.actions.code_shape)
+        records = jnp.zeros((self.max_cycles, self.config.cycle // envs, envs, columns), jnp.float32)
+        return records, MetricSums.start(len(self.metric_names))
+
+    def _cycle(
+        self, player: Player, seed: UInt[Array, ""], start: Array, learns: bool | None, index: Array, carry: Carry
+    ) -> Carry:
+        config, (state, records, sums) = self.config, carry
+        step = start + index * config.cycle
+        state, block = collect(player, self.pool, state, config.cycle // config.env.num_envs, seed, step)
+        learner, sums = store_and_update(player, config, state.learner, sums, block, seed, step, learns)
+        record = jnp.dstack([block.reward, block.terminated | block.truncated, block.action], jnp.float32)
+        record = record[:, : config.env.num_envs]
+        records = jax.lax.dynamic_update_index_in_dim(records, record, index, 0, allow_negative_indices=False)
+        return state._replace(learner=learner), records, sums
+
     def _run(
         self, settings: list[Array], leaves: list[Array], seed: UInt[Array, ""], start: Array, cycles: Array
-    ) -> tuple[list[Array], Float[Array, "cycles rows envs columns"], MetricSums]:
-        config, player = self.config, self._rebuild(settings)
-        rows = config.cycle // config.env.num_envs
+    ) -> tuple[list[Array], Records, MetricSums]:
+        player = self._rebuild(settings)
 
-        def cycle(
-            index: Array, carry: tuple[CompiledState, Array, MetricSums]
-        ) -> tuple[CompiledState, Array, MetricSums]:
-            state, records, sums = carry
-            step = start + index * config.cycle
-            state, block = collect(player, self.pool, state, rows, seed, step)
-            learner, sums = store_and_update(player, config, state.learner, sums, block, seed, step)
-            record = jnp.dstack([block.reward, block.terminated | block.truncated, block.action], jnp.float32)
-            record = record[:, : config.env.num_envs]
-            records = jax.lax.dynamic_update_index_in_dim(records, record, index, 0, allow_negative_indices=False)
-            return state._replace(learner=learner), records, sums
+        def cycle(index: Array, carry: Carry) -> Carry:
+            return self._cycle(player, seed, start, None, index, carry)
 
-        columns = 2 + math.prod(player.spaces.actions.code_shape)
-        records = jnp.zeros((self.max_cycles, rows, config.env.num_envs, columns), jnp.float32)
-        carry = (jax.tree.unflatten(self._structure, leaves), records, MetricSums.start(len(self.metric_names)))
+        carry = (jax.tree.unflatten(self._structure, leaves), *self._no_results())
         state, records, sums = jax.lax.fori_loop(jnp.int32(0), cycles, cycle, carry)
         return jax.tree.leaves(state), records, sums
 
@@ -171,20 +186,28 @@ class CompiledLoop:
 
     def _traced(self, group: Group) -> tuple[jax.stages.Traced, jax.stages.Traced]:
         """The loop and its starter, for groups of this size."""
-
-        def first(settings: list[Array], seed: Array) -> list[Array]:
-            return jax.tree.leaves(self._first_state(settings, seed))
-
-        starter = jax.jit(group.vmap(first, (None, 0), self._axes)).trace(self._settings, group.seeds)
+        starter = self._traced_starter(group)
         run = group.vmap(self._run, (None, self._axes, 0, None, None), (self._axes, 0, 0))
         arguments = (self._settings, starter.out_info, group.seeds, np.int32(0), np.int32(0))
         return jax.jit(run, donate_argnums=1).trace(*arguments), starter
 
-    def _each_state(self) -> list[CompiledState]:
+    def _traced_starter(self, group: Group) -> jax.stages.Traced:
+        def first(settings: list[Array], seed: Array) -> list[Array]:
+            return jax.tree.leaves(self._first_state(settings, seed))
+
+        return jax.jit(group.vmap(first, (None, 0), self._axes)).trace(self._settings, group.seeds)
+
+    def _each_agent(self) -> list[Any]:
+        return self._of_each_seed(lambda state: state.learner.agent)
+
+    def _of_each_seed(self, part: Callable[[CompiledState], Any]) -> list[Any]:
+        """On the host. From a card, that part alone is copied."""
+        structure: Any = jax.tree.structure(part(self._template))
+        axes = structure.flatten_up_to(part(self._state_axes))
         return [
-            jax.tree.unflatten(self._structure, own)
+            structure.unflatten(own)
             for group, leaves in zip(self._groups, self._states, strict=True)
-            for own in group.split(leaves, self._axes)
+            for own in group.split(jax.tree.leaves(part(jax.tree.unflatten(self._structure, leaves))), axes)
         ]
 
     def _dealt(self, items: Iterable[Any]) -> Iterator[tuple[Group, list[Any]]]:

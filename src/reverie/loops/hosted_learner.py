@@ -54,7 +54,7 @@ class HostedLearner:
         inputs, _, header = self._buffers[0]
         header[0], header[1] = step, not self._pending and self._sums is None
         # Queued behind the last block's updates, so that the learner never waits for Python to wake.
-        self._state, acting, sums = self._programs.end_cycle(self._state, inputs)
+        self._state, acting, sums = self._programs.ending_at(step)(self._state, inputs)
         self._pending.append((acting, sums))
         self._wait(leaving=self._lag)
         self._buffers.reverse()

@@ -11,14 +11,14 @@ from jaxtyping import Array, Bool, Int, UInt
 
 from reverie.acting.player import Player, PlayerState
 from reverie.agents.protocol import Mode
-from reverie.compiler import options
+from reverie.compiler import backend, options
 from reverie.compiler.devices import background_device, devices_for
 from reverie.compiler.host_calls import ask_until_refused, should_ask_host
 from reverie.compiler.packing import Packing
 from reverie.compiler.placing import on_device
 from reverie.compiler.runtime import compile_programs, usable_cores
 from reverie.loops.keys import Purpose, key_for
-from reverie.loops.learning import LearnerState, MetricSums, metric_names, start_learner, store_and_update
+from reverie.loops.learning import LearnerState, MetricSums, is_warm, metric_names, start_learner, store_and_update
 from reverie.replay.stacks import select
 from reverie.settings.config import RunConfig
 from reverie.spaces.data import Observation, Transition
@@ -76,6 +76,16 @@ class HostedPrograms:
         self.memory_structure = jax.tree.structure(memory)
 
     def compile(self, with_starter: bool, may_ask_host: bool = False) -> None:
+        lowered = self.lowered(with_starter, may_ask_host)
+        programs = dict(zip(lowered, compile_programs(list(lowered.values())), strict=True))
+        self.act, self.end_cycle, self._starter = programs["act"], programs["cycle"], programs.get("starter")
+        self._store = programs.get("warm-up")
+
+    def ending_at(self, step: int) -> Any:
+        """`end_cycle`, or on a card the program of its own that a cycle in the warm-up has."""
+        return self.end_cycle if self._store is None or is_warm(self._config, step) else self._store
+
+    def lowered(self, with_starter: bool, may_ask_host: bool) -> dict[str, jax.stages.Lowered]:
         spaces, envs = self.player.spaces, self.block_shape[1]
         starter = jax.jit(self._start).trace(self._settings, np.uint32(0))
         state, actor, memory = starter.out_info
@@ -87,22 +97,24 @@ class HostedPrograms:
         self.blank_block = self._blank_block(acting.out_info[2])
         inputs = (self.blank_block, np.zeros(2, np.int32))
         self.block_packing = Packing(inputs)
-        ending = jax.jit(self._end_cycle, donate_argnums=0).trace(state, self.block_packing.pack_host(inputs))
+        packed, later = self.block_packing.pack_host(inputs), {"starter": starter} if with_starter else {}
+        for name, learns in ({"cycle": True, "warm-up": False} if backend.is_for_card() else {"cycle": None}).items():
+            later[name] = jax.jit(self._end_cycle, donate_argnums=0, static_argnums=2).trace(state, packed, learns)
         [self.device] = devices_for(acting.jaxpr.jaxpr, 1, usable_cores())
-        self._background = background_device(ending.jaxpr.jaxpr, usable_cores())
+        self._background = background_device(later["cycle"].jaxpr.jaxpr, usable_cores())
         self.asks_host = may_ask_host and self.block_shape[0] > 1 and should_ask_host(acting.jaxpr.jaxpr, self.device)
         with jax.default_device(self.device):
             if self.asks_host:
                 acting = jax.jit(functools.partial(self._act_and_ask, act)).trace(*arguments)
-            lowered = [acting.lower()]
+            lowered = {"act": acting.lower()}
         with jax.default_device(self._background):
-            lowered += [program.lower() for program in (ending, starter)[: 1 + with_starter]]
-        self.act, self.end_cycle, *self._starters = compile_programs(lowered)
+            return lowered | {name: program.lower() for name, program in later.items()}
 
     def start(self, seed: int) -> tuple[Packed, Packed, list[Array]]:
         """The first device state, acting state and memory."""
+        assert self._starter is not None
         with jax.default_device(self._background):
-            state, acting, memory = self._starters[0](jax.device_get(self._settings), np.uint32(seed))
+            state, acting, memory = self._starter(jax.device_get(self._settings), np.uint32(seed))
         return state, self.for_acting(acting), self.memory_on_device(jax.device_get(memory))
 
     def for_acting(self, acting: Packed) -> Packed:
@@ -199,9 +211,10 @@ class HostedPrograms:
         action, (memory, rows) = ask_until_refused(turn, blank.size, inputs, (memory, rows))
         return action.reshape(blank.shape), memory, rows
 
-    def _end_cycle(self, packed: Packed, inputs: Packed) -> tuple[Packed, Packed, Packed]:
+    def _end_cycle(self, packed: Packed, inputs: Packed, learns: bool | None) -> tuple[Packed, Packed, Packed]:
         settings, seed, learner, sums = self._packing.unpack(packed)
         block, (step, clears_sums) = self.block_packing.unpack(inputs)
         sums = select(clears_sums > 0, self._no_sums(), sums)
-        learner, sums = store_and_update(self._rebuild(settings), self._config, learner, sums, block, seed, step)
+        player = self._rebuild(settings)
+        learner, sums = store_and_update(player, self._config, learner, sums, block, seed, step, learns)
         return *self._packed_results(DeviceState(settings, seed, learner, sums)), self.sums_packing.pack(sums)

@@ -8,6 +8,8 @@ from jaxtyping import Array, Float, Int, UInt
 
 from reverie.acting.player import Player
 from reverie.agents.protocol import Agent
+from reverie.agents.value.traces import TraceAgent
+from reverie.compiler.control import in_periods
 from reverie.errors import RunError
 from reverie.loops.keys import BEFORE_START, Purpose, key_for
 from reverie.settings.config import RunConfig
@@ -54,6 +56,11 @@ def metric_names(agent: Agent) -> tuple[str, ...]:
     return tuple(sorted(jax.eval_shape(metrics, jnp.uint32(0))))
 
 
+def is_warm(config: RunConfig, step: Any) -> Any:
+    """Whether the cycle that begins at `step` makes updates."""
+    return step + config.cycle >= config.warmup
+
+
 def store_and_update(
     player: Player,
     config: RunConfig,
@@ -62,8 +69,9 @@ def store_and_update(
     block: Transition,
     seed: UInt[Array, ""],
     step: Int[Array, ""],
+    learns: bool | None = None,
 ) -> tuple[LearnerState, MetricSums]:
-    """Ends the cycle that began at `step`."""
+    """Ends the cycle that began at `step`. `learns` fixes `is_warm` in the program, which a card needs."""
     agent, every, repeats = player.agent, config.train.every, config.train.updates
 
     def update(index: Array, carry: tuple[LearnerState, MetricSums]) -> tuple[LearnerState, MetricSums]:
@@ -76,5 +84,9 @@ def store_and_update(
 
     key = jax.random.fold_in(key_for(seed, Purpose.LEARNING, BEFORE_START - 1), step)
     learner = LearnerState(*agent.observe(*learner, player.for_agent(block), key))
-    updates = jnp.where(step + config.cycle >= config.warmup, jnp.int32(config.cycle // every * repeats), 0)
+    count = config.cycle // every * repeats
+    if learns is not None:
+        period = agent.updates_per_cache if isinstance(agent, TraceAgent) else 1
+        return in_periods(count * learns, period, update, (learner, sums))
+    updates = jnp.where(is_warm(config, step), jnp.int32(count), 0)
     return jax.lax.fori_loop(jnp.int32(0), updates, update, (learner, sums))  # type: ignore[no-any-return]

@@ -12,6 +12,8 @@ from jaxtyping import Array, Bool, UInt
 from reverie.acting.player import Player
 from reverie.agents.value.agent import State
 from reverie.agents.value.logged import LoggedAgent
+from reverie.compiler import backend
+from reverie.compiler.control import in_periods
 from reverie.compiler.devices import devices_for
 from reverie.compiler.runtime import compile_programs, usable_cores
 from reverie.loops.keys import BEFORE_START, Purpose, key_for
@@ -37,12 +39,15 @@ class LoggedLoop:
         )
         self.metric_names, self._states = tuple(sorted(metrics)), list[State]()
         arguments = (self._settings, self._template, log, np.uint32(0))
-        self._traced = (
-            jax.jit(self._run, donate_argnums=1).trace(*arguments, np.int32(0), np.int32(0)),
+        self._no_sums = MetricSums(np.zeros(len(self.metric_names), np.float32), np.int32(0), np.int32(0))  # type: ignore[arg-type]
+        self._is_queued = backend.is_for_card()  # a call for each cycle, for the reason in `queued.py`
+        count = None if self._is_queued else np.int32(0)
+        self.traced = (
+            jax.jit(self._run, donate_argnums=1).trace(*arguments, self._no_sums, np.int32(0), count),
             jax.jit(self._first).trace(self._settings, np.uint32(0)),
             jax.jit(lambda settings, *own: self._agent(settings).measured(*own)).trace(*arguments[:3]),
         )
-        [self._device] = devices_for(self._traced[0].jaxpr.jaxpr, 1, usable_cores())
+        [self._device] = devices_for(self.traced[0].jaxpr.jaxpr, 1, usable_cores())
         self._settings = jax.device_put(jax.device_get(self._settings), self._device)
         self.log: Log = jax.device_put(log, self._device)
 
@@ -62,10 +67,13 @@ class LoggedLoop:
         return [np.zeros(1, bool) for _ in snapshots]
 
     def advance(self, step: int, cycles: int) -> list[Rollout]:
-        rollouts, nothing, counts = [], np.zeros((0, 1), int), (np.int32(step), np.int32(cycles * self.config.cycle))
-        for index, seed in enumerate(self.config.seeds):
-            state, sums = self._programs[0](self._settings, self._states[index], self.log, np.uint32(seed), *counts)
-            self._states[index] = state
+        rollouts, nothing, count = [], np.zeros((0, 1), int), cycles * self.config.cycle
+        starts = np.arange(step, step + count, self.config.cycle, np.int32)
+        calls = [(start, None) for start in starts] if self._is_queued else [(np.int32(step), np.int32(count))]
+        for index, seed in enumerate(np.array(self.config.seeds, np.uint32)):
+            run, sums = self._programs[0], self._no_sums
+            for call in calls:
+                self._states[index], sums = run(self._settings, self._states[index], self.log, seed, sums, *call)
             rollouts.append(Rollout(nothing.astype(float), nothing > 0, nothing, None, jax.device_get(sums)))
         return rollouts
 
@@ -78,7 +86,7 @@ class LoggedLoop:
     @functools.cached_property
     def _programs(self) -> list[Any]:
         with jax.default_device(self._device):
-            return list(compile_programs([own.lower() for own in self._traced]))
+            return list(compile_programs([own.lower() for own in self.traced]))
 
     def _placed(self, state: State) -> State:
         """By way of the host, because one array may stand in several places, and each place needs its own."""
@@ -91,13 +99,22 @@ class LoggedLoop:
         return self._agent(settings).init(key_for(seed, Purpose.LEARNING, BEFORE_START))
 
     def _run(
-        self, settings: list[Array], state: State, log: Log, seed: UInt[Array, ""], start: Array, count: Array
+        self,
+        settings: list[Array],
+        state: State,
+        log: Log,
+        seed: UInt[Array, ""],
+        sums: MetricSums,
+        start: Array,
+        count: Array | None,
     ) -> tuple[State, MetricSums]:
+        """One cycle, if there is no `count`."""
         agent = self._agent(settings)
 
         def update(step: Array, carry: tuple[State, MetricSums]) -> tuple[State, MetricSums]:
             state, metrics = agent.learn_from_log(carry[0], log, key_for(seed, Purpose.LEARNING, step), step)
             return state, carry[1].add(jnp.array([metrics[name] for name in self.metric_names], jnp.float32), step)
 
-        sums = MetricSums.start(len(self.metric_names))
+        if count is None:
+            return in_periods(self.config.cycle, 1, lambda index, own: update(start + 1 + index, own), (state, sums))
         return jax.lax.fori_loop(start + 1, start + count + 1, update, (state, sums))  # type: ignore[no-any-return]

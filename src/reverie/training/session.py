@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from reverie.acting.player import build_player
-from reverie.compiler import runtime
+from reverie.compiler import backend, runtime
 from reverie.compiler.devices import find_device
 from reverie.config.layers import replace
 from reverie.envs.source import EnvSource
@@ -24,6 +24,7 @@ from reverie.loops.hosted import HostedLoop
 from reverie.loops.logged import LoggedLoop
 from reverie.loops.loop import Loop
 from reverie.loops.memory import check_memory, naming_sizes
+from reverie.loops.queued import QueuedLoop
 from reverie.loops.staggered import StaggeredLoop
 from reverie.settings.config import RunConfig
 from reverie.settings.for_log import LogPlan, save_episodes
@@ -135,7 +136,7 @@ class _Session:
             return (StaggeredLoop if plan.source.is_staggered else HostedLoop)(config, self.player, plan.source)
         if plan.source.native is None:
             raise InputError("This run was trained on a native environment, and this one is not. Use the same one.")
-        return CompiledLoop(config, self.player, plan.source.native)
+        return (QueuedLoop if backend.is_for_card() else CompiledLoop)(config, self.player, plan.source.native)
 
     def run(self, folder: RunFolder, checkpoint: Archive | None, actors: Sequence[Any] | None) -> Run:
         config, callbacks, display = self.config, self.observers.callbacks, self.observers.display

@@ -18,6 +18,7 @@ from reverie.agents.optimiser import Optimiser
 from reverie.agents.protocol import Blueprint
 from reverie.agents.value import agent as value_agent
 from reverie.compiler.columns import Columns
+from reverie.compiler.control import once_if
 from reverie.maths.two_hot import Codec
 from reverie.nets.sets import ObjectEncoder, SetTorso
 from reverie.replay.sampler import Batch, Replay, Sampler
@@ -168,7 +169,7 @@ class ModelBased(AssembledAgent):
     def if_values_learned(self, state: State, change: Callable[[Carry], Carry], carry: Carry) -> Carry:
         """In the update that gave `state`."""
         every = self.blueprint.dyna.value_every
-        return change(carry) if every == 1 else _once_if(_is_due(every, state.updates), change, carry)
+        return change(carry) if every == 1 else once_if(_is_due(every, state.updates), change, carry)
 
     def _now_and_then(
         self, every: int, updates: Int[Array, ""], work: Callable[[], tuple[Carry, Numbers]], idle: Carry
@@ -182,7 +183,7 @@ class ModelBased(AssembledAgent):
             return result, {name + COUNT: jnp.float32(1) for name in metrics if not name.endswith(COUNT)} | metrics
 
         nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(counted)[1])
-        return _once_if(_is_due(every, updates), counted, (idle, nothing))
+        return once_if(_is_due(every, updates), counted, (idle, nothing))
 
 
 def objects_of(actor: value_agent.ActorState) -> ObjectEncoder | None:
@@ -206,8 +207,3 @@ def feature_diagnostics(features: Columns) -> Numbers:
 
 def _is_due(every: int, updates: Int[Array, ""]) -> Array:
     return (updates % max(every, 1) == 0) & (every > 0)
-
-
-def _once_if(is_due: Array, change: Callable[[Carry], Carry], carry: Carry) -> Carry:
-    # Unlike `cond`, a loop of zero or one turns copies nothing.
-    return jax.lax.fori_loop(0, is_due.astype(jnp.int32), lambda _, own: change(own), carry)  # type: ignore[no-any-return]

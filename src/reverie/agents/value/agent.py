@@ -26,6 +26,7 @@ from reverie.agents.value.network import ValueNetwork
 from reverie.agents.value.rules import Heads, Rules
 from reverie.agents.value.supports import Supports
 from reverie.agents.value.targets import TargetMemory, Targets, each_head
+from reverie.compiler.control import once_if
 from reverie.maths.ensembles import deviation
 from reverie.maths.piecewise import Piecewise
 from reverie.maths.policies import each_epsilon_greedy, greedy
@@ -352,8 +353,7 @@ class ValueAgent(AssembledAgent):
         if self.target_rate is not None:
             return optax.incremental_update(online, target, self.target_rate)  # type: ignore[no-any-return]
         due = (step % self.target_period < self.blueprint.every) & (updates % self.blueprint.updates == 0)
-        # A loop of zero or one turns: unlike `cond` or `where`, it touches no weight when nothing is due.
-        return jax.lax.fori_loop(0, due.astype(jnp.int32), lambda _, __: online, target)  # type: ignore[no-any-return]
+        return once_if(due, lambda _: online, target)
 
     def metrics(
         self, inputs: TrainingInputs, targets: Target, fit: Fit, counts: Bool[Array, " batch"] | None = None

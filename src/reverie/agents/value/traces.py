@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from reverie.agents.protocol import Blueprint, Metrics
 from reverie.agents.value.agent import ActorState, State, ValueAgent
 from reverie.agents.value.estimators import Values
+from reverie.compiler.control import first_in_period
 from reverie.maths.piecewise import Piecewise
 from reverie.maths.returns import lambda_returns
 from reverie.replay import rollouts
@@ -60,6 +61,10 @@ class TraceAgent(ValueAgent):
         turns = own.block_rows * own.envs // own.every if own.replay.on_policy or not own.burst else own.burst
         return turns * own.updates, own.batch_size
 
+    @property
+    def updates_per_cache(self) -> int:
+        return self._batches[0]
+
     def init_replay(self) -> CachedReplay:
         returns = jnp.zeros((*self._batches, self.blueprint.ensemble.heads), jnp.float32)
         cache = Cache(jnp.zeros(self._batches, jnp.int32), returns)
@@ -71,7 +76,9 @@ class TraceAgent(ValueAgent):
 
     def learn(self, state: State, replay: Any, key: PRNGKeyArray, step: Int[Array, ""]) -> tuple[State, Any, Metrics]:
         stored, used, actor = Replay(replay.ring, None), replay.used.rows, state.actor
-        cache = jax.lax.cond(used == 0, lambda: self.cache(actor, stored, key, step), lambda: replay.cache)
+        cache = first_in_period(
+            used, self.updates_per_cache, lambda: self.cache(actor, stored, key, step), replay.cache
+        )
         window = self.sampler.windows(stored, cache.slot[used], 1)
         targets = jax.vmap(jax.vmap(lambda own: self.distribution.of_return(own, actor.online.support)))(
             cache.returns[used]
