@@ -26,3 +26,7 @@ def save_on_signal(folder):
         time.sleep(0.02)
     time.sleep(0.2)
     Path(folder, "saved").touch()
+
+
+def whereabouts(_):
+    return os.getpid(), os.environ["CUDA_VISIBLE_DEVICES"]

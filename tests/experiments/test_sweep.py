@@ -1,17 +1,13 @@
-import contextlib
 import json
 import os
-import secrets
 import shutil
-import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
-import offline
 import psutil
 import pytest
+from clusters import free_port, ray_head
 from run_folders import assert_same_run, contents, saved_step, summary
 from sweeps import begin, wait_for, write_sweep
 
@@ -29,11 +25,6 @@ def start(*arguments):
     return subprocess.Popen(
         [sys.executable, "-m", "reverie", "sweep", *map(str, arguments)], stderr=subprocess.PIPE, text=True
     )
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 @pytest.fixture(scope="module")
@@ -203,40 +194,13 @@ def test_a_stopped_sweep_goes_on_to_the_same_results_and_then_has_nothing_to_do(
     assert contents(out) == before
 
 
-@contextlib.contextmanager
-def ray_node(home, *flags):
-    ray = shutil.which("ray", path=Path(sys.executable).parent)
-    small = ["--num-cpus=1", "--object-store-memory=100000000", "--node-ip-address=127.0.0.1", "--disable-usage-stats"]
-    command, variables = [ray, "start", "--block", *small, *flags], os.environ | {"HOME": str(home)}
-    node = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables)
-    try:
-        assert any("--block" in line for line in node.stdout)
-        yield node
-    finally:
-        kill_tree(node)
-
-
-def kill_tree(node):
-    if node.poll() is None:
-        for process in [*psutil.Process(node.pid).children(recursive=True), node]:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.send_signal(signal.SIGKILL)
-        node.wait()
-
-
 def test_a_cluster_that_loses_a_worker_ends_with_the_results_of_a_local_sweep(tmp_path, local, monkeypatch):
-    gate, code, port = tmp_path / "gate", tmp_path / "code", free_port()
+    gate, code = tmp_path / "gate", tmp_path / "code"
     gate.touch()
     # With no time between checkpoints, a run comes home after every `log.every` steps.
     file = write_sweep(code, {"env.kwargs.gate": str(gate), "checkpoint.seconds": 0, "log.every": 200}, seeds=3)
-    variables = {"PYTHONUNBUFFERED": "1", "RAY_memory_monitor_refresh_ms": "0"}
-    variables["RAY_worker_niceness"] = "0"  # or other tests starve the worker
-    for name, value in (variables | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}).items():
-        monkeypatch.setenv(name, value)
-    home, ports = offline.ray_home(tmp_path / "home"), [f"--port={port}", f"--ray-client-server-port={free_port()}"]
-    # Kept to the loopback address, as `offline` keeps it, Ray lets no second node join.
-    with ray_node(home, "--head", "--include-dashboard=false", *ports) as head:
-        process = start(file, "--out", tmp_path / "out", "--ray", f"127.0.0.1:{port}")
+    with ray_head(tmp_path, monkeypatch) as (head, address):
+        process = start(file, "--out", tmp_path / "out", "--ray", address)
         try:
             [waiting] = wait_for(lambda: list(tmp_path.glob("waiting-*")), process)
             workers = psutil.Process(head.pid).children(recursive=True)

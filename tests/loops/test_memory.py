@@ -1,4 +1,5 @@
 import re
+from types import SimpleNamespace
 
 import pytest
 from run_folders import DRIFT, train_tiny
@@ -47,3 +48,16 @@ def test_a_network_that_cannot_fit_is_refused_by_the_setting_at_fault(tmp_path, 
 def test_thousands_of_layers_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"net.hidden has 5,000 layers"):
         train_tiny(tmp_path, {"net.hidden": [8] * 5000})
+
+
+@pytest.mark.parametrize(("host", "can_spill"), [(10**11, True), (10**9, False)])
+def test_a_replay_beyond_the_card_is_told_how_to_use_the_host_s_memory(tmp_path, monkeypatch, host, can_spill):
+    card = SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": 0.75 * 10**9, "bytes_in_use": 0})
+    for name in ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("reverie.compiler.memory.free_on_host", lambda: host)
+    monkeypatch.setattr("reverie.training.session.check_memory", lambda *own: memory.check_memory(*own[:2], card))
+    message = refusal(tmp_path / "run", 100_000_000, 1)
+    shares = re.findall(r"TF_FORCE_UNIFIED_MEMORY=1 XLA_CLIENT_MEM_FRACTION=([\d.]+),", message)
+    needed = float(re.search(r"needs ([\d.]+) GB", message)[1])  # in cards, since this one has 1 GB
+    assert list(map(float, shares)) == pytest.approx([needed + 0.5] * can_spill, abs=0.11)

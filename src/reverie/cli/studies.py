@@ -35,7 +35,7 @@ def sweep(
     out
         The folder of all runs. By default, runs/ and the file's name.
     workers
-        Runs at once on this machine. By default, one for each core.
+        Runs at once on this machine. By default, one for each core, or for each GPU.
     ray
         Run on the Ray cluster at this address: HOST:PORT, ray://HOST:PORT or auto.
     dry_run
@@ -70,6 +70,7 @@ def tune(
     space: Path | None = None,
     out: Path | None = None,
     workers: Count | None = None,
+    ray: str | None = None,
     storage: str | None = None,
     study: str = "reverie",
     config: Path | None = None,
@@ -100,7 +101,9 @@ def tune(
     out
         The study's folder. By default, one under runs/ that is named for PRESET and ENV.
     workers
-        Trials at once. By default, one for each core.
+        Trials at once. By default, one for each core, or for each GPU.
+    ray
+        Run on the Ray cluster at this address: HOST:PORT, ray://HOST:PORT or auto.
     storage
         An Optuna storage URL. By default, study.db in the folder.
     study
@@ -112,7 +115,7 @@ def tune(
     from reverie.experiments import tuning
 
     folder = out or Path("runs") / re.sub(r"[^\w.-]+", "_", f"tune-{preset}-{env.rpartition(':')[2]}")
-    request = tuning.Request(folder, trials, confirm, workers, space, storage, study)
+    request = tuning.Request(folder, trials, confirm, workers, space, storage, study, ray)
     layers = layers_of(config, settings, steps=steps, seed=seed, seeds=seeds)
     winner = tuning.tune(preset, env, layers, [key.lower() for key in settings], request, _say)
     print(f"Trial {winner.number} is the best, with {winner.score:.5g}:")

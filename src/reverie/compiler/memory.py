@@ -1,5 +1,6 @@
 """How much memory is free, and whether compiled programs fit in it."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,9 @@ import psutil
 
 from reverie.compiler import cgroups
 from reverie.errors import InputError
+
+USUAL_SHARE = 0.75  # of a card's memory, that JAX takes at most
+_SHARE_VARIABLES = ("XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION")  # JAX refuses both at once
 
 
 class NoRoom(InputError):
@@ -28,7 +32,29 @@ def check_programs(programs: Sequence[Any], at_once: int, device: Any) -> None:
 def free_bytes(device: Any) -> int:
     if stats := device.memory_stats():
         return int(stats["bytes_limit"] - stats["bytes_in_use"])
+    return free_on_host()
+
+
+def free_on_host() -> int:
     return min([psutil.virtual_memory().available, *cgroups.memory_left()])
+
+
+def memory_share() -> tuple[str, float]:
+    """The variable that limits this process's share of a card, and that share."""
+    name = next((own for own in _SHARE_VARIABLES if os.environ.get(own)), _SHARE_VARIABLES[-1])
+    return name, float(os.environ.get(name) or USUAL_SHARE)
+
+
+def spilling_variables(device: Any, size: int) -> str:
+    """Those with which a card holds `size` bytes, by paging into the host's memory. Empty if that cannot help.
+
+    XLA reads them once, as JAX starts, which is before a run's size is known.
+    """
+    if device.platform != "gpu" or size > free_on_host():
+        return ""
+    name, share = memory_share()
+    card = device.memory_stats()["bytes_limit"] / share
+    return f"TF_FORCE_UNIFIED_MEMORY=1 {name}={size / card + 0.5:.1f}"  # with half a card to work in
 
 
 def in_words(count: int) -> str:

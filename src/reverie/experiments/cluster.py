@@ -1,21 +1,25 @@
 """Runs jobs on a Ray cluster. Run folders and the user's code travel with each task, so no disk is shared."""
 
 import collections
+import contextlib
 import functools
 import importlib
+import itertools
 import logging
 import os
 import socket
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from reverie import plugins
-from reverie.errors import InputError, describe, require, warn
+from reverie.compiler.memory import in_words
+from reverie.errors import InputError, describe, require
 from reverie.experiments.jobs import Job, Result, train_folder
+from reverie.experiments.needs import Needs, Patience
 from reverie.experiments.workers import sharing_machine
 from reverie.settings.config import RunConfig
 from reverie.settings.provenance import code_files, code_key, is_users
@@ -26,6 +30,7 @@ RETRIES = 5
 CONNECT_SECONDS = 10.0
 
 Files = dict[str, bytes]
+Pruning = Callable[[Path], bool]  # whether the run in this folder should end early
 
 
 class Code(NamedTuple):
@@ -49,53 +54,109 @@ def check_address(address: str) -> None:
         raise InputError(f"No Ray cluster answers at {address} ({error}). Start one with `ray start --head`.") from None
 
 
-def connect(address: str) -> None:
+@contextlib.contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    """To no cluster, if there is no address."""
+    if address is None:
+        yield
+        return
     import ray
 
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except Exception as error:
         raise InputError(f"Could not join the Ray cluster at {address} ({describe(error)}).") from error
-
-
-def on_cluster(jobs: Sequence[Job]) -> Iterator[tuple[Job, Result]]:
-    """Yields each job as it ends. Call `connect` first."""
-    import ray
-
-    remote, waiting, running = ray.remote(_train_leg), collections.deque(jobs), dict[Any, Job]()
-    if any(job.config.train.device == "gpu" for job in jobs) and not ray.cluster_resources().get("GPU"):
-        warn("The cluster has no GPU, so runs with train.device = gpu wait until one joins.")
     try:
-        # Read once, so that every run gets the same code.
-        configs = {code_key(job.config): job.config for job in jobs}
-        code = {key: ray.put(code_to_send(config)) for key, config in configs.items()}
-        while waiting or running:
-            # More than there are cores, so that a cluster that can grow sees the demand.
-            while waiting and len(running) < 2 * max(1, ray.cluster_resources().get("CPU", 1)):
-                job = waiting.popleft()
-                task = remote.options(num_cpus=1, num_gpus=int(job.config.train.device == "gpu"), max_retries=RETRIES)
-                seconds = CHECKPOINTS_PER_LEG * job.config.checkpoint.seconds
-                running[task.remote(_files_in(job.prepare()), code[code_key(job.config)], seconds)] = job
-            for ready in ray.wait(list(running), timeout=1)[0]:
-                job = running.pop(ready)
-                try:
-                    result, files = ray.get(ready)
-                    _replace_files(RunFolder(job.folder), files)
-                except (ray.exceptions.RayError, InputError) as error:
-                    result = Result("failed", error=describe(error).strip().splitlines()[-1])
-                if result.status == "paused":
-                    waiting.appendleft(job)
-                else:
-                    yield job, result
+        yield
     finally:
         ray.shutdown()
 
 
-def _train_leg(files: Files, code: Code, seconds: float) -> tuple[Result, Files]:
-    began = time.monotonic()
+def on_cluster(
+    jobs: Iterable[Job], at_once: int | None = None, pruning: Callable[[], Pruning | None] = lambda: None
+) -> Generator[tuple[Job, Result], None, None]:
+    """Yields each job as it ends, while `connected`. A job is taken from `jobs` only once it can be sent."""
+    import ray
+
+    code, running, losses = dict[Any, Any](), dict[Any, Job](), collections.Counter[Path]()
+    remote = functools.cache(lambda needs: ray.remote(**needs.options())(_leg_on_card if needs.cards else _train_leg))
+
+    def code_of(job: Job) -> Any:
+        """Read once, so that every run gets the same."""
+        if (key := code_key(job.config)) not in code:
+            code[key] = ray.put(code_to_send(job.config))
+        return code[key]
+
+    def send(job: Job) -> None:
+        seconds = CHECKPOINTS_PER_LEG * job.config.checkpoint.seconds
+        running[remote(Needs.of(job)).remote(_files_in(job.prepare()), code_of(job), seconds, pruning())] = job
+
+    for job in jobs if isinstance(jobs, Sequence) else ():
+        code_of(job)
+    remaining, patience = iter(jobs), Patience()
+    while True:
+        # More than there are cores, so that a cluster that can grow sees the demand.
+        for job in itertools.islice(remaining, max(0, (at_once or 2 * capacity("CPU")) - len(running))):
+            send(job)
+        if not running:
+            return
+        for ready in ray.wait(list(running), timeout=1)[0]:
+            job = running.pop(ready)
+            result = _brought_home(ready, job, losses)
+            if result.status == "paused":
+                send(job)
+            else:
+                yield job, result
+        patience.see(ray.nodes())
+        for task, job in list(running.items()):
+            if refusal := patience.refusal(Needs.of(job)):
+                ray.cancel(task)
+                yield running.pop(task), Result("failed", error=refusal)
+
+
+def capacity(resource: str) -> int:
+    """At least 1."""
+    import ray
+
+    return max(1, int(ray.cluster_resources().get(resource, 0)))
+
+
+def _brought_home(task: Any, job: Job, losses: collections.Counter[Path]) -> Result:
+    """A leg that was lost counts as a pause, until that has happened too often in a row."""
+    import ray
+    from ray import exceptions
+
+    try:
+        result, files = ray.get(task)
+        _replace_files(RunFolder(job.folder), files)
+    except exceptions.OutOfMemoryError:
+        reason = (
+            f"Ray killed it, because its node ran out of memory. It had asked for {in_words(Needs.of(job).memory)}. "
+            "Lower replay.capacity or train.batch_size. For a large environment, give the node fewer --num-cpus."
+        )
+        return Result("failed", error=reason)
+    except (exceptions.RayTaskError, InputError) as error:
+        return Result("failed", error=describe(error).strip().splitlines()[-1])
+    except exceptions.RayError as error:
+        losses[job.folder] += 1
+        if losses[job.folder] <= RETRIES:
+            return Result("paused")
+        return Result(
+            "failed",
+            error=f"Its worker or node was lost {losses[job.folder]} times in a row ({type(error).__name__}). "
+            "Look for a crash in the environment, or for a lack of memory.",
+        )
+    del losses[job.folder]
+    return result  # type: ignore[no-any-return]
+
+
+def _train_leg(files: Files, code: Code, seconds: float, pruning: Pruning | None) -> tuple[Result, Files]:
+    began, is_pruned = time.monotonic(), False
 
     def pause_when_due(progress: Any) -> None:
-        if time.monotonic() - began > seconds and progress.step < progress.total_steps:
+        nonlocal is_pruned
+        is_pruned = pruning is not None and pruning(folder)
+        if is_pruned or (time.monotonic() - began > seconds and progress.step < progress.total_steps):
             raise KeyboardInterrupt
 
     with sharing_machine(), tempfile.TemporaryDirectory(prefix="reverie-") as scratch:
@@ -108,7 +169,15 @@ def _train_leg(files: Files, code: Code, seconds: float) -> tuple[Result, Files]
         # Ahead of any other version that the node has installed.
         sys.path[:0] = [str(mirror / own) for own in code.search_path if str(mirror / own) not in sys.path]
         importlib.invalidate_caches()
-        return train_folder(folder, [pause_when_due]), _files_in(folder)
+        result = train_folder(folder, [pause_when_due])
+        return result._replace(status="pruned") if is_pruned and result.status == "paused" else result, _files_in(
+            folder
+        )
+
+
+def _leg_on_card(*arguments: Any) -> tuple[Result, Files]:
+    """Ray stores `max_calls` with a function when it first sends it, so a card's tasks need their own."""
+    return _train_leg(*arguments)
 
 
 @functools.cache

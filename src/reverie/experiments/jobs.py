@@ -25,6 +25,11 @@ class Job(NamedTuple):
     folder: Path
     preset: str
     config: RunConfig
+    seed_bytes: int  # of one seed's replay and networks
+
+    @property
+    def state_bytes(self) -> int:
+        return self.config.train.seeds * self.seed_bytes
 
     def check_folder(self) -> None:
         """Whatever has been trained there must be the beginning of this same run."""
@@ -81,10 +86,16 @@ class Job(NamedTuple):
 
 
 class Result(NamedTuple):
-    status: Literal["done", "failed", "paused"]
+    status: Literal["done", "failed", "paused", "pruned"]
     score: float | None = None
     error: str = ""
     warnings: tuple[str, ...] = ()
+
+
+class Checked(NamedTuple):
+    preset: str  # its proper name
+    config: RunConfig
+    seed_bytes: int
 
 
 def edited_code(digests: Mapping[str, str], config: RunConfig) -> str:
@@ -93,14 +104,14 @@ def edited_code(digests: Mapping[str, str], config: RunConfig) -> str:
     return " and ".join(f"{code_references(config)[key]} or a file that it imports" for key in keys)
 
 
-def checked_config(preset: str, env: str, layers: Sequence[Layer], is_local: bool = True) -> tuple[str, RunConfig]:
-    """The preset's name and the settings, after the checks that a run makes before it compiles."""
+def checked_config(preset: str, env: str, layers: Sequence[Layer], is_local: bool = True) -> Checked:
+    """After the checks that a run makes before it compiles."""
     plan = make_plan(preset, env, layers)
     with contextlib.closing(plan.source):
         from reverie.acting.player import build_player
         from reverie.compiler.devices import find_device  # JAX is slow to import
         from reverie.evaluation.variants import open_variant
-        from reverie.loops.memory import check_memory
+        from reverie.loops.memory import check_memory, seed_bytes
 
         agent = build_player(plan.config, plan.source.spaces).agent
         if is_local:
@@ -109,7 +120,7 @@ def checked_config(preset: str, env: str, layers: Sequence[Layer], is_local: boo
             open_variant(plan.config, plan.source, name)
     if plan.config.train.init_from:
         read_config(RunFolder(plan.config.train.init_from))
-    return plan.preset, plan.config
+    return Checked(plan.preset, plan.config, sum(seed_bytes(agent)))
 
 
 def for_seed(config: RunConfig, seed: int) -> RunConfig:

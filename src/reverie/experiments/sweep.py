@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from reverie.compiler.runtime import usable_cores
 from reverie.errors import InputError, Interrupted, warn
 from reverie.experiments import cluster
+from reverie.experiments.cards import places_for
 from reverie.experiments.jobs import Job, Result, edited_code, train_folder
 from reverie.experiments.sweep_file import read_sweep
 from reverie.experiments.sweep_record import SweepRecord
@@ -40,9 +40,7 @@ def sweep(
         for job in jobs:
             say(f"{job.folder}{'  (done)' if job.ending() else ''}")
         return {}
-    if address is not None:
-        cluster.connect(address)
-    with RunFolder(out).locked():
+    with cluster.connected(address), RunFolder(out).locked():
         record.save()
         return run_jobs(jobs, workers, say, on_cluster=address is not None)
 
@@ -53,7 +51,7 @@ def run_jobs(jobs: Sequence[Job], workers: int | None, say: Say, on_cluster: boo
     say(f"{len(jobs):,} runs" + (f", of which {len(results):,} are done." if results else "."))
     # Seed by seed, so that workers compile different programs, and a stopped sweep has some of each.
     waiting.sort(key=lambda job: job.config.train.seed)
-    ends: Any = cluster.on_cluster(waiting) if on_cluster else _locally(waiting, workers or usable_cores())
+    ends: Any = cluster.on_cluster(waiting, workers) if on_cluster else _locally(waiting, workers)
     try:
         with contextlib.closing(ends):
             for job, result in ends:
@@ -69,21 +67,25 @@ def run_jobs(jobs: Sequence[Job], workers: int | None, say: Say, on_cluster: boo
     return results
 
 
-def _locally(jobs: Sequence[Job], workers: int) -> Iterator[tuple[Job, Result]]:
+def _locally(jobs: Sequence[Job], workers: int | None) -> Iterator[tuple[Job, Result]]:
     by_folder, unstarted = {job.folder: job for job in jobs}, []
     digests = {key: code_digests(config) for key, config in {code_key(job.config): job.config for job in jobs}.items()}
 
-    def prepared() -> Iterator[Path]:
-        for job in jobs:
+    def prepared(some: Sequence[Job]) -> Iterator[Path]:
+        for job in some:
             # A worker keeps the modules that it has imported, so it would run a mix of old and new.
             if edited := edited_code(digests[code_key(job.config)], job.config):
                 unstarted.append((job, Result("failed", error=f"Not started, after an edit to {edited}.")))
             else:
                 yield job.prepare()
 
-    with contextlib.closing(in_workers(train_folder, prepared(), workers)) as ends:  # type: ignore[type-var]
-        for folder, result in ends:
-            if isinstance(result, Died) or result.status == "paused":
-                result = Result("failed", error=result.reason if isinstance(result, Died) else "A signal stopped it.")
-            yield by_folder[folder], result
+    for device in dict.fromkeys(job.config.train.device for job in jobs):
+        alike = [job for job in jobs if job.config.train.device == device]
+        places = places_for(device, max(job.state_bytes for job in alike), workers)
+        with contextlib.closing(in_workers(train_folder, prepared(alike), places)) as ends:  # type: ignore[type-var]
+            for folder, result in ends:
+                if isinstance(result, Died) or result.status == "paused":
+                    reason = result.reason if isinstance(result, Died) else "A signal stopped it."
+                    result = Result("failed", error=reason)
+                yield by_folder[folder], result
     yield from unstarted

@@ -48,12 +48,13 @@ def read_sweep(file: Path, out: Path, is_local: bool = True, record: SweepRecord
 
     configs: dict[Path, RunConfig] = {}
     preset_of: dict[Path, str] = {}
+    sizes: dict[Path, int] = {}
     for env, preset, (words, layers) in itertools.product(envs, presets, variations):
         name = " ".join([preset, *words])
         # A report tells tasks apart itself, and can compare only methods that have the same name on each.
         label = " ".join([preset, *(word for word in words if not word.startswith(OF_THE_TASK))])
         try:
-            _, config = checked_config(preset, _beside(file, env), [*shared, *layers], is_local)
+            _, config, size = checked_config(preset, _beside(file, env), [*shared, *layers], is_local)
         except InputError as error:
             raise InputError(f"{file}: {name} on {env}: {error}") from error.__cause__
         if config.train.steps < config.warmup:
@@ -61,9 +62,9 @@ def read_sweep(file: Path, out: Path, is_local: bool = True, record: SweepRecord
         folder = out / _folder_name(env) / _folder_name(name)
         if folder in configs:
             raise InputError(f"{file} would use the folder {folder} twice. Drop or rename {name} on {env}.")
-        configs[folder], preset_of[folder] = replace(config, {"log.label": label}), preset
+        configs[folder], preset_of[folder], sizes[folder] = replace(config, {"log.label": label}), preset, size
     return [
-        Job(folder / f"seed-{seed}", preset_of[folder], for_seed(config, seed))
+        Job(folder / f"seed-{seed}", preset_of[folder], for_seed(config, seed), sizes[folder])
         for folder, config in record.with_first_schedules(configs).items()
         for seed in seeds
     ]

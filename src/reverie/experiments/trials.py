@@ -1,10 +1,12 @@
-"""One trial of a study, as a worker runs it."""
+"""One trial of a study, as a local worker or a cluster runs it."""
 
-import csv
-import itertools
+import contextlib
+import functools
+import math
 import shutil
 import statistics
 import warnings
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,13 +16,14 @@ from optuna.trial import FrozenTrial, TrialState
 
 from reverie.config.layers import Layer, replace
 from reverie.errors import InputError, RunError, describe
-from reverie.experiments.jobs import Job, checked_config, train_folder
+from reverie.experiments import cluster
+from reverie.experiments.jobs import Checked, Job, Result, checked_config, train_folder
+from reverie.experiments.scores import is_below, scores_in
 from reverie.experiments.search_space import SearchSpace
 from reverie.settings.config import RunConfig
 from reverie.storage.folder import RunFolder
 
 EVALUATIONS = 8  # in each trial
-SCORED = 4  # a score is the mean of this many of the latest
 FIRST_TRIALS = 5  # that are neither guided nor pruned
 SQLITE_WAIT_SECONDS = 60
 FIRST_PRUNED = 2  # the index of the first evaluation at which a trial may be pruned
@@ -45,6 +48,7 @@ class Study:
     out: Path
     url: str
     name: str
+    is_local: bool = True
 
     def open(self) -> optuna.Study:
         return optuna.create_study(
@@ -61,23 +65,39 @@ class Study:
         storage.set_trial_user_attr(trial, "error", error)
         record.tell(number, state=TrialState.FAIL)
 
-    def config(self, parameters: dict[str, Any]) -> RunConfig:
-        return checked_config(self.preset, self.env, [*self.layers, self.space.layer(parameters)])[1]
+    def checked(self, parameters: dict[str, Any]) -> Checked:
+        return checked_config(self.preset, self.env, [*self.layers, self.space.layer(parameters)], self.is_local)
 
     def run_trial(self, turn: int) -> Verdict:
         record = self.open()
-        trial = record.ask()
-        self.folder_of(trial.number).mkdir(parents=True, exist_ok=True)
-        trial.set_user_attr("turn", turn)
-        try:
-            score = self._train(record, trial, self.draw(record, trial))
-        except optuna.TrialPruned:
-            return Verdict(trial.number, "pruned", record.tell(trial, state=TrialState.PRUNED).value, "")
-        except (InputError, RunError) as error:
-            self.note_failure(record, trial.number, str(error))
-            return Verdict(trial.number, "failed", None, str(error))
-        record.tell(trial, score)
-        return Verdict(trial.number, "complete", score, "")
+        trial = self._ask(record, turn)
+        return self._tell(record, trial, lambda: self._train(record, trial, self.draw(record, trial)))
+
+    def run_on_cluster(self, turns: Iterable[int], at_once: int) -> Iterator[tuple[int, Verdict]]:
+        """This process asks and tells, so no node needs the storage. A leg is pruned by the bars at its start."""
+        record, sent, refused = self.open(), dict[Path, tuple[int, optuna.Trial]](), list[tuple[int, Verdict]]()
+
+        def jobs() -> Iterator[Job]:
+            for turn in turns:
+                trial = self._ask(record, turn)
+                try:
+                    job = self._job(trial, self.draw(record, trial))
+                except InputError as error:
+                    refused.append((turn, self._fail(record, trial, error)))
+                else:
+                    sent[job.folder] = turn, trial
+                    yield job
+
+        ends = cluster.on_cluster(jobs(), at_once, lambda: functools.partial(is_below, bars(record)))
+        with contextlib.closing(ends):
+            for job, result in ends:
+                turn, trial = sent.pop(job.folder)
+                for index, score in enumerate(scores_in(job.folder) if result.status != "failed" else ()):
+                    trial.report(score, index)
+                yield turn, self._tell(record, trial, functools.partial(_score, job.folder, result))
+                while refused:
+                    yield refused.pop(0)
+        yield from refused
 
     def draw(self, record: optuna.Study, trial: optuna.Trial) -> dict[str, Any]:
         """TPE ignores failed trials, and so keeps trying what fails. It is shown a copy in which they are the worst."""
@@ -100,30 +120,56 @@ class Study:
             record.sampler = optuna.samplers.PartialFixedSampler(proposal, optuna.samplers.RandomSampler(seed))
         return self.space.suggest(trial)  # a trial that is started again keeps its own
 
-    def _train(self, record: optuna.Study, trial: optuna.Trial, parameters: dict[str, Any]) -> float:
-        config, folder = self.config(parameters), RunFolder(self.folder_of(trial.number))
+    def _ask(self, record: optuna.Study, turn: int) -> optuna.Trial:
+        trial = record.ask()
+        self.folder_of(trial.number).mkdir(parents=True, exist_ok=True)
+        trial.set_user_attr("turn", turn)
+        return trial
+
+    def _tell(self, record: optuna.Study, trial: optuna.Trial, scored: Callable[[], float]) -> Verdict:
+        try:
+            score = scored()
+        except optuna.TrialPruned:
+            return Verdict(trial.number, "pruned", record.tell(trial, state=TrialState.PRUNED).value, "")
+        except (InputError, RunError) as error:
+            return self._fail(record, trial, error)
+        record.tell(trial, score)
+        return Verdict(trial.number, "complete", score, "")
+
+    def _fail(self, record: optuna.Study, trial: optuna.Trial, error: Exception) -> Verdict:
+        self.note_failure(record, trial.number, str(error))
+        return Verdict(trial.number, "failed", None, str(error))
+
+    def _job(self, trial: optuna.Trial, parameters: dict[str, Any]) -> Job:
+        (_, config, size), folder = self.checked(parameters), RunFolder(self.folder_of(trial.number))
         period = max(1, config.train.steps // EVALUATIONS)
         changes = {"eval.period": period, "eval.variants": {}, "train.threads": 1, "log.label": f"trial {trial.number}"}
         changes["log.every"] = max(1, min(config.log.every, period // 4))
         folder.require_unused()
-        Job(folder.path, self.preset, replace(config, changes)).prepare()
-        reported, is_pruned = 0, False
+        return Job(folder.path, self.preset, replace(config, changes), size)
+
+    def _train(self, record: optuna.Study, trial: optuna.Trial, parameters: dict[str, Any]) -> float:
+        folder, reported, is_pruned = self._job(trial, parameters).prepare(), 0, False
 
         def prune_if_behind(_: object) -> None:
             nonlocal reported, is_pruned
-            for index, score in list(enumerate(_scores(folder.evals)))[reported:]:
+            for index, score in list(enumerate(scores_in(folder)))[reported:]:
                 trial.report(score, index)
                 reported, is_pruned = index + 1, is_behind(record, index, score)
             if is_pruned:
                 raise KeyboardInterrupt
 
-        result = train_folder(folder.path, [prune_if_behind])
-        shutil.rmtree(folder.checkpoints, ignore_errors=True)  # a replay for each trial would fill the disk
-        if result.status == "paused":
-            raise optuna.TrialPruned if is_pruned else KeyboardInterrupt
-        if result.status == "failed":
-            raise RunError(result.error)
-        return _scores(folder.evals)[-1]
+        result = train_folder(folder, [prune_if_behind])
+        return _score(folder, result._replace(status="pruned") if is_pruned and result.status == "paused" else result)
+
+
+def _score(folder: Path, result: Result) -> float:
+    shutil.rmtree(RunFolder(folder).checkpoints, ignore_errors=True)  # a replay for each trial would fill the disk
+    if result.status in ("paused", "pruned"):
+        raise optuna.TrialPruned if result.status == "pruned" else KeyboardInterrupt
+    if result.status == "failed":
+        raise RunError(result.error)
+    return scores_in(folder)[-1]
 
 
 def open_storage(url: str) -> optuna.storages.RDBStorage:
@@ -147,16 +193,11 @@ def failed_trials(record: optuna.Study) -> list[FrozenTrial]:
 
 def is_behind(record: optuna.Study, index: int, score: float) -> bool:
     """By its present score. Optuna's median pruner takes the best so far, and so spares a trial that has collapsed."""
-    complete = record.get_trials(states=[TrialState.COMPLETE])
-    others = [own.intermediate_values[index] for own in complete if index in own.intermediate_values]
-    return (
-        index >= FIRST_PRUNED and len(complete) >= FIRST_TRIALS and bool(others) and score < statistics.median(others)
-    )
+    return score < bars(record).get(index, -math.inf)
 
 
-def _scores(evals: Path) -> list[float]:
-    """The trial's score after each evaluation so far."""
-    with evals.open(encoding="utf-8", newline="") as lines:
-        steps = itertools.groupby(csv.DictReader(lines), lambda row: row["step"])
-        means = [statistics.fmean(float(row["mean_return"]) for row in rows) for _, rows in steps]
-    return [statistics.fmean(means[max(0, end - SCORED) : end]) for end in range(1, len(means) + 1)]
+def bars(record: optuna.Study) -> dict[int, float]:
+    """The median score of the complete trials, for each evaluation at which a trial may be pruned."""
+    complete = [own.intermediate_values for own in record.get_trials(states=[TrialState.COMPLETE])]
+    indices = {index for own in complete for index in own if index >= FIRST_PRUNED and len(complete) >= FIRST_TRIALS}
+    return {index: statistics.median(own[index] for own in complete if index in own) for index in indices}

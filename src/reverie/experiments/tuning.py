@@ -11,11 +11,12 @@ import optuna
 import tomli_w
 from optuna.trial import TrialState
 
-from reverie.compiler.runtime import usable_cores
 from reverie.config.files import read_toml
 from reverie.config.layers import Layer, differences, flat, replace, unpin_schedules
 from reverie.errors import InputError, Interrupted, RunError
-from reverie.experiments.jobs import Job, Result, checked_config, edited_code, for_seed
+from reverie.experiments import cluster
+from reverie.experiments.cards import places_for
+from reverie.experiments.jobs import Checked, Job, Result, checked_config, edited_code, for_seed
 from reverie.experiments.search_space import SearchSpace, default_space
 from reverie.experiments.sweep import Say, run_jobs
 from reverie.experiments.sweep_file import OF_THE_SWEEP, shown
@@ -45,6 +46,7 @@ class Request(NamedTuple):
     space: Path | None = None
     storage: str | None = None
     name: str = "reverie"
+    address: str | None = None  # of a Ray cluster
 
     @property
     def url(self) -> str:
@@ -62,21 +64,25 @@ class Winner(NamedTuple):
 @sharing_machine()
 def tune(preset: str, env: str, layers: Sequence[Layer], fixed: Collection[str], request: Request, say: Say) -> Winner:
     """`fixed` holds the keys that the default space must leave alone."""
+    if request.address is not None:
+        cluster.check_address(request.address)
     presets = to_store(preset, [Layer("the study", {}, _presets_of_study(request))])
-    study = _planned(preset, env, (Layer("tuning", {"train.seed": FIRST_SEED}, presets), *layers), fixed, request)
-    with RunFolder(study.out).locked():
+    layers = (Layer("tuning", {"train.seed": FIRST_SEED}, presets), *layers)
+    untuned = checked_config(preset, env, layers, request.address is None)
+    study = _planned(untuned, layers, fixed, request)
+    with cluster.connected(request.address), RunFolder(study.out).locked():
         record = study.open()
         _claim(study, record, presets)
         if not is_todays(study.preset, study.layers[:1]):
             say(f"The study keeps the earlier settings of {study.preset} that it began with. A new one takes today's.")
-        _search(study, record, request, say)
+        _search(study, record, untuned.seed_bytes, request, say)
         if not record.get_trials(states=[TrialState.COMPLETE]):
             errors = [trial.user_attrs["error"] for trial in record.trials if "error" in trial.user_attrs]
             raise RunError(f"No trial was completed. The last failure: {errors[-1] if errors else 'none'}")
         best = record.best_trial
-        tuned = study.config(best.params)
-        file = _write_config(study, tuned)
-        confirmed = _confirm(study, {f"trial-{best.number}": tuned, "untuned": study.base}, request, say)
+        tuned = study.checked(best.params)
+        file = _write_config(study, tuned.config)
+        confirmed = _confirm(study, {f"trial-{best.number}": tuned, "untuned": untuned}, request, say)
     settings = dict(study.space.layer(best.params).entries)
     return Winner(
         best.number, record.best_value, settings, file, dict(zip(("tuned", "untuned"), confirmed, strict=True))
@@ -97,9 +103,9 @@ def _presets_of_study(request: Request) -> StoredPresets:
     return read_stored("The study", origin["presets"], check_format("The study", origin["format"]))
 
 
-def _planned(preset: str, env: str, layers: tuple[Layer, ...], fixed: Collection[str], request: Request) -> Study:
+def _planned(untuned: Checked, layers: tuple[Layer, ...], fixed: Collection[str], request: Request) -> Study:
     table = None if request.space is None else read_toml(request.space)
-    preset, base = checked_config(preset, env, layers)
+    preset, base, _ = untuned
     if not base.eval.episodes:
         raise InputError("Trials are scored by evaluation, and eval.episodes is 0. Give it at least 1.")
     if base.train.steps <= base.warmup:
@@ -111,7 +117,7 @@ def _planned(preset: str, env: str, layers: tuple[Layer, ...], fixed: Collection
         raise InputError(f"{key} is both searched and given as a flag. Keep one.")
     if out.config.exists():
         raise InputError(f"{out.path} holds a run. Give --out a folder of its own.")
-    return Study(preset, base.env.id, layers, base, space, out.path, request.url, request.name)
+    return Study(preset, base.env.id, layers, base, space, out.path, request.url, request.name, request.address is None)
 
 
 def _claim(study: Study, record: optuna.Study, presets: StoredPresets) -> None:
@@ -138,7 +144,7 @@ def _claim(study: Study, record: optuna.Study, presets: StoredPresets) -> None:
     record.set_user_attr(SETTINGS, identity)
 
 
-def _search(study: Study, record: optuna.Study, request: Request, say: Say) -> None:
+def _search(study: Study, record: optuna.Study, seed_bytes: int, request: Request, say: Say) -> None:
     def is_own(trial: optuna.trial.FrozenTrial) -> bool:
         return study.folder_of(trial.number).exists()
 
@@ -163,8 +169,15 @@ def _search(study: Study, record: optuna.Study, request: Request, say: Say) -> N
         record.enqueue_trial(trial.params)
     done, failures, code = len(ended()), 0, record.user_attrs[ORIGIN]["code"]
     say(f"{request.trials} trials of {study.base.train.steps:,} steps" + (f"; {done} are done." if done else "."))
+    train = study.base.train
+    if study.is_local:
+        places = places_for(train.device, train.seeds * seed_bytes, request.workers)
+        ends: Any = in_workers(study.run_trial, turns(), places)
+    else:
+        at_once = request.workers or cluster.capacity("GPU" if train.device == "gpu" else "CPU")
+        ends = study.run_on_cluster(turns(), at_once)
     try:
-        with contextlib.closing(in_workers(study.run_trial, turns(), request.workers or usable_cores())) as ends:  # type: ignore[type-var]
+        with contextlib.closing(ends):
             for count, (turn, verdict) in enumerate(ends, 1):
                 if isinstance(verdict, Died):
                     for trial in (own for own in open_trials() if own.user_attrs.get("turn") == turn):
@@ -211,18 +224,18 @@ def _write_config(study: Study, tuned: RunConfig) -> Path:
     return path
 
 
-def _confirm(study: Study, configs: dict[str, RunConfig], request: Request, say: Say) -> list[list[Result]]:
+def _confirm(study: Study, configs: dict[str, Checked], request: Request, say: Say) -> list[list[Result]]:
     first = study.base.seeds.stop
     groups = [
         [
-            Job(study.out / "confirm" / name / f"seed-{seed}", study.preset, for_seed(labelled, seed))
+            Job(study.out / "confirm" / name / f"seed-{seed}", study.preset, for_seed(labelled, seed), size)
             for seed in range(first, first + request.confirming_seeds)
         ]
-        for name, config in configs.items()
+        for name, (_, config, size) in configs.items()
         for labelled in [replace(config, {"log.label": f"{study.preset} {name}"})]
     ]
     jobs = list(itertools.chain(*groups))
     for job in jobs:
         job.check_folder()
-    results = run_jobs(jobs, request.workers, say) if jobs else {}
+    results = run_jobs(jobs, request.workers, say, not study.is_local) if jobs else {}
     return [[results[job.folder] for job in group] for group in groups]

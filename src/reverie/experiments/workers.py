@@ -1,4 +1,4 @@
-"""Local worker processes. Each lives through many tasks, and the death of one costs only its own task."""
+"""Local worker processes. On the CPU each lives through many tasks. The death of one costs only its own task."""
 
 import contextlib
 import itertools
@@ -6,7 +6,7 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, NamedTuple, TypeVar
@@ -25,27 +25,38 @@ class Died(NamedTuple):
     reason: str
 
 
+class Place(NamedTuple):
+    """Where a worker runs."""
+
+    variables: Mapping[str, str] = {}
+    holds_card: bool = False  # JAX never gives one back, so each task then has a process of its own
+
+
 @contextlib.contextmanager
-def sharing_machine() -> Iterator[None]:
-    """For JAX, and for processes, that start within it. The user's own variables stand."""
-    added = {name: value for name, value in _SHARING.items() if name not in os.environ}
-    os.environ.update(added)
+def sharing_machine(forced: Mapping[str, str] = {}) -> Iterator[None]:
+    """For JAX, and for processes, that start within it. The user's own variables stand, unless they are `forced`."""
+    changed = {name: value for name, value in _SHARING.items() if name not in os.environ} | dict(forced)
+    before = {name: os.environ[name] for name in changed if name in os.environ}
+    os.environ.update(changed)
     try:
         yield
     finally:
-        for name in added:
+        for name in changed:
             del os.environ[name]
+        os.environ.update(before)
 
 
-def in_workers(function: Callable[[Task], Any], tasks: Iterable[Task], count: int) -> Iterator[tuple[Task, Any]]:
+def in_workers(
+    function: Callable[[Task], Any], tasks: Iterable[Task], places: Sequence[Place]
+) -> Iterator[tuple[Task, Any]]:
     """Yields each task with its result or a `Died`, as they end. Closing it stops the workers, which save first."""
-    idle: list[_Worker] = []
+    workers, remaining = list(map(_Worker, places)), iter(tasks)
+    idle = workers[::-1]
     busy: dict[Future[Any], tuple[_Worker, Task]] = {}
-    workers, remaining = set[_Worker](), iter(tasks)
     try:
         while True:
-            for task in itertools.islice(remaining, count - len(busy)):
-                workers.add(worker := idle.pop() if idle else _Worker())
+            for task in itertools.islice(remaining, len(idle)):
+                worker = idle.pop()
                 busy[worker.submit(function, task)] = worker, task
             if not busy:
                 return
@@ -63,7 +74,8 @@ def in_workers(function: Callable[[Task], Any], tasks: Iterable[Task], count: in
 class _Worker:
     """An executor with one process, since a death fails every task of its executor. It restarts after one."""
 
-    def __init__(self) -> None:
+    def __init__(self, place: Place) -> None:
+        self._place = place
         self._executor: ProcessPoolExecutor | None = None
         self._process: multiprocessing.process.BaseProcess | None = None
 
@@ -74,13 +86,15 @@ class _Worker:
         # JAX's threads do not survive a fork.
         self._executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare)
         others = set(multiprocessing.active_children())
-        with sharing_machine():
+        with sharing_machine(self._place.variables):
             future = self._executor.submit(_work, function, task)
         # An executor neither stops a running task nor tells how its process ended.
         self._process = next((own for own in multiprocessing.active_children() if own not in others), None)
         return future
 
     def result(self, future: Future[Any]) -> Any:
+        if self._place.holds_card:
+            self.join()
         if (error := future.exception()) is None:
             return future.result()
         if not isinstance(error, BrokenProcessPool):
@@ -97,6 +111,7 @@ class _Worker:
     def join(self) -> None:
         if self._executor is not None:
             self._executor.shutdown()
+            self._executor = None
 
 
 def _prepare() -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from reverie.agents.protocol import Agent
-from reverie.compiler.memory import NoRoom, free_bytes, in_words
+from reverie.compiler.memory import NoRoom, free_bytes, in_words, spilling_variables
 from reverie.config.layers import flat, value_of
 from reverie.errors import InputError
 from reverie.settings.config import RunConfig
@@ -19,19 +19,26 @@ SMALL_SIZE = 16  # no setting is too large for memory at a few times this
 _NETWORK_SECTIONS = ("agent.", "net.", "ensemble.", "muesli.", "dyna.", "planner.")
 
 
+def seed_bytes(agent: Agent) -> tuple[int, int]:
+    """Of one seed's replay, and of its networks with their optimiser."""
+    replay, state = jax.eval_shape(lambda: (agent.init_replay(), agent.init(jax.random.key(0))))
+    return _bytes(replay), _bytes(state)
+
+
 def check_memory(config: RunConfig, agent: Agent, device: Any) -> None:
-    replay = config.train.seeds * _bytes(jax.eval_shape(lambda: agent.init_replay()))
-    weights = config.train.seeds * _bytes(jax.eval_shape(lambda: agent.init(jax.random.key(0))))
+    replay, weights = (config.train.seeds * size for size in seed_bytes(agent))
     free = free_bytes(device)
     if weights > free / 2:
         advice = _advice(config, "net.hidden", "train.seeds")
         raise InputError(f"The networks need {in_words(weights)}, and {in_words(free)} of memory is free. {advice}")
     if replay + weights > free:
         fitting = int(0.8 * config.replay.capacity * (free - weights) / replay)
+        variables = spilling_variables(device, replay + weights)
         raise InputError(
             f"The replay needs {in_words(replay)} ({config.replay.capacity:,} transitions for each of "
             f"{config.train.seeds} seed(s)), and {in_words(free)} of memory is free. "
             f"Lower replay.capacity to {fitting:,} or less."
+            + (variables and f" Or start with {variables}, which keeps the rest in the host's memory, and is slower.")
         )
     if config.replay.capacity > MAX_CAPACITY:
         raise InputError(
