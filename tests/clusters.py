@@ -8,10 +8,13 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import offline
 import psutil
+
+TOKEN = secrets.token_hex()  # Ray reads it once in a process
 
 
 def free_port():
@@ -24,11 +27,15 @@ def ray_head(folder, monkeypatch, *flags, **variables):
     """Yields its process and its address. Kept to loopback, as `offline` keeps it, Ray lets no second node join."""
     usual = {"PYTHONUNBUFFERED": "1", "RAY_memory_monitor_refresh_ms": "0"}
     usual["RAY_worker_niceness"] = "0"  # or other tests starve the worker
-    for name, value in (usual | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()} | variables).items():
+    for name, value in (usual | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": TOKEN} | variables).items():
         monkeypatch.setenv(name, value)
     home, port = offline.ray_home(folder / "home"), free_port()
     ports = [f"--port={port}", f"--ray-client-server-port={free_port()}"]
-    with ray_node(home, "--head", "--include-dashboard=false", *ports, *flags) as head:
+    with (
+        # Its own, so that `auto` never finds this cluster; and short, because it holds sockets.
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        ray_node(home, "--head", "--include-dashboard=false", f"--temp-dir={scratch}", *ports, *flags) as head,
+    ):
         yield head, f"127.0.0.1:{port}"
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 # XLA's kernel library is fast at products. Its sums cost more to call than a small one takes, and in JAX 0.10 a
 # large sum of the products of two broadcast arrays comes out wrong.
-_PRODUCTS_ONLY = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+_PRODUCTS_ONLY: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 # On a card, XLA otherwise adds in the order in which threads arrive, and chooses among kernels by timing them.
-_REPEATABLE = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
+_REPEATABLE: dict[str, Any] = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
 
 
 @functools.cache

@@ -38,18 +38,24 @@ class LoggedLoop:
             lambda state, log: agent.learn_from_log(state, log, key, jnp.int32(0))[1], self._template, log
         )
         self.metric_names, self._states = tuple(sorted(metrics)), list[State]()
-        arguments = (self._settings, self._template, log, np.uint32(0))
         self._no_sums = MetricSums(np.zeros(len(self.metric_names), np.float32), np.int32(0), np.int32(0))  # type: ignore[arg-type]
         self._is_queued = backend.is_for_card()  # a call for each cycle, for the reason in `queued.py`
-        count = None if self._is_queued else np.int32(0)
-        self.traced = (
+        self.log = log
+        self._traced = self.traced()
+        [self._device] = devices_for(self._traced[0].jaxpr.jaxpr, 1, usable_cores())
+        self._settings = jax.device_put(jax.device_get(self._settings), self._device)
+        self.log = jax.device_put(log, self._device)
+
+    def traced(self) -> tuple[jax.stages.Traced, ...]:
+        """The updates, the first state, and the measuring of the log."""
+        shapes = jax.tree.map(lambda own: jax.ShapeDtypeStruct(own.shape, own.dtype), (self._settings, self.log))
+        arguments = (shapes[0], self._template, shapes[1], np.uint32(0))
+        count = None if backend.is_for_card() else np.int32(0)
+        return (
             jax.jit(self._run, donate_argnums=1).trace(*arguments, self._no_sums, np.int32(0), count),
-            jax.jit(self._first).trace(self._settings, np.uint32(0)),
+            jax.jit(self._first).trace(shapes[0], np.uint32(0)),
             jax.jit(lambda settings, *own: self._agent(settings).measured(*own)).trace(*arguments[:3]),
         )
-        [self._device] = devices_for(self.traced[0].jaxpr.jaxpr, 1, usable_cores())
-        self._settings = jax.device_put(jax.device_get(self._settings), self._device)
-        self.log: Log = jax.device_put(log, self._device)
 
     def start(self, actors: Sequence[Any] | None) -> None:
         _, first, measured = self._programs
@@ -68,7 +74,7 @@ class LoggedLoop:
 
     def advance(self, step: int, cycles: int) -> list[Rollout]:
         rollouts, nothing, count = [], np.zeros((0, 1), int), cycles * self.config.cycle
-        starts = np.arange(step, step + count, self.config.cycle, np.int32)
+        starts = np.arange(step, step + count, self.config.cycle, dtype=np.int32)
         calls = [(start, None) for start in starts] if self._is_queued else [(np.int32(step), np.int32(count))]
         for index, seed in enumerate(np.array(self.config.seeds, np.uint32)):
             run, sums = self._programs[0], self._no_sums
@@ -86,7 +92,7 @@ class LoggedLoop:
     @functools.cached_property
     def _programs(self) -> list[Any]:
         with jax.default_device(self._device):
-            return list(compile_programs([own.lower() for own in self.traced]))
+            return list(compile_programs([own.lower() for own in self._traced]))
 
     def _placed(self, state: State) -> State:
         """By way of the host, because one array may stand in several places, and each place needs its own."""

@@ -44,7 +44,7 @@ class TrainConfig:
     init_from: str = setting("", "A run folder whose last policy gives the first weights.")
     device: Literal["auto", "cpu", "gpu"] = setting("auto", "Where the networks and the replay live.")
     threads: int | None = setting(
-        None, "Groups of seeds that the compiled loop runs at once. `none` means one for each core.", low=1
+        None, "Groups of seeds that the compiled loop runs at once on a CPU. `none` means one for each core.", low=1
     )
 
 
