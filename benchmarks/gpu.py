@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 os.environ["JAX_PLATFORMS"] = "cpu"  # before JAX loads: its CUDA plugin then compiles without looking for a driver
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # such programs cannot be read back
 
 import hlo
 import jax

@@ -1,4 +1,4 @@
-"""The guards against wrong sums and runs that do not repeat, for every program with a network or a user's code."""
+"""Guards against XLA's faults and runs that do not repeat, for every program with a network or a user's code."""
 
 import contextlib
 import functools
@@ -11,6 +11,8 @@ from typing import Any
 _PRODUCTS_ONLY: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 # On a card, XLA otherwise adds in the order in which threads arrive, and chooses among kernels by timing them.
 _REPEATABLE: dict[str, Any] = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
+# In JAX 0.10, a card's fused softmax can fail to compile once it takes in a concatenation, such as `linspace`.
+_PLAIN_SOFTMAX: dict[str, Any] = {"xla_disable_hlo_passes": "triton-softmax-rewriter"}
 
 
 @functools.cache
@@ -18,9 +20,10 @@ def safe_options() -> dict[str, Any]:
     """Those that this XLA has. The card's yield to the user's own flags, and do nothing on a CPU."""
     import jax
 
-    is_chosen = any(name in os.environ.get("XLA_FLAGS", "") for name in _REPEATABLE)
+    flags = os.environ.get("XLA_FLAGS", "")
+    for_card = [own for own in (_REPEATABLE, _PLAIN_SOFTMAX) if not any(name in flags for name in own)]
     options, nothing = dict[str, Any](), jax.jit(lambda: 0).lower()
-    for own in (_PRODUCTS_ONLY,) if is_chosen else (_PRODUCTS_ONLY, _REPEATABLE):
+    for own in (_PRODUCTS_ONLY, *for_card):
         with contextlib.suppress(jax.errors.JaxRuntimeError):
             nothing.compile(dict(own))
             options |= own
