@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import socket
+import sys
 from collections.abc import Iterator
 
 from reverie.errors import InputError, describe, require
@@ -25,13 +26,13 @@ def check_address(address: str) -> None:
 
 
 @contextlib.contextmanager
-def joined(address: str) -> Iterator[None]:
-    """A program that has called `ray.init` itself keeps its own connection."""
-    import ray
-
-    if ray.is_initialized():
+def joined(address: str | None) -> Iterator[None]:
+    """None joins nothing. A program that has called `ray.init` itself keeps its own connection."""
+    if address is None or ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
         yield
         return
+    import ray
+
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except Exception as error:

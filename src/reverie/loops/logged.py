@@ -12,6 +12,8 @@ from jaxtyping import Array, Bool, UInt
 from reverie.acting.player import Player
 from reverie.agents.value.agent import State
 from reverie.agents.value.logged import LoggedAgent
+from reverie.compiler import backend
+from reverie.compiler.control import in_periods
 from reverie.compiler.devices import devices_for
 from reverie.compiler.runtime import compile_programs, usable_cores
 from reverie.loops.keys import BEFORE_START, Purpose, key_for
@@ -36,15 +38,24 @@ class LoggedLoop:
             lambda state, log: agent.learn_from_log(state, log, key, jnp.int32(0))[1], self._template, log
         )
         self.metric_names, self._states = tuple(sorted(metrics)), list[State]()
-        arguments = (self._settings, self._template, log, np.uint32(0))
-        self._traced = (
-            jax.jit(self._run, donate_argnums=1).trace(*arguments, np.int32(0), np.int32(0)),
-            jax.jit(self._first).trace(self._settings, np.uint32(0)),
-            jax.jit(lambda settings, *own: self._agent(settings).measured(*own)).trace(*arguments[:3]),
-        )
+        self._no_sums = MetricSums(np.zeros(len(self.metric_names), np.float32), np.int32(0), np.int32(0))  # type: ignore[arg-type]
+        self._is_queued = backend.is_for_card()  # a call for each cycle, for the reason in `queued.py`
+        self.log = log
+        self._traced = self.traced()
         [self._device] = devices_for(self._traced[0].jaxpr.jaxpr, 1, usable_cores())
         self._settings = jax.device_put(jax.device_get(self._settings), self._device)
-        self.log: Log = jax.device_put(log, self._device)
+        self.log = jax.device_put(log, self._device)
+
+    def traced(self) -> tuple[jax.stages.Traced, ...]:
+        """The updates, the first state, and the measuring of the log."""
+        shapes = jax.tree.map(lambda own: jax.ShapeDtypeStruct(own.shape, own.dtype), (self._settings, self.log))
+        arguments = (shapes[0], self._template, shapes[1], np.uint32(0))
+        count = None if backend.is_for_card() else np.int32(0)
+        return (
+            jax.jit(self._run, donate_argnums=1).trace(*arguments, self._no_sums, np.int32(0), count),
+            jax.jit(self._first).trace(shapes[0], np.uint32(0)),
+            jax.jit(lambda settings, *own: self._agent(settings).measured(*own)).trace(*arguments[:3]),
+        )
 
     def start(self, actors: Sequence[Any] | None) -> None:
         _, first, measured = self._programs
@@ -62,10 +73,13 @@ class LoggedLoop:
         return [np.zeros(1, bool) for _ in snapshots]
 
     def advance(self, step: int, cycles: int) -> list[Rollout]:
-        rollouts, nothing, counts = [], np.zeros((0, 1), int), (np.int32(step), np.int32(cycles * self.config.cycle))
-        for index, seed in enumerate(self.config.seeds):
-            state, sums = self._programs[0](self._settings, self._states[index], self.log, np.uint32(seed), *counts)
-            self._states[index] = state
+        rollouts, nothing, count = [], np.zeros((0, 1), int), cycles * self.config.cycle
+        starts = np.arange(step, step + count, self.config.cycle, dtype=np.int32)
+        calls = [(start, None) for start in starts] if self._is_queued else [(np.int32(step), np.int32(count))]
+        for index, seed in enumerate(np.array(self.config.seeds, np.uint32)):
+            run, sums = self._programs[0], self._no_sums
+            for call in calls:
+                self._states[index], sums = run(self._settings, self._states[index], self.log, seed, sums, *call)
             rollouts.append(Rollout(nothing.astype(float), nothing > 0, nothing, None, jax.device_get(sums)))
         return rollouts
 
@@ -91,13 +105,22 @@ class LoggedLoop:
         return self._agent(settings).init(key_for(seed, Purpose.LEARNING, BEFORE_START))
 
     def _run(
-        self, settings: list[Array], state: State, log: Log, seed: UInt[Array, ""], start: Array, count: Array
+        self,
+        settings: list[Array],
+        state: State,
+        log: Log,
+        seed: UInt[Array, ""],
+        sums: MetricSums,
+        start: Array,
+        count: Array | None,
     ) -> tuple[State, MetricSums]:
+        """One cycle, if there is no `count`."""
         agent = self._agent(settings)
 
         def update(step: Array, carry: tuple[State, MetricSums]) -> tuple[State, MetricSums]:
             state, metrics = agent.learn_from_log(carry[0], log, key_for(seed, Purpose.LEARNING, step), step)
             return state, carry[1].add(jnp.array([metrics[name] for name in self.metric_names], jnp.float32), step)
 
-        sums = MetricSums.start(len(self.metric_names))
+        if count is None:
+            return in_periods(self.config.cycle, 1, lambda index, own: update(start + 1 + index, own), (state, sums))
         return jax.lax.fori_loop(start + 1, start + count + 1, update, (state, sums))  # type: ignore[no-any-return]
