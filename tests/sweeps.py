@@ -7,8 +7,8 @@ import tomli_w
 from run_folders import TINY
 
 from reverie.config.layers import Layer
-from reverie.experiments import tuning
-from reverie.experiments.sweep_file import read_sweep
+from reverie.experiments import sweeping, tuning
+from reverie.experiments.sweep_file import jobs_of, read_description
 from reverie.experiments.sweep_record import SweepRecord
 from reverie.settings.provenance import code_digests
 
@@ -55,6 +55,14 @@ def write_sweep(folder, settings=None, **document):
     plain = {"presets": ["dqn"], "envs": ["bandit.py:Bandit"], "steps": 400, "settings": SETTINGS | (settings or {})}
     (folder / "sweep.toml").write_text(tomli_w.dumps(plain | document))
     return str(folder / "sweep.toml")
+
+
+def read_sweep(file, *arguments, **named):
+    return jobs_of(read_description(file), *arguments, **named)
+
+
+def run_sweep(file, out, workers=None, address=None):
+    return sweeping.sweep(read_description(file), out, workers, address, print)
 
 
 def begin(file, out):

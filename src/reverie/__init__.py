@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from reverie.envs.native.env import NativeEnv
     from reverie.errors import InputError, ReverieWarning, RunError
     from reverie.evaluation.scoring import evaluate
+    from reverie.experiments.api import sweep, tune
     from reverie.experiments.report.api import report
     from reverie.spaces.data import Observation, Transition
     from reverie.spaces.observations import Spaces
@@ -46,7 +47,9 @@ __all__ = [
     "maths",
     "report",
     "resume",
+    "sweep",
     "train",
+    "tune",
 ]
 
 _HOMES = {
@@ -62,6 +65,7 @@ _HOMES = {
     "training.progress": ("Progress",),
     "training.run": ("Run",),
     "evaluation.scoring": ("evaluate",),
+    "experiments.api": ("sweep", "tune"),
     "experiments.report.api": ("report",),
 }
 

@@ -3,11 +3,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from sweeps import write_sweep
+from sweeps import run_sweep, write_sweep
 from worker_tasks import whereabouts
 
 from reverie import ReverieWarning
-from reverie.experiments import cards, sweep
+from reverie.experiments import cards, sweeping
 from reverie.experiments.jobs import Result
 from reverie.experiments.workers import Place, in_workers
 
@@ -61,15 +61,15 @@ def test_without_a_card_each_core_takes_a_run():
 
 
 def test_a_sweep_puts_each_run_where_its_device_is(tmp_path, install, monkeypatch):
-    def note_places(_, folders, places):
-        for folder in folders:
-            seen[folder.parent.name[-4:]] = [place.holds_card for place in places]
-            yield folder, Result("done")
+    def note_places(_, jobs, places):
+        for job in jobs:
+            seen[job.folder.parent.name[-4:]] = [place.holds_card for place in places]
+            yield job, Result("done")
 
     seen = {}
     install(18, 18)
-    monkeypatch.setattr(sweep, "in_workers", note_places)
-    sweep.sweep(Path(write_sweep(tmp_path, grid={"train.device": ["cpu", "auto"]})), tmp_path / "out", 3, None, print)
+    monkeypatch.setattr(sweeping, "in_workers", note_places)
+    run_sweep(Path(write_sweep(tmp_path, grid={"train.device": ["cpu", "auto"]})), tmp_path / "out", 3, None)
     assert seen == {"=cpu": [False] * 3, "auto": [True] * 3}
 
 

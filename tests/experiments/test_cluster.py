@@ -7,13 +7,13 @@ import optuna
 import pytest
 from clusters import ray_head
 from run_folders import summary
-from sweeps import SETTINGS, write_env, write_sweep
+from sweeps import SETTINGS, read_sweep, run_sweep, write_env, write_sweep
 
 from reverie import ReverieWarning
+from reverie.cluster.joining import joined
 from reverie.config.layers import Layer
-from reverie.experiments import cluster, needs, sweep, tuning
+from reverie.experiments import cluster, needs, tuning
 from reverie.experiments.needs import Needs, Patience
-from reverie.experiments.sweep_file import read_sweep
 
 WITNESS = """
 import json, os, pathlib
@@ -89,14 +89,14 @@ def test_only_a_job_with_a_card_sees_it_and_its_worker_serves_no_other(tmp_path,
 def test_a_job_that_fits_no_node_fails_and_stops_no_other(tmp_path, address, monkeypatch):
     monkeypatch.setattr(needs, "JOIN_SECONDS", 0)
     file = Path(write_sweep(tmp_path, grid={"replay.capacity": [5 * 10**8, 128]}))
-    large, small = sweep.sweep(file, tmp_path / "out", None, address, print).values()
+    large, small = run_sweep(file, tmp_path / "out", None, address).values()
     assert "offers more than 4.0 GB. Lower replay.capacity" in large.error and small.status == "done"
 
 
 def test_a_job_that_always_crashes_is_given_up(tmp_path, address, monkeypatch):
     monkeypatch.setattr(cluster, "RETRIES", 1)
     file = Path(write_sweep(tmp_path, {"env.kwargs.fate": "crash"}))
-    [result] = sweep.sweep(file, tmp_path / "out", None, address, print).values()
+    [result] = run_sweep(file, tmp_path / "out", None, address).values()
     assert result.status == "failed" and "lost 2 times in a row" in result.error
 
 
@@ -105,7 +105,7 @@ def test_a_study_prunes_scores_and_confirms_on_a_cluster(tmp_path, address):
     (tmp_path / "space.toml").write_text("agent.gamma = [0.5]")
     request = tuning.Request(out, 1, 1, space=tmp_path / "space.toml", address=address)
     winner = tuning.tune("dqn", env, layers, (), request, print)
-    assert winner.score == 3 and [own[0].score for own in winner.confirmed.values()] == [3, 3]
+    assert winner.score == 3 and [one.score for own in winner.confirmed.values() for one in own.values()] == [3, 3]
     assert summary(out / "trials" / "0")["steps"] == 400 and not (out / "trials" / "0" / "checkpoints").exists()
     record = optuna.load_study(study_name="reverie", storage=request.url)
     assert len(record.trials[0].intermediate_values) >= 8
@@ -119,5 +119,5 @@ def test_a_study_prunes_scores_and_confirms_on_a_cluster(tmp_path, address):
 def test_a_job_that_ray_kills_for_memory_fails(tmp_path, monkeypatch):
     always_full = {"RAY_memory_monitor_refresh_ms": "250", "RAY_memory_usage_threshold": "0.001"}
     with ray_head(tmp_path, monkeypatch, **always_full) as (_, address):
-        [result] = sweep.sweep(Path(write_sweep(tmp_path)), tmp_path / "out", None, address, print).values()
+        [result] = run_sweep(Path(write_sweep(tmp_path)), tmp_path / "out", None, address).values()
     assert result.status == "failed" and "its node ran out of memory" in result.error

@@ -7,14 +7,13 @@ from pathlib import Path
 import pytest
 from run_folders import contents, summary
 from stored_work import KNOWN, unpacked
-from sweeps import begin, tune_untrained, write_env, write_sweep
+from sweeps import begin, read_sweep, tune_untrained, write_env, write_sweep
 
 from reverie import InputError, presets
 from reverie.agents.config import AgentConfig
 from reverie.cli.main import run as run_command
 from reverie.config.layers import flat
 from reverie.experiments.jobs import checked_config
-from reverie.experiments.sweep_file import read_sweep
 from reverie.settings.config import RunConfig
 from reverie.settings.documents import file_layer
 from reverie.settings.stored import read_config

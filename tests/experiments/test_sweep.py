@@ -9,15 +9,14 @@ import psutil
 import pytest
 from clusters import free_port, ray_head
 from run_folders import assert_same_run, contents, saved_step, summary
-from sweeps import begin, wait_for, write_sweep
+from sweeps import begin, read_sweep, run_sweep, wait_for, write_sweep
 
 from reverie.cli.main import run as run_command
 from reverie.cluster.code import code_to_send
 from reverie.config.layers import flat, replace
 from reverie.errors import InputError
-from reverie.experiments import sweep
+from reverie.experiments import sweeping
 from reverie.experiments.jobs import Result
-from reverie.experiments.sweep_file import read_sweep
 from reverie.settings.provenance import code_digests
 
 
@@ -142,8 +141,8 @@ def test_an_edit_during_a_sweep_starts_no_further_run(tmp_path, monkeypatch):
             (tmp_path / "stakes.py").write_text("STAKES = 4")
             yield folder, Result("done")
 
-    monkeypatch.setattr(sweep, "in_workers", edit_after_each)
-    first, second = sweep.sweep(Path(write_sweep(tmp_path, seeds=2)), tmp_path / "out", 1, None, print).values()
+    monkeypatch.setattr(sweeping, "in_workers", edit_after_each)
+    first, second = run_sweep(Path(write_sweep(tmp_path, seeds=2)), tmp_path / "out", 1, None).values()
     assert (first.status, second.status) == ("done", "failed") and "after an edit" in second.error
 
 

@@ -88,7 +88,7 @@ def test_bad_input_starts_no_trial(tmp_path, capsys, space, flags, message):
 
 def test_a_trial_that_is_behind_the_others_is_pruned(tmp_path):
     env, layers = write_env(tmp_path), (Layer("test", SETTINGS | {"train.steps": 800}),)
-    _, base, _ = checked_config("dqn", env, layers)
+    _, base, *_ = checked_config("dqn", env, layers)
     space = SearchSpace("test", {"agent.gamma": [0.5]}, base)
     study = Study("dqn", env, layers, base, space, tmp_path, f"sqlite:///{tmp_path}/study.db", "reverie")
     unbeatable = optuna.trial.create_trial(value=9, intermediate_values=dict.fromkeys(range(8), 9))
@@ -151,7 +151,7 @@ def test_the_best_settings_of_short_trials_spread_their_schedules_over_a_longer_
         {"optimiser.learning_rate": "0:1e-3, 100%:1e-4"},
     )
     winner = tune_untrained(tmp_path, monkeypatch, space, lambda _: 1, settings, trials=1)
-    _, config, _ = checked_config(
+    _, config, *_ = checked_config(
         "dqn", write_env(tmp_path), [file_layer(winner.file), Layer("", {"train.steps": "1M"})]
     )
     assert flat(config)["optimiser.learning_rate"] == "0:0.002, 1000000:0.0002"

@@ -274,7 +274,7 @@ class DynaConfig:
 class PlannerConfig:
     budget: int = setting(5, "Calls of the model for each action chosen.", low=0, high=100)
     eval_search: Literal["best-first", "random", "none"] = setting(
-        "best-first", "Which branch an evaluation expands. A loaded policy takes `best-first` in place of `random`."
+        "best-first", "Which branch an evaluation and a loaded policy expand. Training takes the best."
     )
     dynamics_weight: float = setting(1.0, "Of the predicted features' mean squared error.", low=0)
     train_extractor: bool = setting(True, "The model's losses train the extractor, as the values' loss does.")

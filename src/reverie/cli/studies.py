@@ -1,17 +1,13 @@
 """The commands that work on many runs."""
 
-import contextlib
-import re
 import shlex
-import statistics
-import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter, validators
 
 from reverie.cli.commands import Number, Settings, app, layers_of
-from reverie.errors import InputError, RunError, require
+from reverie.errors import InputError
 
 Names = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]
@@ -42,17 +38,10 @@ def sweep(
     dry_run
         Check the file, and list its runs.
     """
-    from reverie.experiments import sweep
+    from reverie.experiments.api import sweep
 
-    if ray is not None and workers is not None:
-        raise InputError("--workers is for this machine, and a cluster gives each run one of its cores. Leave it out.")
     folder = (out or Path("runs") / file.stem).expanduser()
-    results = sweep.sweep(file, folder, workers, ray, _say, dry_run)
-    failures = {path: result.error for path, result in results.items() if result.status == "failed"}
-    for path, error in failures.items():
-        print(f"Failed: {path}: {error}", file=sys.stderr)
-    if failures:
-        raise RunError(f"{len(failures)} of {len(results)} runs failed. The same command tries them again.")
+    sweep(file, out=folder, workers=workers, ray=ray, dry_run=dry_run, progress=True)
     if not dry_run:
         print(f"Compare them with: reverie report {shlex.quote(str(folder))} --out report.html")
 
@@ -112,26 +101,13 @@ def tune(
     config
         A TOML file of settings to start from.
     """
-    require("reverie tune", "tune", "optuna")
-    from reverie.experiments import tuning
+    from reverie.config.layers import Layer
+    from reverie.experiments.api import tune_with
 
-    folder = out or Path("runs") / re.sub(r"[^\w.-]+", "_", f"tune-{preset}-{env.rpartition(':')[2]}")
-    request = tuning.Request(folder, trials, confirm, workers, space, storage, study, ray)
-    layers = layers_of(config, settings, steps=steps, seed=seed, seeds=seeds)
-    winner = tuning.tune(preset, env, layers, [key.lower() for key in settings], request, _say)
-    print(f"Trial {winner.number} is the best, with {winner.score:.5g}:")
-    for key, value in winner.settings.items():
-        print(f"  {key} = {value}")
-    means = {}
-    for name, results in winner.confirmed.items() if confirm else ():
-        for failure in (result for result in results if result.score is None):
-            raise RunError(f"A run of the {name} settings failed on a fresh seed: {failure.error}")
-        scores = [result.score or 0.0 for result in results]
-        means[name], each = statistics.fmean(scores), ", ".join(f"{score:.4g}" for score in scores)
-        print(f"On {confirm} fresh seed(s), {name}: mean {means[name]:.5g} ({each})")
-    if means and not means["tuned"] > means["untuned"]:
-        print("The winner is not ahead on fresh seeds. More --trials or --seeds may find one that is.")
-    print(f"Train with it: {shlex.join(['reverie', 'train', preset, env, '--config', str(folder / winner.file.name)])}")
+    layers, fixed = layers_of(config, settings, steps=steps, seed=seed, seeds=seeds), Layer("command line", settings)
+    options = {"space": space, "workers": workers, "storage": storage, "name": study, "address": ray}
+    print(tuning := tune_with(preset, env, layers, fixed, out, trials, confirm, True, **options))
+    print(f"Train with it: {shlex.join(['reverie', 'train', preset, env, '--config', str(tuning.config)])}")
 
 
 @app.command(sort_key=12)
@@ -198,8 +174,3 @@ def report(
         replace=replace,
     )
     print(f"Wrote {out}.")
-
-
-def _say(line: str) -> None:
-    with contextlib.suppress(OSError):  # a closed pipe is no reason to stop
-        print(line, flush=True)

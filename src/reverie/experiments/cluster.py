@@ -12,6 +12,7 @@ from typing import Any
 from reverie.cluster.code import Code, Files, code_to_send, install, write_files
 from reverie.compiler.memory import in_words
 from reverie.errors import InputError, describe
+from reverie.experiments.definitions import Definitions
 from reverie.experiments.jobs import Job, Result, train_folder
 from reverie.experiments.needs import Needs, Patience
 from reverie.experiments.workers import sharing_machine
@@ -27,7 +28,7 @@ Pruning = Callable[[Path], bool]  # whether the run in this folder should end ea
 def on_cluster(
     jobs: Iterable[Job], at_once: int | None = None, pruning: Callable[[], Pruning | None] = lambda: None
 ) -> Generator[tuple[Job, Result], None, None]:
-    """Yields each job as it ends, while the cluster is `joined`. A job is taken from `jobs` only once it can be sent."""
+    """Yields each job as it ends, on a cluster that is `joined`. It takes a job only once it can send it."""
     import ray
 
     code, running, losses = dict[Any, Any](), dict[Any, Job](), collections.Counter[Path]()
@@ -35,13 +36,15 @@ def on_cluster(
 
     def code_of(job: Job) -> Any:
         """Read once, so that every run gets the same."""
-        if (key := code_key(job.config)) not in code:
-            code[key] = ray.put(code_to_send(job.config))
+        if (key := (code_key(job.config), job.definitions is not None)) not in code:
+            code[key] = ray.put(code_to_send(job.config, is_of_script=key[1]))
         return code[key]
 
     def send(job: Job) -> None:
         seconds = CHECKPOINTS_PER_LEG * job.config.checkpoint.seconds
-        running[remote(Needs.of(job)).remote(_files_in(job.prepare()), code_of(job), seconds, pruning())] = job
+        running[
+            remote(Needs.of(job)).remote(_files_in(job.prepare()), code_of(job), job.definitions, seconds, pruning())
+        ] = job
 
     for job in jobs if isinstance(jobs, Sequence) else ():
         code_of(job)
@@ -102,7 +105,9 @@ def _brought_home(task: Any, job: Job, losses: collections.Counter[Path]) -> Res
     return result  # type: ignore[no-any-return]
 
 
-def _train_leg(files: Files, code: Code, seconds: float, pruning: Pruning | None) -> tuple[Result, Files]:
+def _train_leg(
+    files: Files, code: Code, definitions: Definitions | None, seconds: float, pruning: Pruning | None
+) -> tuple[Result, Files]:
     began, is_pruned = time.monotonic(), False
 
     def pause_when_due(progress: Any) -> None:
@@ -115,7 +120,7 @@ def _train_leg(files: Files, code: Code, seconds: float, pruning: Pruning | None
         folder = Path(scratch) / "run"
         write_files(folder, files)
         install(code)
-        result = train_folder(folder, [pause_when_due])
+        result = train_folder(folder, definitions, [pause_when_due])
         result = result._replace(status="pruned") if is_pruned and result.status == "paused" else result
         return result, _files_in(folder)
 

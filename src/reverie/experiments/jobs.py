@@ -7,16 +7,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from reverie.config.layers import Layer, differences, replace
+from reverie.config.layers import Layer, differences, replace, value_of
+from reverie.envs.names.resolving import Env
 from reverie.errors import InputError, ReverieError, ReverieWarning, describe
+from reverie.experiments.definitions import Definitions
 from reverie.settings.config import RunConfig
 from reverie.settings.documents import to_toml
 from reverie.settings.plan import make_plan
-from reverie.settings.provenance import code_digests, code_references
+from reverie.settings.provenance import CODE_KEYS, code_digests, code_references
 from reverie.settings.stored import read_config
 from reverie.storage.folder import RunFolder
 from reverie.training.api import resume_with
 from reverie.training.progress import Callback
+from reverie.wording import as_flags
 
 ENDED = ("finished", "solved")
 
@@ -26,6 +29,7 @@ class Job(NamedTuple):
     preset: str
     config: RunConfig
     seed_bytes: int  # of one seed's replay and networks
+    definitions: Definitions | None = None
 
     @property
     def state_bytes(self) -> int:
@@ -78,7 +82,10 @@ class Job(NamedTuple):
                 f"{self.folder} was resumed after an edit to its code, so it is like no other run. "
                 "Delete that folder to train it again, or choose another --out."
             )
-        if summary.get("steps") and (edited := edited_code(summary.get("code") or {}, self.config)):
+        edited = edited_code(summary.get("code") or {}, self.config)
+        if self.definitions and summary.get("factory", "") != self.definitions.env_name:
+            edited = "the environment, or to a value that it uses"
+        if summary.get("steps") and edited:
             raise InputError(
                 f"{self.folder} was trained before an edit to {edited}. "
                 "Undo the edit, delete the folders of the old runs to train them again, or choose another --out."
@@ -96,6 +103,7 @@ class Checked(NamedTuple):
     preset: str  # its proper name
     config: RunConfig
     seed_bytes: int
+    definitions: Definitions | None
 
 
 def edited_code(digests: Mapping[str, str], config: RunConfig) -> str:
@@ -104,7 +112,7 @@ def edited_code(digests: Mapping[str, str], config: RunConfig) -> str:
     return " and ".join(f"{code_references(config)[key]} or a file that it imports" for key in keys)
 
 
-def checked_config(preset: str, env: str, layers: Sequence[Layer], is_local: bool = True) -> Checked:
+def checked_config(preset: str, env: Env, layers: Sequence[Layer], is_local: bool = True) -> Checked:
     """After the checks that a run makes before it compiles."""
     plan = make_plan(preset, env, layers)
     with contextlib.closing(plan.source):
@@ -120,19 +128,21 @@ def checked_config(preset: str, env: str, layers: Sequence[Layer], is_local: boo
             open_variant(plan.config, plan.source, name)
     if plan.config.train.init_from:
         read_config(RunFolder(plan.config.train.init_from))
-    return Checked(plan.preset, plan.config, sum(seed_bytes(agent)))
+    definitions = Definitions.of(plan.source.resolved, (value_of(plan.config, key) for key in CODE_KEYS))
+    return Checked(plan.preset, plan.config, sum(seed_bytes(agent)), definitions)
 
 
 def for_seed(config: RunConfig, seed: int) -> RunConfig:
     return replace(config, {"train.seed": seed, "train.seeds": 1, "train.threads": 1})
 
 
-def train_folder(folder: Path, callbacks: Sequence[Callback] = ()) -> Result:
+@as_flags()
+def train_folder(folder: Path, definitions: Definitions | None, callbacks: Sequence[Callback] = ()) -> Result:
     """Trains a prepared folder to its end. A failure is a result."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ReverieWarning)
         try:
-            scores = resume_with(folder, None, None, callbacks).eval_returns
+            scores = resume_with(folder, None, definitions.unpack() if definitions else None, callbacks).eval_returns
             result = Result("done", next(iter(scores.values()), None))
         except KeyboardInterrupt:
             result = Result("paused")

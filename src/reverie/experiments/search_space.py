@@ -18,6 +18,8 @@ OF_THE_STUDY = (*OF_THE_SWEEP, "train.steps", "eval.episodes", "eval.period")
 def default_space(config: RunConfig) -> dict[str, Any]:
     agent, near = config.agent, {"times": [0.25, 4]}
     space: dict[str, Any] = {"optimiser.learning_rate": near, "agent.gamma": [0.9, 0.95, 0.98, 0.99, 0.995]}
+    if agent.trace_decay is not None:  # λ-returns have no target network, and take the place of n steps
+        return space | {"agent.trace_decay": {"times": [0.5, 1.1]}}
     space["agent.target_period" if agent.target_rate is None else "agent.target_rate"] = near
     if agent.kind == "muesli":
         return space | {

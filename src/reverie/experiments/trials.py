@@ -15,13 +15,16 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from reverie.config.layers import Layer, replace
+from reverie.envs.names.resolving import Env
 from reverie.errors import InputError, RunError, describe
 from reverie.experiments import cluster
+from reverie.experiments.definitions import Definitions
 from reverie.experiments.jobs import Checked, Job, Result, checked_config, train_folder
 from reverie.experiments.scores import is_below, scores_in
 from reverie.experiments.search_space import SearchSpace
 from reverie.settings.config import RunConfig
 from reverie.storage.folder import RunFolder
+from reverie.wording import as_flags
 
 EVALUATIONS = 8  # in each trial
 FIRST_TRIALS = 5  # that are neither guided nor pruned
@@ -49,6 +52,10 @@ class Study:
     url: str
     name: str
     is_local: bool = True
+    definitions: Definitions | None = None  # with every object that the space may choose
+
+    def environment(self) -> Env:
+        return (self.definitions and self.definitions.unpack()) or self.env
 
     def open(self) -> optuna.Study:
         return optuna.create_study(
@@ -66,8 +73,11 @@ class Study:
         record.tell(number, state=TrialState.FAIL)
 
     def checked(self, parameters: dict[str, Any]) -> Checked:
-        return checked_config(self.preset, self.env, [*self.layers, self.space.layer(parameters)], self.is_local)
+        return checked_config(
+            self.preset, self.environment(), [*self.layers, self.space.layer(parameters)], self.is_local
+        )
 
+    @as_flags()
     def run_trial(self, turn: int) -> Verdict:
         record = self.open()
         trial = self._ask(record, turn)
@@ -141,12 +151,12 @@ class Study:
         return Verdict(trial.number, "failed", None, str(error))
 
     def _job(self, trial: optuna.Trial, parameters: dict[str, Any]) -> Job:
-        (_, config, size), folder = self.checked(parameters), RunFolder(self.folder_of(trial.number))
+        (_, config, size, _), folder = self.checked(parameters), RunFolder(self.folder_of(trial.number))
         period = max(1, config.train.steps // EVALUATIONS)
         changes = {"eval.period": period, "eval.variants": {}, "train.threads": 1, "log.label": f"trial {trial.number}"}
         changes["log.every"] = max(1, min(config.log.every, period // 4))
         folder.require_unused()
-        return Job(folder.path, self.preset, replace(config, changes), size)
+        return Job(folder.path, self.preset, replace(config, changes), size, self.definitions)
 
     def _train(self, record: optuna.Study, trial: optuna.Trial, parameters: dict[str, Any]) -> float:
         folder, reported, is_pruned = self._job(trial, parameters).prepare(), 0, False
@@ -159,7 +169,7 @@ class Study:
             if is_pruned:
                 raise KeyboardInterrupt
 
-        result = train_folder(folder, [prune_if_behind])
+        result = train_folder(folder, self.definitions, [prune_if_behind])
         return _score(folder, result._replace(status="pruned") if is_pruned and result.status == "paused" else result)
 
 

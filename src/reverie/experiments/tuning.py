@@ -14,21 +14,25 @@ from optuna.trial import TrialState
 from reverie.cluster.joining import check_address, joined
 from reverie.config.files import read_toml
 from reverie.config.layers import Layer, differences, flat, replace, unpin_schedules
+from reverie.envs.names.resolving import Env
 from reverie.errors import InputError, Interrupted, RunError
 from reverie.experiments import cluster
 from reverie.experiments.cards import places_for
+from reverie.experiments.definitions import Definitions
 from reverie.experiments.jobs import Checked, Job, Result, checked_config, edited_code, for_seed
 from reverie.experiments.search_space import SearchSpace, default_space
-from reverie.experiments.sweep import Say, run_jobs
 from reverie.experiments.sweep_file import OF_THE_SWEEP, shown
+from reverie.experiments.sweeping import Say, run_jobs
 from reverie.experiments.trials import EXCUSED, FIRST_TRIALS, SCORED_STATES, Study, failed_trials, open_storage
-from reverie.experiments.workers import Died, in_workers, sharing_machine
+from reverie.experiments.workers import Died, in_workers, sparing_cards
 from reverie.settings.config import RunConfig
 from reverie.settings.plan import make_plan
 from reverie.settings.provenance import code_digests
 from reverie.settings.stored_presets import StoredPresets, is_todays, read_stored, to_store
 from reverie.storage.folder import RunFolder
 from reverie.storage.formats import FORMAT, check_format
+from reverie.training.arguments import PathLike
+from reverie.wording import readable
 
 FIRST_SEED = 1000  # far from the seeds that results are usually reported on
 INCIDENTAL = ("train.threads", "checkpoint.seconds", "env.search_path")
@@ -44,7 +48,7 @@ class Request(NamedTuple):
     trials: int
     confirming_seeds: int
     workers: int | None = None
-    space: Path | None = None
+    space: PathLike | dict[str, Any] | None = None
     storage: str | None = None
     name: str = "reverie"
     address: str | None = None  # of a Ray cluster
@@ -59,11 +63,11 @@ class Winner(NamedTuple):
     score: float
     settings: dict[str, object]
     file: Path
-    confirmed: dict[str, list[Result]]  # "tuned" and "untuned", by seed
+    confirmed: dict[str, dict[Path, Result]]  # "tuned" and "untuned", by folder
 
 
-@sharing_machine()
-def tune(preset: str, env: str, layers: Sequence[Layer], fixed: Collection[str], request: Request, say: Say) -> Winner:
+@sparing_cards()
+def tune(preset: str, env: Env, layers: Sequence[Layer], fixed: Collection[str], request: Request, say: Say) -> Winner:
     """`fixed` holds the keys that the default space must leave alone."""
     if request.address is not None:
         check_address(request.address)
@@ -105,26 +109,32 @@ def _presets_of_study(request: Request) -> StoredPresets:
 
 
 def _planned(untuned: Checked, layers: tuple[Layer, ...], fixed: Collection[str], request: Request) -> Study:
-    table = None if request.space is None else read_toml(request.space)
-    preset, base, _ = untuned
+    source, table = "The default space", request.space
+    if table is not None:
+        source, table = ("space", table) if isinstance(table, dict) else (str(table), read_toml(Path(table)))
+    preset, base, _, definitions = untuned
     if not base.eval.episodes:
         raise InputError("Trials are scored by evaluation, and eval.episodes is 0. Give it at least 1.")
     if base.train.steps <= base.warmup:
         raise InputError(f"A trial's {base.train.steps:,} steps end within its warm-up. Raise --steps.")
     if table is None:
         table = {key: entry for key, entry in default_space(base).items() if key not in fixed}
-    space, out = SearchSpace(str(request.space or "The default space"), table, base), RunFolder(request.out)
+    space, out = SearchSpace(source, table, base), RunFolder(request.out)
     for key in space.table.keys() & set(fixed):
-        raise InputError(f"{key} is both searched and given as a flag. Keep one.")
+        raise InputError(f"{key} is both searched and given a value. Keep one.")
     if out.config.exists():
         raise InputError(f"{out.path} holds a run. Give --out a folder of its own.")
-    return Study(preset, base.env.id, layers, base, space, out.path, request.url, request.name, request.address is None)
+    choices = (choice for entry in space.table.values() if isinstance(entry, list) for choice in entry)
+    definitions = Definitions.of(definitions.unpack() if definitions else None, [*flat(base).values(), *choices])
+    place = out.path, request.url, request.name, request.address is None
+    return Study(preset, base.env.id, layers, base, space, *place, definitions)
 
 
 def _claim(study: Study, record: optuna.Study, presets: StoredPresets) -> None:
     """Scores from other settings, or from other code, would mislead the search."""
     identity = {key: shown(value) for key, value in flat(study.base).items() if key not in INCIDENTAL}
     identity["the search space"] = shown(study.space.table)
+    identity |= {"the environment": study.definitions.env_name} if study.definitions else {}
     stored, code = record.user_attrs.get(SETTINGS), record.user_attrs.get(ORIGIN, {}).get("code", {})
     if stored is None and record.trials:
         raise InputError(f"The storage has a study named '{study.name}' that is not reverie's. Choose another --study.")
@@ -185,7 +195,7 @@ def _search(study: Study, record: optuna.Study, seed_bytes: int, request: Reques
                         study.note_failure(record, trial.number, verdict.reason)
                     say(f"[{done + count}/{request.trials}] A trial failed. {verdict.reason}")
                 else:
-                    outcome = verdict.error or ("" if verdict.score is None else f"{verdict.score:.5g}")
+                    outcome = verdict.error or ("" if verdict.score is None else readable(verdict.score, 5))
                     say(f"[{done + count}/{request.trials}] Trial {verdict.number} {verdict.state}: {outcome}")
                 failures += isinstance(verdict, Died) or verdict.state == "failed"
                 if failures == count >= FIRST_TRIALS and not record.get_trials(states=SCORED_STATES):
@@ -203,7 +213,7 @@ def best_toml(study: Study, tuned: RunConfig) -> str:
     presets, tuned = to_store(study.preset, study.layers), unpin_schedules(tuned)
     # These two decide which of the preset's layers apply.
     deciding = {key: flat(tuned)[key] for key in ("env.kwargs", "env.pixels")}
-    plain = make_plan(study.preset, study.env, [Layer("tuning", deciding, presets)])
+    plain = make_plan(study.preset, study.environment(), [Layer("tuning", deciding, presets)])
     plain.source.close()
     changes = differences(unpin_schedules(plain.config), tuned)
     changed = {key: new for key, (_, new) in changes.items() if key not in OF_THE_SWEEP}
@@ -225,18 +235,20 @@ def _write_config(study: Study, tuned: RunConfig) -> Path:
     return path
 
 
-def _confirm(study: Study, configs: dict[str, Checked], request: Request, say: Say) -> list[list[Result]]:
+def _confirm(study: Study, configs: dict[str, Checked], request: Request, say: Say) -> list[dict[Path, Result]]:
     first = study.base.seeds.stop
     groups = [
         [
-            Job(study.out / "confirm" / name / f"seed-{seed}", study.preset, for_seed(labelled, seed), size)
+            Job(
+                study.out / "confirm" / name / f"seed-{seed}", study.preset, for_seed(labelled, seed), size, definitions
+            )
             for seed in range(first, first + request.confirming_seeds)
         ]
-        for name, (_, config, size) in configs.items()
+        for name, (_, config, size, definitions) in configs.items()
         for labelled in [replace(config, {"log.label": f"{study.preset} {name}"})]
     ]
     jobs = list(itertools.chain(*groups))
     for job in jobs:
         job.check_folder()
     results = run_jobs(jobs, request.workers, say, not study.is_local) if jobs else {}
-    return [[results[job.folder] for job in group] for group in groups]
+    return [{job.folder: results[job.folder] for job in group} for group in groups]

@@ -5,10 +5,12 @@ import itertools
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 from reverie.errors import describe
@@ -16,8 +18,9 @@ from reverie.errors import describe
 Task = TypeVar("Task")
 
 ORPHAN_SECONDS = 60.0  # for a worker to save, once its parent is gone
+_SPARING_CARDS = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 # With one thread each, a run's rounding does not depend on where it lands.
-_SHARING = {"PJRT_NPROC": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+_SHARING = {"PJRT_NPROC": "1"} | _SPARING_CARDS
 _at_work = threading.Lock()  # in a worker, held during a task
 
 
@@ -32,10 +35,15 @@ class Place(NamedTuple):
     holds_card: bool = False  # JAX never gives one back, so each task then has a process of its own
 
 
+def sparing_cards() -> Any:
+    """For the process that only checks the runs. It may be a notebook, whose own runs should keep their threads."""
+    return sharing_machine(usual=_SPARING_CARDS)
+
+
 @contextlib.contextmanager
-def sharing_machine(forced: Mapping[str, str] = {}) -> Iterator[None]:
+def sharing_machine(forced: Mapping[str, str] = {}, usual: Mapping[str, str] = _SHARING) -> Iterator[None]:
     """For JAX, and for processes, that start within it. The user's own variables stand, unless they are `forced`."""
-    changed = {name: value for name, value in _SHARING.items() if name not in os.environ} | dict(forced)
+    changed = {name: value for name, value in usual.items() if name not in os.environ} | dict(forced)
     before = {name: os.environ[name] for name in changed if name in os.environ}
     os.environ.update(changed)
     try:
@@ -86,7 +94,7 @@ class _Worker:
         # JAX's threads do not survive a fork.
         self._executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare)
         others = set(multiprocessing.active_children())
-        with sharing_machine(self._place.variables):
+        with sharing_machine(self._place.variables), _without_script():
             future = self._executor.submit(_work, function, task)
         # An executor neither stops a running task nor tells how its process ended.
         self._process = next((own for own in multiprocessing.active_children() if own not in others), None)
@@ -112,6 +120,16 @@ class _Worker:
         if self._executor is not None:
             self._executor.shutdown()
             self._executor = None
+
+
+@contextlib.contextmanager
+def _without_script() -> Iterator[None]:
+    """A spawned process would run the caller's script again, and with it the sweep."""
+    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = script
 
 
 def _prepare() -> None:

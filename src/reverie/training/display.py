@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from reverie.destinations import in_notebook
 from reverie.errors import InputError
@@ -11,6 +11,7 @@ from reverie.training import summaries
 from reverie.training.notebook import LiveCurve
 from reverie.training.progress import Progress, TimeLeft
 from reverie.training.run import Run
+from reverie.wording import for_caller
 
 LINE_SECONDS = 10.0
 
@@ -39,16 +40,27 @@ class Display:
 
 @contextlib.contextmanager
 def displaying(progress: bool | None) -> Iterator[Display]:
-    """None shows progress only where somebody is likely to be watching."""
-    if progress is not None and not isinstance(progress, bool):
-        raise InputError(f"progress = {progress!r:.60} is not True, False or None. Functions go in `callbacks`.")
-    is_terminal = bool(sys.stdout and sys.stdout.isatty())
-    if progress is False or not (progress or is_terminal or in_notebook()):
-        display = Display()
-    else:
-        display = _Notebook() if in_notebook() else _Bar() if is_terminal else _Lines()
+    display = Display()
+    if _is_watched(progress):
+        display = _Notebook() if in_notebook() else _Bar() if _is_terminal() else _Lines()
     with contextlib.closing(display):
         yield display
+
+
+def speaker(progress: bool | None) -> Callable[[str], None]:
+    """For work that only reports lines."""
+    display = _Lines() if _is_watched(progress) else Display()
+    return lambda line: display.say([for_caller(line)])
+
+
+def _is_watched(progress: bool | None) -> bool:
+    if progress is not None and not isinstance(progress, bool):
+        raise InputError(f"progress = {progress!r:.60} is not True, False or None. Functions go in `callbacks`.")
+    return _is_terminal() or in_notebook() if progress is None else progress
+
+
+def _is_terminal() -> bool:
+    return hasattr(sys.stdout, "isatty") and sys.stdout.isatty()
 
 
 class _Lines(Display):

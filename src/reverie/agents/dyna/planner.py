@@ -75,9 +75,12 @@ class PlanningAgent(ModelBased):
             child = self.child(actor, turned(states), action, noise_key)
             return child._replace(state=turned(child.state))
 
-        luck = None
-        if heuristic == "random" and mode is not Mode.GREEDY:
-            luck = jax.random.uniform(jax.random.fold_in(key, 0), (budget, len(values), budget + 1, values.shape[1]))
+        luck, shape = None, (budget, budget + 1, values.shape[1])
+        if heuristic == "random" and mode is Mode.GREEDY:  # by the episode's age, so that a loaded policy repeats
+            draw = jax.vmap(lambda age: jax.random.uniform(jax.random.fold_in(jax.random.key(0), age), shape), 0, 1)
+            luck = draw(observation.age)
+        elif heuristic == "random":
+            luck = jax.random.uniform(jax.random.fold_in(key, 0), (budget, len(values), *shape[1:]))
         return search(turned(features), values, expand, budget, self.value.targets.gamma, luck), values
 
     def child(

@@ -74,7 +74,9 @@ class Transformer(eqx.Module):
         self.norm, self.adds_features = Norm(features, is_latent and net.set_norm), is_latent and config.residual
         self.reads_features = config.outcome_from == "features"
         self.outcome_pooling = Pooling(2 * (features if self.reads_features else width) + given, 1, head_sizes, keys)
-        self.outcome = OutcomeHeads(blueprint, net.set_width, head_sizes, keys)
+        # A hidden layer of the reward's own tends to die while every reward is still 0.
+        outcome_sizes = head_sizes._replace(depth=1) if self.reads_features else head_sizes
+        self.outcome = OutcomeHeads(blueprint, net.set_width, outcome_sizes, keys)
         self.action = None
         if is_latent and blueprint.planner.predict_action:
             both = 2 * width if self.bottleneck else width + features
