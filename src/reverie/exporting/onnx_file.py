@@ -1,6 +1,7 @@
 """Converts a policy's step to ONNX, and checks the result in ONNX Runtime before it is written."""
 
 import contextlib
+import importlib.metadata
 import json
 import os
 from collections.abc import Callable
@@ -13,7 +14,6 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-import reverie
 from reverie.compiler import runtime
 from reverie.compiler.options import jit
 from reverie.config import layers
@@ -122,7 +122,7 @@ def _name_ports(model: onnx.ModelProto, step: Step, is_continuous: bool) -> None
         shape = [own.dim_value for own in inner.type.tensor_type.shape.dim[1:]]
         graph.output.append(helper.make_tensor_value_info(name, kind, (BATCH, *shape)))
         graph.node.append(helper.make_node("Cast", [inner.name], [name], to=kind))
-    model.producer_name, model.producer_version = "reverie", reverie.__version__
+    model.producer_name, model.producer_version = "reverie", importlib.metadata.version("reverie")
 
 
 def _checked(model: onnx.ModelProto, step: Step, saved: SavedPolicy) -> bytes:

@@ -11,7 +11,7 @@ from reverie.agents.dyna.forecasts import Forecast, OutcomeHeads
 from reverie.agents.protocol import Blueprint
 from reverie.compiler.columns import Columns, joined
 from reverie.nets.attention import Attention, Norm, Pooling, SetLayer, through
-from reverie.nets.dense import Dense, key_stream
+from reverie.nets.dense import Dense, Layers, key_stream
 from reverie.nets.sets import sizes_of
 
 NOISE_SIZE = 8
@@ -24,6 +24,15 @@ class Bottleneck(eqx.Module):
     spread: Attention
 
 
+class MaxPooling(eqx.Module):
+    """One object decides an outcome. In a mean it counts so little that the model may never tell goals from lava."""
+
+    layers: Layers
+
+    def __call__(self, x: Columns) -> Float[Array, "batch size"]:
+        return through(self.layers, x).max(axis=1).T
+
+
 class Transformer(eqx.Module):
     """For a planner its outputs are the next features, and it may take noise and tell the action."""
 
@@ -32,7 +41,7 @@ class Transformer(eqx.Module):
     layers: tuple[SetLayer, ...]
     output: Dense
     norm: Norm
-    outcome_pooling: Pooling
+    outcome_pooling: Pooling | MaxPooling
     outcome: OutcomeHeads
     action: tuple[SetLayer, Dense] | None
     top: int | None = eqx.field(static=True)
@@ -73,10 +82,11 @@ class Transformer(eqx.Module):
         self.output = Dense.create(width, outputs or features, net.init, next(keys))
         self.norm, self.adds_features = Norm(features, is_latent and net.set_norm), is_latent and config.residual
         self.reads_features = config.outcome_from == "features"
-        self.outcome_pooling = Pooling(2 * (features if self.reads_features else width) + given, 1, head_sizes, keys)
-        # A hidden layer of the reward's own tends to die while every reward is still 0.
-        outcome_sizes = head_sizes._replace(depth=1) if self.reads_features else head_sizes
-        self.outcome = OutcomeHeads(blueprint, net.set_width, outcome_sizes, keys)
+        if self.reads_features:
+            self.outcome_pooling = MaxPooling(Layers((2 * features + given, *(net.set_width,) * 2), net.init, keys))
+        else:
+            self.outcome_pooling = Pooling(2 * width + given, 1, head_sizes, keys)
+        self.outcome = OutcomeHeads(blueprint, net.set_width, head_sizes, keys)
         self.action = None
         if is_latent and blueprint.planner.predict_action:
             both = 2 * width if self.bottleneck else width + features
