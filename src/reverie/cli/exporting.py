@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from reverie.cli.commands import app
-from reverie.errors import require
+from reverie.exporting import api
 
 
 @app.command(sort_key=13)
@@ -41,10 +41,11 @@ def export(
     code_dir
         The folder that holds the file of that torso or agent, if it is not where the run recorded it.
     """
-    require("reverie export", "onnx", "jax2onnx", "onnxruntime")
-    from reverie.exporting.onnx_file import export
+    file = api.export(
+        folder, out, seed=seed, which=which, env=env, replace=replace, trust_code=trust_code, code_dir=code_dir
+    )
+    from reverie.exporting.onnx_file import inputs_of
 
-    ports = export(folder, out.expanduser(), seed, which, env, replace, trust_code, code_dir)
     print(f"Wrote {out}. Its inputs:")
-    for port in ports:
-        print(f"  {port.name}: {port.dtype} [{', '.join(map(str, ('batch', *port.shape)))}]")
+    for name, (dtype, shape) in inputs_of(file).items():
+        print(f"  {name}: {dtype} [{', '.join(map(str, shape))}]")

@@ -22,7 +22,7 @@ from reverie.envs.native.adapter import AsGymnasium
 from reverie.envs.native.pool import NativePool
 from reverie.envs.native.standard import StandardEnv
 from reverie.envs.tasks.classic import JAX_VERSIONS
-from reverie.envs.trial import read_env, read_vector_env
+from reverie.envs.trial import read_env, read_vector_env, with_action_names
 from reverie.envs.vector.batch import Batch
 from reverie.envs.vector.first import FirstMember, Specimen
 from reverie.envs.vector.members import Members, shielded_from_terminal
@@ -65,7 +65,7 @@ class EnvSource:
                     raise InputError(fault)
                 warn(fault)  # the stored policy needs the wrapper
             with world_seeded():
-                self.spaces = self._read(env, stored)
+                self.spaces = with_action_names(self._read(env, stored), env)
             # What no reset or step has changed is the environment's world, such as its map.
             self._world = dict(as_built.items() & array_digests(made).items())
         finally:

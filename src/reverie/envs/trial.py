@@ -74,6 +74,15 @@ def read_vector_env(specimen: Specimen, config: EnvConfig, info_keys: tuple[str,
     return spaces
 
 
+def with_action_names(spaces: Spaces, env: Env) -> Spaces:
+    """Those of `get_action_meanings`, so that an exported policy can say what its actions are."""
+    names: tuple[str, ...] = ()
+    with contextlib.suppress(Exception):  # few environments have them, and training needs none
+        names = tuple(map(str, env.unwrapped.get_action_meanings()))  # type: ignore[attr-defined]
+    names = names if spaces.actions.sizes == (len(names),) else ()
+    return dataclasses.replace(spaces, actions=dataclasses.replace(spaces.actions, names=names))
+
+
 def _read_afresh(env: Env, config: EnvConfig, check: Check, observation: Any, info: Any) -> Spaces:
     seen: dict[Path, list[np.ndarray]] = {}
 

@@ -1,63 +1,71 @@
 """Converts a policy's step to ONNX, and checks the result in ONNX Runtime before it is written."""
 
 import contextlib
-import json
-import os
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
 import reverie
 from reverie.compiler import runtime
 from reverie.compiler.options import jit
 from reverie.config import layers
-from reverie.destinations import check_destination, write_whole
+from reverie.destinations import write_whole
+from reverie.envs.names.resolving import Factory
 from reverie.errors import InputError
 from reverie.exporting import converter
+from reverie.exporting.lean import simplified
+from reverie.exporting.metadata import metadata
+from reverie.exporting.sessions import open_session
 from reverie.exporting.step import Port, Step, policy_step
 from reverie.settings.plan import reopen
 from reverie.settings.policy_code import agent_code
-from reverie.settings.policy_file import SavedPolicy, open_policy
+from reverie.settings.policy_file import SavedPolicy
 
 CHECKED = 16  # random observations
 BATCH = "batch"
-FATAL_ONLY = 4
 
 
-def export(
-    run: str | os.PathLike[str],
-    out: Path,
-    seed: int | None,
-    which: str,
-    env: str | None = None,
-    replace: bool = False,
-    trust_code: bool = False,
-    code_dir: Path | None = None,
-) -> list[Port]:
-    """Returns the file's inputs."""
-    check_destination(out, (".onnx",), replace)
-    saved = open_policy(run, seed, which, trust_code, code_dir, may_render=env is None)
+def write_policy(saved: SavedPolicy, out: Path, env: str | Factory | None) -> None:
     if saved.config.agent.kind == "planner":
         raise InputError("A planner searches at every step, which a plain ONNX graph cannot do. Use reverie.load.")
     runtime.configure()
     picture_shape = _picture_shape(saved, env) if saved.config.env.pixels else None
     with jax.enable_x64(False):
         step = policy_step(saved, picture_shape)
+        entries = metadata(saved, step)
         try:
-            content = _checked(_for_batches(step), step, saved)
-        except Exception:  # the converter cannot do every operation on a batch of unknown size
-            try:
-                content = _checked(_row_by_row(step), step, saved)
-            except Exception as error:
-                raise converter.explained(error, agent_code(saved.config)) from error
+            content = _best_file(step, entries)
+        except Exception as error:
+            raise converter.explained(error, agent_code(saved.config)) from error
     write_whole(out, content)
-    return step.inputs
+
+
+def inputs_of(file: Path) -> dict[str, tuple[str, list[str | int]]]:
+    """The type and the shape of each."""
+    kinds = {port.name: port.type.tensor_type for port in onnx.load(file, "protobuf").graph.input}
+    return {
+        name: (
+            helper.tensor_dtype_to_np_dtype(kind.elem_type).name,
+            [own.dim_param or own.dim_value for own in kind.shape.dim],
+        )
+        for name, kind in kinds.items()
+    }
+
+
+def _best_file(step: Step, entries: Mapping[str, str]) -> bytes:
+    checked = functools.partial(_checked, step=step, entries=entries, expect=jit(jax.vmap(step.function)))
+    with contextlib.suppress(Exception):  # the converter cannot do every operation on a batch of unknown size
+        return checked(simplified(_converted(jax.vmap(step.function), step, (BATCH,))))
+    for_one_row = _converted(step.function, step, ())
+    with contextlib.suppress(Exception):  # a user's own code may convert to more than `simplified` can read
+        return checked(_row_by_row(simplified(for_one_row)))
+    return checked(_row_by_row(for_one_row))
 
 
 def _converted(function: Callable[..., Any], step: Step, batch: tuple[str, ...]) -> onnx.ModelProto:
@@ -65,11 +73,7 @@ def _converted(function: Callable[..., Any], step: Step, batch: tuple[str, ...])
     return converter.convert(function, shapes)
 
 
-def _for_batches(step: Step) -> onnx.ModelProto:
-    return _converted(jax.vmap(step.function), step, (BATCH,))
-
-
-def _row_by_row(step: Step) -> onnx.ModelProto:
+def _row_by_row(model: onnx.ModelProto) -> onnx.ModelProto:
     """A loop over the batch, which is slower for large ones."""
 
     def as_rows(inner: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
@@ -77,7 +81,6 @@ def _row_by_row(step: Step) -> onnx.ModelProto:
         shape = (BATCH, *(own.dim_value for own in kind.shape.dim))
         return helper.make_tensor_value_info(f"rows_of_{inner.name}", kind.elem_type, shape)
 
-    model = _converted(step.function, step, ())
     ends = [list(map(as_rows, own)) for own in (model.graph.input, model.graph.output)]
     inputs, outputs = ([end.name for end in own] for own in ends)
     loop = helper.make_node("Scan", inputs, outputs, body=model.graph, num_scan_inputs=len(inputs))
@@ -85,7 +88,7 @@ def _row_by_row(step: Step) -> onnx.ModelProto:
     return model
 
 
-def _picture_shape(saved: SavedPolicy, env: str | None) -> tuple[int, ...]:
+def _picture_shape(saved: SavedPolicy, env: str | Factory | None) -> tuple[int, ...]:
     if env is None and {"env.id", "env.kwargs"} & set(saved.withheld):
         raise InputError(
             "This policy learned from rendered frames, and its file alone does not say how to make their environment. "
@@ -100,7 +103,7 @@ def _picture_shape(saved: SavedPolicy, env: str | None) -> tuple[int, ...]:
         return rendered.picture(rendered.instance.reset(seed=0)).shape
 
 
-def _name_ports(model: onnx.ModelProto, step: Step, is_continuous: bool) -> None:
+def _name_ports(model: onnx.ModelProto, step: Step) -> None:
     """Puts a cast, under a name and a type that suit the user, before each input and after each output."""
     graph, nodes = model.graph, list(model.graph.node)
     inputs, outputs = list(graph.input), list(graph.output)
@@ -117,7 +120,7 @@ def _name_ports(model: onnx.ModelProto, step: Step, is_continuous: bool) -> None
         graph.node.append(helper.make_node("Cast", [source], [inner.name], to=onnx.TensorProto.FLOAT))
     graph.node.extend(nodes)
     for name, inner in zip(step.outputs, outputs, strict=True):
-        is_float = name != "action" or is_continuous
+        is_float = name != "action" or step.actions.bins
         kind = onnx.TensorProto.FLOAT if is_float else onnx.TensorProto.INT64
         shape = [own.dim_value for own in inner.type.tensor_type.shape.dim[1:]]
         graph.output.append(helper.make_tensor_value_info(name, kind, (BATCH, *shape)))
@@ -125,17 +128,12 @@ def _name_ports(model: onnx.ModelProto, step: Step, is_continuous: bool) -> None
     model.producer_name, model.producer_version = "reverie", reverie.__version__
 
 
-def _checked(model: onnx.ModelProto, step: Step, saved: SavedPolicy) -> bytes:
+def _checked(model: onnx.ModelProto, step: Step, entries: Mapping[str, str], expect: Callable[..., Any]) -> bytes:
     """The finished file. It must agree with JAX for two steps, so that the memory is read too."""
-    _name_ports(model, step, bool(saved.spaces.actions.bins))
-    words = {f"{port.name}/words": json.dumps(port.words) for port in step.inputs if port.words}
-    names = {"columns": saved.spaces.columns, "action_labels": saved.spaces.actions.labels}
-    words |= {key: json.dumps(own) for key, own in names.items() if own}
-    helper.set_model_props(model, {"frame_skip": str(saved.config.env.frame_skip)} | words)
-    content, options = model.SerializeToString(), onnxruntime.SessionOptions()
-    options.log_severity_level = FATAL_ONLY
-    session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-    random, function = np.random.default_rng(0), jit(jax.vmap(step.function))
+    _name_ports(model, step)
+    helper.set_model_props(model, dict(entries))
+    content = model.SerializeToString()
+    session, random = open_session(content), np.random.default_rng(0)
     memory = np.zeros((CHECKED, *step.inputs[-1].shape), np.float32)
 
     for _ in range(2):
@@ -145,7 +143,7 @@ def _checked(model: onnx.ModelProto, step: Step, saved: SavedPolicy) -> bytes:
             for port, own in zip(step.inputs, drawn, strict=True)
         }
         action, values, *following = session.run(None, feed)
-        expected = function(*(own.astype(np.float32) for own in drawn))
+        expected = expect(*(own.astype(np.float32) for own in drawn))
         is_close = np.allclose(values, expected[1], rtol=1e-2, atol=1e-3 * float(np.abs(expected[1]).max()))
         # Two actions may tie within rounding.
         if not (is_close and np.mean(action == np.asarray(expected[0])) >= 0.75):

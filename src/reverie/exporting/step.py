@@ -42,6 +42,7 @@ class Step(NamedTuple):
     inputs: list[Port]
     outputs: list[str]
     function: Callable[..., Sequence[Array]]  # takes the inputs as float32, less their offsets
+    actions: Actions  # as the file gives them
 
 
 def policy_step(saved: SavedPolicy, picture_shape: tuple[int, ...] | None) -> Step:
@@ -98,7 +99,7 @@ def policy_step(saved: SavedPolicy, picture_shape: tuple[int, ...] | None) -> St
 
     outputs = ["action", "values", "next_memory"][: 2 + any(needed)]
     memory = [Port("memory", (sum(sizes),), "float32")] if any(needed) else []
-    return _guarded(Step([*ports, *memory], outputs, function))
+    return _guarded(Step([*ports, *memory], outputs, function, spaces.actions))
 
 
 def _fewest_allowed(actions: Actions, mask: Bool[Array, " flags"]) -> Float[Array, ""]:

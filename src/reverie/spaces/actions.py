@@ -49,6 +49,7 @@ class Actions:
     bins: int = 0  # into which continuous factors are divided
     bounds: tuple[tuple[float, float], ...] = ()  # if any factor is continuous: the first and last choice of each
     labels: tuple[tuple[str | float, ...], ...] = ()  # each factor's choices as a log wrote them, unless those count up
+    names: tuple[str, ...] = field(default=(), compare=False)  # the environment's own, if there is one factor
 
     @property
     def count(self) -> int:
