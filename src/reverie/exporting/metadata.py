@@ -56,7 +56,9 @@ def _input(port: Port, saved: SavedPolicy) -> dict[str, Any]:
     if port.limits and not port.words:
         for key, limit in zip(("low", "high"), port.limits, strict=True):
             given = limit.astype(np.int64) + (0 if port.offset is None else port.offset)
-            entry[key] = given.flat[0].item() if (given == given.flat[0]).all() else given.tolist()
+            while given.ndim and (given == given[0]).all():  # such as a grid's, which are the same for each cell
+                given = given[0]
+            entry[key] = given.tolist()
     return entry
 
 

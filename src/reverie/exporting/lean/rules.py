@@ -18,9 +18,8 @@ from reverie.exporting.lean.tensors import (
     without_ones,
 )
 
-BROADCASTING = {"Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Where", "And", "Or"} | {
-    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
-}
+COMPARISONS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
+BROADCASTING = {"Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Where", "And", "Or", *COMPARISONS}
 UNARY = {"Abs", "Neg", "Sign", "Floor", "Sqrt", "Exp", "Log", "Tanh", "Sigmoid", "Relu", "Not", "Cast"}
 REDUCTIONS = {"ReduceSum", "ReduceMax", "ReduceMin", "ReduceMean"}
 # These leave the numbers in order, if they leave their count.
@@ -106,7 +105,17 @@ def _without_neutral(x: Tensor) -> Tensor | None:
     return reshaped(kept, x.shape) if kept and count(kept.shape) == count(x.shape) != 0 else None
 
 
-def _as_matmul(x: Tensor) -> Tensor | None:
+def _gemm_as_matmul(x: Tensor) -> Tensor | None:
+    """The converter gives it a bias of zero."""
+    if x.op != "Gemm" or x.attributes.get("alpha", 1) != 1 or not all(own.equals(0) for own in x.inputs[2:]):
+        return None
+    pairs = zip(x.inputs, ("transA", "transB"), strict=False)
+    return Tensor(
+        "MatMul", tuple(transposed(own, (1, 0)) if x.attributes.get(key) else own for own, key in pairs), x.shape
+    )
+
+
+def _einsum_as_matmul(x: Tensor) -> Tensor | None:
     """With the weights on the right, where a runtime packs them once."""
     if x.op != "Einsum" or len(x.inputs) != 2:
         return None
@@ -186,7 +195,8 @@ TIDYING = (
     _keeping_axes,
     _broadcast_by_itself,
     _without_neutral,
-    _as_matmul,
+    _gemm_as_matmul,
+    _einsum_as_matmul,
 )
 # These drop axes of size 1 before an operation and restore them after it. Between two operations, that cancels.
 SQUEEZING = (_as_reshape, _squeezed_elementwise, _squeezed_rowwise, _squeezed_along_axes)
