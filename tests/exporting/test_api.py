@@ -80,6 +80,18 @@ def test_without_names_an_action_is_labelled_by_its_own_values(tmp_path, space, 
     assert all(own in listed for own, listed in zip(action.ravel().tolist(), numbers, strict=True))
 
 
+@pytest.mark.parametrize(("labels", "numbers"), [([10, 20, 50], [10, 20, 50]), (["buy", "sell", "wait"], [0, 1, 2])])
+@pytest.mark.filterwarnings("ignore::reverie.ReverieWarning")
+def test_a_log_gives_its_labels(tmp_path, labels, numbers):
+    rows = (f"{row % 7},{labels[row % 3]},{row % 2},{int(row % 10 == 9)}\n" for row in range(300))
+    (tmp_path / "log.csv").write_text("stock,action,reward,terminated\n" + "".join(rows))
+    run = reverie.fit("bc", tmp_path / "log.csv", steps=100, out=tmp_path / "run", overrides={"data.holdout": 0})
+    session, about = described(export(run, tmp_path / "policy.onnx"))
+    assert (about["action_labels"], about["action_numbers"], about["columns"]) == ([labels], [numbers], ["stock"])
+    feed = {"observation": np.array([[3]], about["inputs"]["observation"]["dtype"])}
+    assert labels[numbers.index(session.run(["action"], feed)[0][0])] == reverie.load(run)([3])
+
+
 def test_a_game_names_itself_its_frame_and_its_actions(tmp_path):
     file = untrained(tmp_path, "dqn", "PongNoFrameskip-v4", {"atari.size": 42, "net.torso": "small"})
     _, about = described(export(file, tmp_path / "policy.onnx"))

@@ -45,9 +45,8 @@ def metadata(saved: SavedPolicy, step: Step) -> dict[str, str]:
 
 def _numbers(actions: Actions) -> list[list[float]]:
     """For each factor, what `action` holds for each of its choices."""
-    by_factor = dataclasses.replace(actions, factored=True)
+    by_factor = dataclasses.replace(actions, factored=True, dtype="float32" if actions.bins else "int64")
     chosen = by_factor.choices(by_factor.padded_places.T).reshape(max(actions.sizes), -1)
-    chosen = chosen.astype(np.float32 if actions.bins else np.int64)
     return [chosen[:size, factor].tolist() for factor, size in enumerate(actions.sizes)]
 
 
