@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from reverie.evaluation.scoring import evaluate
     from reverie.experiments.api import sweep, tune
     from reverie.experiments.report.api import report
+    from reverie.exporting.api import export
     from reverie.spaces.data import Observation, Transition
     from reverie.spaces.observations import Spaces
     from reverie.training.api import resume, train
@@ -42,6 +43,7 @@ __all__ = [
     "Spaces",
     "Transition",
     "evaluate",
+    "export",
     "fit",
     "load",
     "maths",
@@ -65,6 +67,7 @@ _HOMES = {
     "training.progress": ("Progress",),
     "training.run": ("Run",),
     "evaluation.scoring": ("evaluate",),
+    "exporting.api": ("export",),
     "experiments.api": ("sweep", "tune"),
     "experiments.report.api": ("report",),
 }

@@ -119,7 +119,8 @@ class Transformer(eqx.Module):
         predicted = jax.lax.stop_gradient(as_features(outputs))
         evidence = joined(features, predicted, places) if self.bottleneck is None else joined(slots, later)
         if self.reads_features:
-            slots, later = features, predicted
+            # With its gradient, since nothing else trains the prediction for a step that ends.
+            slots, later = features, as_features(outputs)
         elif self.bottleneck is None:
             later = joined(predicted, places)
         outcome = self.outcome(self.outcome_pooling(joined(slots, later, taken)))
