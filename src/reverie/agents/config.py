@@ -230,6 +230,11 @@ class DynaConfig:
     residual: bool = setting(
         True, "The model starts from the present state, and predicts the change.", [_LEARNED_MODEL]
     )
+    terminal_frames: bool = setting(
+        False,
+        "The model also learns the observation that an episode terminates in. The replay then holds each frame twice.",
+        [_LEARNED_MODEL],
+    )
     sample: bool = setting(
         True, "Draw imagined categories and endings, rather than taking the likeliest.", [_LEARNED_MODEL]
     )

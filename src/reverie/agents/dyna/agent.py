@@ -65,7 +65,7 @@ class DynaAgent(ModelBased):
             slots = walked.ring.rows * walked.ring.envs
             frames = jax.tree.map(jnp.asarray, self.blueprint.spaces.blank((slots,)))
             imagined = Imagined(frames, jnp.zeros(slots, jnp.float32), jnp.zeros(slots, bool))
-        return Replays(self.value.init_replay(), walked, imagined)
+        return Replays(self.real_replay(), walked, imagined)
 
     def init_carry(self, batch: int) -> Any:
         return self.value.init_carry(batch)
@@ -136,9 +136,8 @@ class DynaAgent(ModelBased):
         return walked._replace(window=window._replace(rewards=rewards))
 
     def forecast(self, actor: ActorState, step: Window, key: PRNGKeyArray) -> tuple[Forecast, Numbers, Numbers]:
-        # Replay keeps no terminal frame, and no target reads one.
         (forecast, prediction), following = self._predict(actor, step), newest(step.next_observation)
-        loss = jnp.where(step.terminated, 0, self.codec.loss(prediction, following))
+        loss = jnp.where(self.has_next_frame(step), self.codec.loss(prediction, following), 0)
         diagnostics = self.codec.diagnostics(prediction, newest(step.observation), following, ~step.terminated)
         return forecast, {"observation_loss": loss}, diagnostics
 

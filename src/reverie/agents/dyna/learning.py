@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from reverie.agents.assembled import AssembledAgent
 from reverie.agents.dyna.checks import check_options
@@ -27,6 +27,8 @@ from reverie.spaces.data import Observation, Transition
 
 Carry = TypeVar("Carry")
 Numbers = dict[str, Array]
+
+FOLLOWING = "next_frame"
 
 
 class ActorState(NamedTuple):
@@ -87,7 +89,18 @@ class ModelBased(AssembledAgent):
     def concerns(self, metrics: Mapping[str, float]) -> dict[str, str]:
         return self.value.concerns(metrics)
 
+    def real_replay(self) -> Replay:
+        """Values never need a terminal frame, so the ring drops it, and a model that does finds it in the extras."""
+        extras = {FOLLOWING: self.blueprint.spaces.blank()} if self.blueprint.dyna.terminal_frames else {}
+        return self.value.empty(self.sampler, **extras)  # type: ignore[no-any-return]
+
+    def has_next_frame(self, step: Window) -> Bool[Array, " batch"]:
+        return ~step.terminated | self.blueprint.dyna.terminal_frames
+
     def observe_real(self, state: State, replay: Replay, block: Transition, key: PRNGKeyArray) -> tuple[State, Replay]:
+        block = block._replace(
+            extras={FOLLOWING: block.next_observation} if self.blueprint.dyna.terminal_frames else None
+        )
         value, replay = self.value.observe(state.value, replay, block, key)
         low, high = state.reward_range
         seen = jnp.stack([jnp.minimum(low, block.reward.min()), jnp.maximum(high, block.reward.max())])
@@ -108,7 +121,8 @@ class ModelBased(AssembledAgent):
 
     def scaled(self, actor: ActorState, batch: Batch) -> Batch:
         """True rewards as they are learned: scaled, and within the model's range if that is fixed."""
-        batch = self.value.scaled(actor.value, batch)
+        extras = {name: own for name, own in batch.window.extras.items() if name != FOLLOWING}
+        batch = self.value.scaled(actor.value, batch._replace(window=batch.window._replace(extras=extras)))
         if not self.blueprint.dyna.reward_support:
             return batch
         window = batch.window
@@ -119,6 +133,9 @@ class ModelBased(AssembledAgent):
     def first_steps(self, actor: ActorState, replay: Replay, batch: Batch) -> Batch:
         """What the model learns from: the first step of each of the batch's windows."""
         window = batch.window if self.sampler.n_step == 1 else self.sampler.windows(replay, batch.slot, 1)
+        if self.blueprint.dyna.terminal_frames:
+            following = self.blueprint.stacking.push(window.observation, window.extras[FOLLOWING])
+            window = window._replace(next_observation=following)
         return self.scaled(actor, batch._replace(window=window))
 
     def update(

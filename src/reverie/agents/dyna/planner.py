@@ -39,7 +39,7 @@ class PlanningAgent(ModelBased):
         return super().init(key)._replace(searches=jnp.zeros(len(SEARCH_FIGURES), jnp.float32))
 
     def init_replay(self) -> Any:
-        return self.value.init_replay()
+        return self.real_replay()
 
     def act(
         self,
@@ -104,7 +104,7 @@ class PlanningAgent(ModelBased):
 
     def observe(self, state: State, replay: Replay, block: Transition, key: PRNGKeyArray) -> tuple[State, Replay]:
         state = state._replace(searches=block.extras["search"].mean(axis=(0, 1)))
-        return self.observe_real(state, replay, block._replace(extras=None), key)
+        return self.observe_real(state, replay, block, key)
 
     def learn(
         self, state: State, replay: Replay, key: PRNGKeyArray, step: Int[Array, ""]
@@ -122,9 +122,10 @@ class PlanningAgent(ModelBased):
         features = features if config.train_extractor else jax.lax.stop_gradient(features)
         forecast = actor.model(features, _objects(actor).places, step.action, key)
         errors = forecast.state - jax.lax.stop_gradient(self.features(actor, step.next_observation))
-        # Replay keeps no terminal frame, and no search goes on from one.
         losses = {
-            "dynamics_loss": jnp.where(step.terminated, 0, config.dynamics_weight * (errors**2).mean(axis=(0, 1)))
+            "dynamics_loss": jnp.where(
+                self.has_next_frame(step), config.dynamics_weight * (errors**2).mean(axis=(0, 1)), 0
+            )
         }
         if forecast.action is not None:
             taken = jax.nn.one_hot(step.action, forecast.action.shape[1])

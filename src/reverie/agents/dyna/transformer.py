@@ -25,7 +25,7 @@ class Bottleneck(eqx.Module):
 
 
 class MaxPooling(eqx.Module):
-    """One object decides an outcome. In a mean it counts so little that the model may never tell goals from lava."""
+    """For an outcome that one object decides, which would count for little in a mean."""
 
     layers: Layers
 
@@ -119,8 +119,7 @@ class Transformer(eqx.Module):
         predicted = jax.lax.stop_gradient(as_features(outputs))
         evidence = joined(features, predicted, places) if self.bottleneck is None else joined(slots, later)
         if self.reads_features:
-            # With its gradient, since nothing else trains the prediction for a step that ends.
-            slots, later = features, as_features(outputs)
+            slots, later = features, predicted
         elif self.bottleneck is None:
             later = joined(predicted, places)
         outcome = self.outcome(self.outcome_pooling(joined(slots, later, taken)))

@@ -128,9 +128,9 @@ class ValueAgent(AssembledAgent):
     def init_replay(self) -> Any:
         return self.empty(self.sampler)
 
-    def empty(self, sampler: Sampler | EpisodeStream) -> Any:
+    def empty(self, sampler: Sampler | EpisodeStream, **extras: Any) -> Any:
         ensemble = self.blueprint.ensemble
-        extras = {"head_mask": np.zeros(ensemble.heads, bool)} if ensemble.mask_probability < 1 else {}
+        extras |= {"head_mask": np.zeros(ensemble.heads, bool)} if ensemble.mask_probability < 1 else {}
         return sampler.empty(self.blueprint.spaces.blank(), extras, *self.blueprint.spaces.actions.code_shape)
 
     def init_carry(self, batch: int) -> Heads | Exploring:
