@@ -20,7 +20,11 @@ EPISODES = 500
 PUBLISHED = {"set-dqn": 0.23, "dyna-star": 0.22, "dyna": 0.0, "cp": 0.55, "up": 0.45}
 AGENTS = {name: (name, {}) for name in ("set-dqn", "dyna-star", "dyna", "cp", "up")}
 AGENTS["dyna-sign"] = ("dyna", {"agent.kind": f"{HERE / 'dyna_probes.py'}:SignOfImagined"})
-_SEARCHES = {"best-first search": {"planner.eval_search": "best-first"}, "no search": {"planner.eval_search": "none"}}
+_SEARCHES = {
+    "5 calls": {"planner.eval_budget": 5},
+    "5 calls, best first": {"planner.eval_budget": 5, "planner.eval_search": "best-first"},
+    "no search": {"planner.eval_search": "none"},
+}
 # Random actions also break the circles that a greedy policy walks in, which is part of what a random search does.
 OTHER_WAYS = {"set-dqn": {"ε = 0.1": {"agent.eval_epsilon": 0.1}}, "cp": _SEARCHES, "up": _SEARCHES}
 ENDINGS = {

@@ -104,7 +104,7 @@ def along_plans(player: Player, actor: ActorState, pool: NativePool, envs: EnvSt
 
 
 def probe(folder: Path, seed: int) -> dict[str, dict[str, float]]:
-    player, actor, *pools = loaded(folder)
+    player, actor, *pools = loaded(folder, **{"planner.eval_budget": None, "planner.eval_search": "best-first"})
     is_planner, pool, results = isinstance(player.agent, PlanningAgent), pools[0], {}
     starts = [options.jit(lambda own=own: first_states(own, np.uint32(seed), MAPS))() for own in pools]
 

@@ -278,6 +278,7 @@ class DynaConfig:
 @dataclass(frozen=True)
 class PlannerConfig:
     budget: int = setting(5, "Calls of the model for each action chosen.", low=0, high=100)
+    eval_budget: int | None = setting(None, "The same outside training. `none` is `planner.budget`.", low=0, high=100)
     eval_search: Literal["best-first", "random", "none"] = setting(
         "best-first", "Which branch an evaluation and a loaded policy expand. Training takes the best."
     )

@@ -68,7 +68,8 @@ class PlanningAgent(ModelBased):
         """Each observation's plan, and the values that it began with."""
         config, features = self.blueprint.planner, self.features(actor, observation)
         heuristic = "best-first" if mode is Mode.TRAIN else config.eval_search
-        budget, values = 0 if heuristic == "none" else config.budget, self.values_of(actor, features, observation.mask)
+        budget = config.budget if mode is Mode.TRAIN or config.eval_budget is None else config.eval_budget
+        budget, values = 0 if heuristic == "none" else budget, self.values_of(actor, features, observation.mask)
 
         def expand(states: Objects, action: Int[Array, " batch"], call: Int[Array, ""]) -> Child:
             noise_key = None if mode is Mode.GREEDY or not config.noise else jax.random.fold_in(key, call)
