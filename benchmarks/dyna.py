@@ -26,7 +26,7 @@ _SEARCHES = {
     "no search": {"planner.eval_search": "none"},
 }
 # Random actions also break the circles that a greedy policy walks in, which is part of what a random search does.
-OTHER_WAYS = {"set-dqn": {"ε = 0.1": {"agent.eval_epsilon": 0.1}}, "cp": _SEARCHES, "up": _SEARCHES}
+OTHER_WAYS = {"set-dqn": {"ε = 0.1": {"agent.eval_epsilon": 0.1}}, "cp": _SEARCHES}
 ENDINGS = {
     "lava": "unrewarded_terminal_accuracy",
     "goal": "rewarded_terminal_accuracy",
