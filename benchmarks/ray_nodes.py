@@ -20,6 +20,7 @@ VARIABLES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: Ray takes the loopback address, and probes for no other
     "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(),  # the same for every cluster, since a driver reads it only once
     "RAY_worker_niceness": "0",
 }
 
@@ -42,7 +43,7 @@ def kill_tree(root: psutil.Process) -> None:
 
 @contextlib.contextmanager
 def two_nodes(cpus_each: int = 1) -> Iterator[TwoNodes]:
-    variables = os.environ | VARIABLES | {"RAY_AUTH_TOKEN": secrets.token_hex()}
+    variables = os.environ | VARIABLES
     with tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True) as home:
         # Without this file a head asks cloud metadata addresses who hosts it.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")

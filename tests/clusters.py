@@ -4,7 +4,6 @@ import contextlib
 import os
 import secrets
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import offline
 import psutil
+from ray_nodes import kill_tree
 
 TOKEN = secrets.token_hex()  # Ray reads it once in a process
 
@@ -49,12 +49,6 @@ def ray_node(home, *flags):
         assert any("--block" in line for line in node.stdout)
         yield node
     finally:
-        kill_tree(node)
-
-
-def kill_tree(node):
-    if node.poll() is None:
-        for process in [*psutil.Process(node.pid).children(recursive=True), node]:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.send_signal(signal.SIGKILL)
-        node.wait()
+        if node.poll() is None:
+            kill_tree(psutil.Process(node.pid))
+            node.wait()

@@ -6,6 +6,7 @@ from jaxtyping import Bool, Int
 
 from reverie.data.config import DataConfig
 from reverie.data.raw import RawLog
+from reverie.data.roles import NO_COLUMN
 from reverie.errors import InputError
 
 BLOCK_NUMBERS = 2**22
@@ -46,7 +47,7 @@ def endings(raw: RawLog, order: Rows, is_last: Flags, config: DataConfig) -> tup
     truncated = np.zeros_like(is_last) if raw.truncated is None else raw.truncated[order]
     if raw.terminated is not None:
         terminated = raw.terminated[order] & ~(truncated & raw.ends_include_cuts)
-    elif config.terminated in ("last", "never") or raw.next_observation is not None:
+    elif config.terminated in NO_COLUMN or raw.next_observation is not None:
         is_final = is_last if raw.episode is None else np.append(np.diff(raw.episode[order]) != 0, True)
         terminated = is_final & ~truncated & (config.terminated == "last")
     else:

@@ -20,14 +20,8 @@ if TYPE_CHECKING:
 
 SHORT_RUN, LONG_RUN = 10_000, 200_000  # steps
 _OF_A_FIT = (
-    *(
-        "net.",
-        "ensemble.heads",
-        "ensemble.shared_torso",
-        "ensemble.prior_scale",
-        "env.frame_stack",
-        "env.stack_padding",
-    ),
+    *("net.", "ensemble.heads", "ensemble.shared_torso", "ensemble.prior_scale"),
+    *("env.frame_stack", "env.stack_padding"),
     *("agent.distribution", "agent.atoms", "agent.quantiles", "agent.support", "agent.squash", "agent.unbiased_mean"),
     *("agent.gamma", "agent.rewards", "agent.normalise_observations", "agent.behaviour_threshold"),
 )

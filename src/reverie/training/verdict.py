@@ -78,7 +78,8 @@ def judged_by_play(history: History, evaluator: Evaluator, actor: Any, played: E
     seed, config = history.statistics.seed, history.config
     budget = BUDGET * (history.steps + played.steps * math.ceil(history.steps / config.eval.period))
     own, random, wanted = played.returns, np.zeros(0), FIRST_EPISODES
-    while budget > 0 and wanted <= MOST_EPISODES and not _is_settled(own, random, history.warm_up_returns):
+    warm_up = history.warm_up_returns
+    while budget > 0 and wanted <= MOST_EPISODES and not _is_settled(own, random, warm_up):
         more = evaluator.at_random(seed, range(len(random), wanted), budget)
         random, budget = np.append(random, more.returns), budget - more.steps
         if len(random) > len(own):
@@ -87,7 +88,7 @@ def judged_by_play(history: History, evaluator: Evaluator, actor: Any, played: E
         if min(len(own), len(random)) < wanted:
             break
         wanted *= 2
-    pooled = np.append(random, history.warm_up_returns)
+    pooled = np.append(random, warm_up)
     learned = _is_better(own, pooled, 0.99) or _paired(own, random, 0.95)
     notes = [*_of_sameness(played), *_of_best(history, played.returns, pooled)]
     return _verdict(history, learned, own, pooled, notes)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from reverie.agents.config import EnsembleConfig
 from reverie.agents.protocol import Decision, Metrics, Mode
 from reverie.agents.value.agent import ActorState, State, ValueAgent
 from reverie.agents.value.distributions import Histogram
@@ -39,8 +40,8 @@ class LoggedAgent(ValueAgent):
     def init(self, key: PRNGKeyArray) -> State:
         state, blueprint = super().init(key), self.blueprint
         if blueprint.agent.behaviour_threshold:
-            net, ensemble = dataclasses.replace(blueprint.net, noisy=False), type(blueprint.ensemble)()
-            plain = dataclasses.replace(blueprint, net=net, ensemble=ensemble)
+            net = dataclasses.replace(blueprint.net, noisy=False)
+            plain = dataclasses.replace(blueprint, net=net, ensemble=EnsembleConfig())
             behaviour = ValueNetwork(plain, 1, False, jax.random.split(key, 5)[4])
             actor = state.actor._replace(behaviour=behaviour)
             state = state._replace(actor=actor, behaviour_optimiser=self.optimiser.init(behaviour))
