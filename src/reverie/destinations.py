@@ -20,6 +20,12 @@ def in_notebook() -> bool:
     return hasattr(shell, "kernel")
 
 
+def as_path(given: object, wanted: str) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"A {type(given).__name__} is not a path. Give {wanted}.")
+    return Path(given).expanduser()
+
+
 def check_destination(path: Path, suffixes: Sequence[str], replace: bool = False) -> None:
     if path.suffix.lower() not in suffixes:
         raise InputError(

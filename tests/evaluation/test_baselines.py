@@ -63,7 +63,7 @@ def test_a_report_draws_the_baselines_of_the_runs_own_task_and_the_diagnostics(r
     [
         (["--against", "greedy"], "'greedy' is no baseline"),
         (["--against", f"{FILE}:outside"], "returned 0, which is no action. Give one such as 5"),
-        (["--against", f"{FILE}:broken"], "The rule broken raised IndexError"),
+        (["--against", f"{FILE}:broken"], "The baseline 'broken' raised IndexError"),
         (["--agent.gamma", "0.5"], "agent.gamma belongs to the trained policy"),
         (["--env.kwargs", "colour=3"], "colour"),
     ],

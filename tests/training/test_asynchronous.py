@@ -133,6 +133,25 @@ def test_an_evaluation_counts_no_part_of_an_episode_whose_collector_failed(tmp_p
     assert run.eval_returns[0] == LENGTH
 
 
+def test_a_rule_reads_its_observations_from_collectors_and_outlives_one(tmp_path):
+    trigger = tmp_path / "trigger"
+    train_tiny(tmp_path / "run", failing("dies", trigger) | {"env.num_envs": 1}, env=FLAKY)
+    trigger.touch()
+    with pytest.warns(ReverieWarning, match="collector was replaced"):
+        scores = reverie.evaluate(tmp_path / "run", episodes=2, against=lambda seen: int(seen[1] < 2))
+    assert scores.baselines["rule"][0].tolist() == [2, 2]
+
+
+def test_a_simulators_child_cannot_read_the_collectors_requests(tmp_path):
+    def make():
+        subprocess.run(["cat"], stdin=subprocess.DEVNULL if os.getpid() == driver else None, check=True)
+        return gymnasium.make("CartPole-v1")
+
+    driver = os.getpid()
+    with pytest.warns(ReverieWarning, match="cannot be imported"):
+        assert train_tiny(tmp_path, {"env.asynchronous": True, "env.timeout": 20}, env=make).steps == 400
+
+
 def vector_env():
     return gymnasium.make_vec("CartPole-v1", 2, vectorization_mode="sync")
 
@@ -198,3 +217,29 @@ def test_on_ray_a_run_outlives_a_hang_a_node_and_its_driver(tmp_path):
         finally:
             driver.kill()
     assert summary(out)["steps"] == steps and audit(out) >= 1
+
+
+SHARING = """
+import warnings, ray, reverie
+from reverie.cluster import collectors
+
+collectors.PATIENCE_SECONDS = 3
+ray.init({address!r})
+busy = ray.remote(num_cpus=1)(type("Busy", (), dict(ready=lambda self: None)))
+holders = [busy.remote() for _ in range(2)]
+ray.get([own.ready.remote() for own in holders])
+seen = []
+with warnings.catch_warnings(record=True) as caught:
+    reverie.train("dqn", {env!r}, steps=400, out="run", overrides={settings!r}, ray="auto", callbacks=[seen.append])
+assert any("share those that are busy" in str(own.message) for own in caught)
+assert seen[-1].metrics["collector_failures"] == 1 and ray.is_initialized()
+"""
+
+
+def test_on_a_busy_cluster_collectors_share_cpus_and_one_error_counts_once(tmp_path):
+    (trigger := tmp_path / "trigger").touch()
+    settings = TINY | {"env.kwargs": {"fault": "raises", "trigger": str(trigger)}}
+    with two_nodes() as nodes:
+        script = SHARING.format(address=nodes.address, env=f"{flaky_env.__file__}:Flaky", settings=settings)
+        done = subprocess.run([sys.executable, "-c", script], env=nodes.variables, cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()

@@ -42,7 +42,7 @@ def test_a_simulator_that_dies_fails_the_run_at_its_step_though_close_fails_too(
 def test_an_id_that_only_this_program_knows_gets_a_warning_before_the_run(tmp_path, monkeypatch):
     spec = dataclasses.replace(gymnasium.spec("FrozenLake-v1"), id="Pond-v0")
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
-    monkeypatch.setattr("reverie.training.session.start_run", lambda *_: None)
+    monkeypatch.setattr("reverie.training.starting.start_run", lambda *_: None)
     with pytest.warns(ReverieWarning, match=r"cannot be imported again.*--env path/to/file\.py:NAME"):
         train_tiny(tmp_path, env=spec.id)
 

@@ -2,6 +2,7 @@ import argparse
 
 import gymnasium
 import numpy as np
+import pytest
 from gymnasium.envs.registration import EnvSpec
 
 from reverie.envs.names.resolving import resolve_env
@@ -46,3 +47,30 @@ def test_an_id_that_a_script_registers_is_named_by_what_it_stands_for(monkeypatc
     gymnasium.make("FrozenLake-v1"), gymnasium.make("CartPole-v1")
     assert name(lake) == name(lake) and len({name(lake), name(lake, map_name="8x8"), name(pole)}) == 3
     assert name_in_script(resolve_env("CartPole-v1")) == "" != name_in_script(resolve_env(lambda: None))
+
+
+def name_of(cell, **values):
+    script = {"__name__": "__main__", "argparse": argparse, **values}
+    exec(f"import functools\n{cell}", script)
+    return factory_name(script["Own"])
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "class Own:\n    @property\n    def price(self): return EDIT",
+        "class Own:\n    @functools.cached_property\n    def price(self): return EDIT",
+        "class Own:\n    _PRICE = EDIT",
+        "own = argparse.Namespace(size=1, price=EDIT)\ndef cost(x): return x.price\nOwn = lambda: own.size + cost(own)",
+        "own = argparse.Namespace(size=1, price=EDIT)\nOwn = lambda: own.size + getattr(own, 'price')",
+        "own = argparse.Namespace(size=1, price=EDIT)\nOwn = lambda: (own.size, vars(own))",
+    ],
+)
+def test_any_edit_to_what_a_factory_reads_changes_its_name(cell):
+    first, same, other = (name_of(cell.replace("EDIT", value)) for value in "112")
+    assert first == same != other
+
+
+def test_a_global_that_only_shares_an_attributes_name_is_no_part_of_a_factory():
+    cell = "class Own:\n    def step(self): return self.day"
+    assert name_of(cell, day=1) == name_of(cell, day=2) != ""

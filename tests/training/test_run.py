@@ -133,3 +133,20 @@ def test_an_environment_that_a_script_defines_is_found_again_until_it_changes(tm
     limit[0] = 6
     with pytest.raises(InputError, match="Give it again with `env`"):
         reverie.evaluate(run)
+
+
+def test_what_is_no_path_is_named_where_a_path_is_needed(run, tmp_path):
+    calls = [
+        lambda: reverie.evaluate(reverie.load(run)),
+        lambda: reverie.evaluate([run]),
+        lambda: reverie.load([run]),
+        lambda: reverie.export(run, None),
+        lambda: reverie.train("dqn", "CartPole-v1", config={"agent.gamma": 0.9}),
+        lambda: reverie.sweep("dqn", "CartPole-v1", config={"agent.gamma": 0.9}),
+        lambda: reverie.report(run, out=1),
+    ]
+    for call in calls:
+        with pytest.raises(InputError, match="is not a path"):
+            call()
+    with pytest.raises(InputError, match="is no baseline"):
+        reverie.evaluate(run, against=run)

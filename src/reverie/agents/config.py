@@ -232,7 +232,8 @@ class DynaConfig:
     )
     terminal_frames: bool = setting(
         False,
-        "The model also learns the observation that an episode terminates in. The replay then holds each frame twice.",
+        "The model also learns the observation that an episode terminates in, which must then be a true one. "
+        "The replay holds each frame twice.",
         [_LEARNED_MODEL],
     )
     sample: bool = setting(

@@ -3,6 +3,8 @@
 import contextlib
 import math
 import queue
+import time
+import uuid
 from concurrent.futures import Future
 from typing import Any
 
@@ -16,17 +18,22 @@ from reverie.errors import InputError, warn
 from reverie.spaces import actions
 
 MOST_FOR_A_CPU = 64
-PATIENCE_SECONDS = 60.0  # with no collector at work, before the run says why it waits
+PATIENCE_SECONDS = 60.0  # for a free CPU, before a collector shares a busy one
 REASON_LENGTH = 300  # characters of an error of Ray's
+# Ray's records of each call would cost about as much as the call.
+_OPTIONS: dict[str, Any] = {"max_restarts": -1, "scheduling_strategy": "SPREAD", "enable_task_events": False}
 
 
 class Collector:
     """The actor. It makes its environment in a call, and not in its constructor, so that a hang there is timed too."""
 
-    _env: CheckedEnv | None = None
+    def __init__(self) -> None:
+        self._env: CheckedEnv | None = None
+        self._process = uuid.uuid4()
 
-    def arrive(self) -> None:
-        """Answers once Ray has found it a place."""
+    def arrive(self) -> uuid.UUID:
+        """Answers once Ray has found it a place, with a name for its present process."""
+        return self._process
 
     def open(self, bundle: tuple[Code, bytes], seed: int) -> Reply:
         install(bundle[0])
@@ -49,14 +56,13 @@ class RayCollectors(Collectors):
     def __init__(self, code: Code, recipe: Recipe, count: int, timeout: float, evaluates: bool) -> None:
         super().__init__(count, timeout)
         self._bundle = ray.put((code, pickled(recipe)))
+        self._kind: Any = ray.remote(Collector)
         # Training pauses for an evaluation, which therefore needs no CPUs of its own.
-        cpus = 0 if evaluates else _share_of_cpu(count)
-        # Ray's records of each call would cost about as much as the call.
-        options: dict[str, Any] = {"max_restarts": -1, "scheduling_strategy": "SPREAD", "enable_task_events": False}
-        kind: Any = ray.remote(Collector).options(num_cpus=cpus, **options)
-        self._actors = [kind.remote() for _ in range(count)]
-        self._new = set(range(count))  # with no environment yet
-        self._seeds: dict[int, actions.Code] = {}  # of the resets that wait for their collector to arrive
+        self._cpus = [0 if evaluates else _share_of_cpu(count)] * count
+        self._actors: list[Any] = [self._kind.options(num_cpus=cpus, **_OPTIONS).remote() for cpus in self._cpus]
+        self._processes: dict[int, uuid.UUID] = {}  # of the collectors that have an environment
+        self._killed: set[uuid.UUID] = set()  # these may still answer for a moment
+        self._arriving: dict[int, tuple[actions.Code, float]] = {}  # the seed of each one's reset, and since when
         self._futures: dict[Future[Any], int] = {}
         self._done: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
 
@@ -68,40 +74,68 @@ class RayCollectors(Collectors):
                 ray.kill(actor)
 
     def _send(self, index: int, argument: actions.Code) -> None:
-        if index in self._new:
-            self._seeds[index] = argument
-            self._expect(index, self._actors[index].arrive.options(max_task_retries=-1).remote())
-        else:
+        if index in self._processes:
             self._expect(index, self._actors[index].answer.remote(self._calls[index], argument))
             self._begin(index)
+        else:
+            self._arriving[index] = argument, time.monotonic()
+            self._expect(index, self._actors[index].arrive.options(max_task_retries=-1).remote())
 
     def _receive(self, seconds: float | None) -> dict[int, Reply]:
+        if self._arriving:
+            seconds = min(self._place_overdue(), math.inf if seconds is None else seconds)
         try:
-            done = [self._done.get(timeout=PATIENCE_SECONDS if seconds is None else seconds)]
+            done = [self._done.get(timeout=seconds)]
         except queue.Empty:
-            if seconds is None:
-                warn("No collector has found a place on the cluster. The run waits for a free CPU, or a new node.")
             return {}
         done += [self._done.get() for _ in range(self._done.qsize())]
         replies: dict[int, Reply] = {}
         for future in done:
             if (index := self._futures.pop(future, None)) is None:  # of a collector that was replaced
                 continue
-            seed = self._seeds.pop(index, None)
+            arrival = self._arriving.pop(index, None)
             if (error := future.exception()) is not None:
+                self._processes.pop(index, None)  # Ray restarts it
                 replies[index] = EnvFault(f"{self._calls[index]}() lost its process. Ray says: {_reason(error)}")
-            elif seed is None:
+            elif arrival is None:
                 replies[index] = future.result()
+            elif future.result() in self._killed:
+                self._send(index, arrival[0])
             else:
-                self._new.remove(index)
-                self._expect(index, self._actors[index].open.remote(self._bundle, seed))
+                self._processes[index] = future.result()
+                self._expect(index, self._actors[index].open.remote(self._bundle, arrival[0]))
                 self._begin(index)
         return replies
 
     def _replace(self, index: int) -> None:
-        self._futures = {future: own for future, own in self._futures.items() if own != index}
-        self._new.add(index)
+        if (process := self._processes.pop(index, None)) is None:
+            return
+        if not self._forget(index):  # it does not hang, and can still close its environment
+            ray.wait([self._actors[index].close.remote()], timeout=CLOSING_SECONDS)
+        self._killed.add(process)
         ray.kill(self._actors[index], no_restart=False)
+
+    def _place_overdue(self) -> float:
+        """Lets collectors that find no free CPU do without one. Returns the time until it is worth asking again."""
+        now = time.monotonic()
+        for index, (seed, since) in list(self._arriving.items()):
+            if now - since < PATIENCE_SECONDS:
+                continue
+            self._arriving[index] = seed, now
+            if not ray.cluster_resources().get("CPU"):
+                warn("The cluster has no CPU for the collectors. The run waits for a node to join.")
+            elif self._cpus[index] > ray.available_resources().get("CPU", 0):
+                warn("Some collectors found no free CPU on the cluster, and now share those that are busy.")
+                self._forget(index)
+                ray.kill(self._actors[index])
+                self._cpus[index], self._actors[index] = 0, self._kind.options(num_cpus=0, **_OPTIONS).remote()
+                self._send(index, seed)
+        return max(0, min(since for _, since in self._arriving.values()) + PATIENCE_SECONDS - now)
+
+    def _forget(self, index: int) -> bool:
+        """Drops the collector's call, and says whether one was under way."""
+        before, self._futures = self._futures, {future: own for future, own in self._futures.items() if own != index}
+        return len(self._futures) < len(before)
 
     def _expect(self, index: int, reference: Any) -> None:
         # Not `ray.wait`, which takes longer the more collectors there are.
@@ -112,8 +146,8 @@ class RayCollectors(Collectors):
 
 def _share_of_cpu(count: int) -> float:
     """A CPU each if that many are free, and else an equal part of one: a simulator often only waits."""
-    cpus = int(ray.available_resources().get("CPU", 0))
-    if not cpus:  # the cluster is busy, or has yet to grow
+    cpus = int(ray.available_resources().get("CPU", 0)) or int(ray.cluster_resources().get("CPU", 0))
+    if not cpus:  # the cluster has yet to grow
         return 1
     if count > MOST_FOR_A_CPU * cpus:
         raise InputError(

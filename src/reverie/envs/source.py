@@ -11,7 +11,7 @@ from gymnasium.vector import VectorEnv
 from reverie.envs.config import AtariConfig, EnvConfig
 from reverie.envs.hosted.atari import FRAMES_PER_STEP, AtariGame
 from reverie.envs.hosted.checked import CheckedEnv, close_env
-from reverie.envs.hosted.collectors import Collectors, LocalCollectors, Recipe
+from reverie.envs.hosted.collectors import Collectors, LocalCollectors, Recipe, Showing
 from reverie.envs.hosted.pool import EnvInstance, HostedPool
 from reverie.envs.hosted.randomness import array_digests, world_seeded
 from reverie.envs.hosted.rendering import RenderedEnv
@@ -48,6 +48,7 @@ class EnvSource:
     ) -> None:
         self.config, self.resolved, self._info_keys, self._atari = config, resolved, info_keys, atari
         self._open: list[EnvInstance | Members | Collectors | EnvSource] = []
+        self.serves_rules = False  # whether collectors must also send each observation as it was given
         # Makes collectors elsewhere, from a recipe, their number, a timeout and whether they evaluate.
         self.cluster: Callable[[Recipe, int, float, bool], Collectors] | None = None
         self._unwrapped_envs: list[Any] = []  # those of the open instances, without their wrappers
@@ -107,7 +108,8 @@ class EnvSource:
 
     def collectors(self, count: int, evaluates: bool = False) -> Collectors:
         """New instances that step apart, which `close` closes."""
-        arguments = self._recipe(), count, self.config.timeout
+        recipe = functools.partial(Showing, self._recipe()) if self.serves_rules else self._recipe()
+        arguments = recipe, count, self.config.timeout
         self._open.append(made := self.cluster(*arguments, evaluates) if self.cluster else LocalCollectors(*arguments))
         return made
 

@@ -1,5 +1,6 @@
 """Evaluates on collectors, each at its own pace. The actions are those that stepping together would give."""
 
+import collections
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,22 +10,25 @@ from reverie.envs.source import EnvSource
 from reverie.evaluation.evaluators import Abandoned, HostedEvaluator, Returns, Round
 from reverie.settings.config import RunConfig
 
+REPLAYS = 2
+
 
 class AsynchronousEvaluator(HostedEvaluator):
-    """An episode whose collector fails is given up for a new one, since its own may fail again."""
+    """An episode whose collector fails is played again. If it keeps failing, a new one takes its place."""
 
     def _open(self, config: RunConfig, source: EnvSource) -> int:
         self._collectors = source.collectors(min(self.episodes, config.env.num_envs), evaluates=True)
         return self._collectors.count
 
     def _given(self, index: int) -> tuple[Any, Any]:
-        return None, None
+        return getattr(self._frames[index], "given", (None, None))
 
     def _play(
         self, this: Round, indices: Iterable[int], memory: Any, ages: range, returns: Returns
     ) -> tuple[list[int], Any]:
         """Its memory is a dict, with a whole batch's for each episode, of which only that episode's row counts."""
         collectors, busy, going_on = self._collectors, set(indices), []
+        self._frames, failures = this.frames, collections.Counter[int]()
         memories = dict(memory) if ages.start else dict.fromkeys(busy, memory)
 
         def go_on(index: int) -> None:
@@ -61,6 +65,8 @@ class AsynchronousEvaluator(HostedEvaluator):
                     busy.remove(index)
                 else:
                     returns[index], memories[index] = 0, memory
-                    this.seeds[index] = episode_seed(this.seeds[index])
+                    failures[index] += 1
+                    if failures[index] > REPLAYS:
+                        this.seeds[index] = episode_seed(this.seeds[index])
                     collectors.reset(index, this.seeds[index])
         return sorted(going_on), memories

@@ -51,10 +51,10 @@ class Rule:
                 try:
                     code = actions.code(action)
                 except Mismatch as error:
-                    raise InputError(f"The rule {self.name} returned {error}.") from None
+                    raise InputError(f"The baseline '{self.name}' returned {error}.") from None
                 if not allows(frame.mask, code):
                     raise InputError(
-                        f"The rule {self.name} returned {action!r:.60}, which the mask forbids. "
+                        f"The baseline '{self.name}' returned {action!r:.60}, which the mask forbids. "
                         "Give it a parameter action_mask, and choose among what that allows."
                     )
                 return code
@@ -68,5 +68,5 @@ class Rule:
             return function(*arguments, **named)
         except ENV_ERRORS as error:
             raise InputError(
-                f"The rule {self.name} raised {describe(error)}. It must take an observation, and return an action."
+                f"The baseline '{self.name}' raised {describe(error)}. It must map an observation to an action."
             ) from error

@@ -53,9 +53,8 @@ def evaluate(
     config, rules = with_changes(_with_episodes(stored, episodes), overrides or {}), _rules(against)
     is_own_env = env is None or (callable(env) and factory_name(env) == folder.read_summary().get("factory"))
     is_own_task = is_own_env and variant is None and not overrides and config.eval.episodes >= stored.eval.episodes
-    if any(rules.values()) and (config.env.subprocess or config.env.asynchronous):
-        # A rule reads the observation where it is made.
-        config = replace(config, {"env.subprocess": False, "env.asynchronous": False, "env.num_envs": 1})
+    if any(rules.values()) and config.env.subprocess and not config.env.asynchronous:
+        config = replace(config, {"env.subprocess": False, "env.num_envs": 1})  # where a rule can read the observation
     policies = {own: read_policy(run, own, which) for own in (config.seeds if seed is None else [seed])}
     plan = reopen(preset, config, held_env(folder) if env is None else env, next(iter(policies.values())).spaces)
     with contextlib.closing(plan.source):
@@ -63,6 +62,7 @@ def evaluate(
             plan.require_spaces(policy.spaces, run)
         player, actions = build_acting_player(plan.config, plan.source.spaces), plan.source.spaces.actions
         source = plan.source if variant is None else open_variant(plan.config, plan.source, variant)
+        source.serves_rules = any(rules.values())
         play, shapes = hosted_evaluator(plan.config, player, source), player.actor_shapes()
         baselines = {}
         for name, rule in rules.items():  # first, so that a faulty rule is found at once
@@ -97,7 +97,10 @@ def with_changes(config: RunConfig, settings: Mapping[str, Any]) -> RunConfig:
 def _rules(against: Rules) -> dict[str, Rule | None]:
     """By name. Random play is no rule."""
     listed: Any = against if isinstance(against, Mapping | list | tuple) else [against]
-    named = listed.items() if isinstance(listed, Mapping) else ((None, own) for own in dict.fromkeys(listed))
+    if isinstance(listed, Mapping):
+        named = list(listed.items())
+    else:
+        named = [(None, own) for place, own in enumerate(listed) if own not in listed[:place]]
     rules: dict[str, Rule | None] = {}
     for label, given in named:
         rule = None if isinstance(given, str) and given.lower() == RANDOM else Rule(given)

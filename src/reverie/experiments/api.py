@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from reverie.config.layers import Layer, dotted, read_layers
+from reverie.destinations import as_path
 from reverie.envs.names.resolving import Factory, resolve_env
 from reverie.errors import InputError, RunError, require
 from reverie.experiments import sweeping
@@ -16,12 +17,13 @@ from reverie.experiments.sweep_file import Description, read_description
 from reverie.settings.config import RunConfig
 from reverie.settings.objects import with_references
 from reverie.settings.provenance import CODE_KEYS
-from reverie.training.arguments import PathLike, user_layers
+from reverie.training.arguments import PathLike, config_path, user_layers
 from reverie.training.display import speaker
 from reverie.training.run import Run
 from reverie.wording import readable
 
 MOST_CONFIRMING = 1000
+_FOLDER = "a folder as `out`"
 
 Envs = str | Factory | Sequence[str | Factory] | Mapping[str, str | Factory]
 
@@ -47,7 +49,8 @@ def sweep(
     `grid` maps settings to lists of values, and `cases` maps names to settings. A dict of `envs` names their folders.
     A sweep file may stand in place of `presets`, and then gives all of those.
     """
-    say, given = speaker(progress), {"seeds": seeds, "steps": steps, "config": config, "overrides": overrides}
+    say = speaker(True if dry_run and progress is None else progress)  # the list is all that a dry run gives
+    given = {"seeds": seeds, "steps": steps, "config": config, "overrides": overrides}
     given = {key: value for key, value in (given | {"grid": grid, "cases": cases}).items() if value is not None}
     _check_count("workers", 1 if workers is None else workers)
     if ray is not None and workers is not None:
@@ -63,7 +66,7 @@ def sweep(
         description, name = read_description(Path(presets).expanduser()), Path(presets).stem
     else:
         raise InputError('A sweep needs environments. Give them after the presets, as in sweep(["dqn"], [make_env]).')
-    folder = Path(out).expanduser() if out is not None else Path("runs") / (name if envs is None else _plain(name))
+    folder = as_path(out, _FOLDER) if out is not None else Path("runs") / (name if envs is None else _plain(name))
     results = sweeping.sweep(description, folder, workers, ray, say, dry_run)
     if failures := [f"Failed: {path}: {own.error}" for path, own in results.items() if own.status == "failed"]:
         summary = f"{len(failures)} of {len(results)} runs failed. The same command tries them again."
@@ -144,7 +147,7 @@ def tune_with(
     if isinstance(space := options["space"], Mapping):
         options["space"] = _choices(space)
     name = env.rpartition(":")[2] if isinstance(env, str) else resolve_env(env).name
-    folder = Path("runs") / _plain(f"tune-{preset}-{name}") if out is None else Path(out)
+    folder = Path("runs") / _plain(f"tune-{preset}-{name}") if out is None else as_path(out, _FOLDER)
     keys = {*read_layers(RunConfig, [fixed]), *map(str.lower, dotted(fixed.entries))}
     winner = tuning.tune(
         preset, env, layers, keys, tuning.Request(folder, trials, confirm, **options), speaker(progress)
@@ -170,7 +173,7 @@ def _described(presets: Any, envs: Any, given: dict[str, Any]) -> Description:
     document |= {"settings": _referenced(document.pop("overrides", {})), "grid": _choices(given.get("grid", {}))}
     document["cases"] = {str(name): _referenced(own) for name, own in given.get("cases", {}).items()}
     document["seeds"] = _listed(given.get("seeds", 1))
-    document |= {"config": os.fspath(given["config"])} if "config" in given else {}
+    document |= {"config": str(config_path(given["config"]))} if "config" in given else {}
     return Description("reverie.sweep", Path(), document, dict(envs))
 
 

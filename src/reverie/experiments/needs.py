@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 from reverie.compiler.memory import in_words
 from reverie.errors import warn
 from reverie.experiments.jobs import Job
+from reverie.settings.config import RunConfig
 
 PROCESS_BYTES = 750_000_000  # Python, JAX and its compiler
 CARD_PROCESS_BYTES = 3_000_000_000  # with CUDA's libraries
+ENV_PROCESS_BYTES = 60_000_000  # Python and Gymnasium
 JOIN_SECONDS = 600.0  # for a cluster that can grow to start a larger node
 
 
@@ -23,7 +25,8 @@ class Needs(NamedTuple):
     def of(job: Job) -> "Needs":
         """The state counts on a card too, since a save copies it to the host."""
         has_card = job.config.train.device == "gpu"
-        return Needs((CARD_PROCESS_BYTES if has_card else PROCESS_BYTES) + job.state_bytes, int(has_card))
+        own = (CARD_PROCESS_BYTES if has_card else PROCESS_BYTES) + job.state_bytes
+        return Needs(own + ENV_PROCESS_BYTES * _subprocesses(job.config), int(has_card))
 
     def options(self) -> dict[str, Any]:
         """For `ray.remote`. Ray keeps workers with different variables apart, so none of them changes its kind."""
@@ -75,3 +78,8 @@ class Patience:
             f"A run needs {in_words(needs.memory)} of memory, and no node with {kind} offers more than "
             f"{in_words(max(sizes))}. Lower replay.capacity, or add a larger node."
         )
+
+
+def _subprocesses(config: RunConfig) -> int:
+    env, evaluated = config.env, min(config.eval.episodes, config.env.num_envs) * (1 + len(config.variants))
+    return config.train.seeds * env.num_envs + evaluated if env.subprocess or env.asynchronous else 0

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from reverie.destinations import check_destination
-from reverie.errors import InputError, require
+from reverie.destinations import as_path, check_destination
+from reverie.errors import require
 
 
 def export(
@@ -26,14 +26,13 @@ def export(
     `replace` overwrites a file that exists. The other arguments are those of `reverie.load`.
     """
     require("reverie export", "onnx", "jax2onnx", "onnxruntime")
-    if not isinstance(run, str | os.PathLike):
-        raise InputError(f"run = {run!r:.60} is not a run. Give a Run, a run folder or a policy file.")
-    if not isinstance(out, str | os.PathLike):
-        raise InputError(f"out = {out!r:.60} is not a path. Give the name of a file that ends in .onnx.")
-    path = Path(out).expanduser()
+    path = as_path(out, "the name of a file that ends in .onnx as `out`")
     check_destination(path, (".onnx",), replace)
     from reverie.exporting.onnx_file import write_policy
+    from reverie.settings.factories import held_env
     from reverie.settings.policy_file import open_policy
+    from reverie.storage.folder import RunFolder
 
-    write_policy(open_policy(run, seed, which, trust_code, code_dir, may_render=env is None), path, env)
+    saved = open_policy(run, seed, which, trust_code, code_dir, may_render=env is None)
+    write_policy(saved, path, held_env(RunFolder(run)) if env is None else env)
     return path

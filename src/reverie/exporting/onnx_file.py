@@ -16,7 +16,7 @@ from reverie.compiler import runtime
 from reverie.compiler.options import jit
 from reverie.config import layers
 from reverie.destinations import write_whole
-from reverie.envs.names.resolving import Factory
+from reverie.envs.names.resolving import Env
 from reverie.errors import InputError
 from reverie.exporting import converter
 from reverie.exporting.lean import simplified
@@ -31,7 +31,7 @@ CHECKED = 16  # random observations
 BATCH = "batch"
 
 
-def write_policy(saved: SavedPolicy, out: Path, env: str | Factory | None) -> None:
+def write_policy(saved: SavedPolicy, out: Path, env: Env | None) -> None:
     if saved.config.agent.kind == "planner":
         raise InputError("A planner searches at every step, which a plain ONNX graph cannot do. Use reverie.load.")
     runtime.configure()
@@ -88,7 +88,7 @@ def _row_by_row(model: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
-def _picture_shape(saved: SavedPolicy, env: str | Factory | None) -> tuple[int, ...]:
+def _picture_shape(saved: SavedPolicy, env: Env | None) -> tuple[int, ...]:
     if env is None and {"env.id", "env.kwargs"} & set(saved.withheld):
         raise InputError(
             "This policy learned from rendered frames, and its file alone does not say how to make their environment. "

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, Bool, UInt
 
 from reverie.acting.player import Player
-from reverie.agents.value.agent import State
 from reverie.agents.value.logged import LoggedAgent
+from reverie.agents.value.state import State
 from reverie.compiler import backend
 from reverie.compiler.control import in_periods
 from reverie.compiler.devices import devices_for

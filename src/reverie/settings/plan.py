@@ -86,8 +86,10 @@ def reopen(preset: str, config: RunConfig, env: Env | None, stored: "Spaces | No
         )
     if env is None and not config.env.id:
         raise InputError(
-            "This run could not record how to import its environment. Give it again with --env"
-            + (" path/to/file.py:factory." if on_command_line() else ".")
+            "This run could not record how to import its environment. Give it again with --env path/to/file.py:factory."
+            if on_command_line()
+            else "This run could not record how to import its environment, and either another process defined it, or "
+            "its code or a value that it uses has changed since. Give it again with --env."
         )
     check_length(config)
     resolved = resolve_env(config.env.id if env is None else env, config.env.search_path)

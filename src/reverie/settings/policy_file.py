@@ -11,6 +11,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 from reverie.config.layers import replace, settings_of, stack, value_of
+from reverie.destinations import as_path
 from reverie.errors import InputError
 from reverie.settings.config import RunConfig
 from reverie.settings.documents import document_layer, to_toml
@@ -55,7 +56,7 @@ def save_policy(folder: RunFolder, seed: int, which: str, preset: str, policy: S
 
 def read_policy(run: str | os.PathLike[str], seed: int | None = None, which: str = "last") -> SavedPolicy:
     """From a run folder, by default its first seed's; or from a policy file. It imports nothing that either names."""
-    path = Path(run).expanduser()
+    path = as_path(run, "a Run, a run folder or a policy file")
     if path.is_file():
         config = _config_around(path)
     else:

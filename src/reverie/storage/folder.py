@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import BaseFileLock
 
-from reverie.destinations import remedy
+from reverie.destinations import as_path, remedy
 from reverie.errors import InputError, RunError
 from reverie.storage.locking import acquire, is_lost
 
@@ -30,7 +30,7 @@ def writing(path: Path) -> Iterator[None]:
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = as_path(path, "a Run or the path of its folder").absolute()
         self.config = self.path / "config.toml"
         self.episodes = self.path / "episodes.csv"
         self.evals = self.path / "evals.csv"

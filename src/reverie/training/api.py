@@ -86,7 +86,8 @@ def train_with(
     with displaying(progress) as display:
         plan = make_plan(preset, env, layers)
         with _collecting(plan, ray):
-            from reverie.training.session import Observers, start_run  # JAX is slow to import
+            from reverie.training.session import Observers  # JAX is slow to import
+            from reverie.training.starting import start_run
 
             _warn_at_start(plan)
             name, reading = plan.source.resolved.name, summaries.reading(plan.source)
@@ -118,7 +119,8 @@ def resume_with(
 
         plan, is_longer = reopen(preset, config, env, stored_spaces(folder)), config.train.steps > stored.train.steps
         with _collecting(plan, ray):
-            from reverie.training.session import Observers, continue_run
+            from reverie.training.session import Observers
+            from reverie.training.starting import continue_run
 
             if is_longer:
                 _warn_of_short_schedule(plan)

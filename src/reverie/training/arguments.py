@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reverie.config.layers import Layer
-from reverie.destinations import in_notebook
+from reverie.destinations import as_path, in_notebook
 from reverie.errors import InputError
 from reverie.settings.documents import file_layer
 from reverie.settings.objects import with_references
@@ -18,9 +18,13 @@ from reverie.training.progress import Callback
 PathLike = str | os.PathLike[str]
 
 
+def config_path(config: object) -> Path:
+    return as_path(config, "a TOML file as `config`, such as a Tuning's `config`, and a dict as `overrides`")
+
+
 def user_layers(config: PathLike | None, overrides: Mapping[str, Any] | None, given: Mapping[str, Any]) -> list[Layer]:
     """Each wins over the one before. `given` holds the settings that have arguments of their own, or None."""
-    layers = [file_layer(Path(config))] if config is not None else []
+    layers = [file_layer(config_path(config))] if config is not None else []
     if not isinstance(overrides or {}, Mapping):
         raise InputError(f'overrides is a {type(overrides).__name__}. Give a dict, such as {{"agent.gamma": 0.9}}.')
     arguments = {key: value for key, value in given.items() if value is not None}

@@ -53,7 +53,8 @@ def fit_with(
 
     runtime.configure()
     from reverie.settings.for_log import plan_for_log  # JAX is slow to import
-    from reverie.training.session import Observers, start_run
+    from reverie.training.session import Observers
+    from reverie.training.starting import start_run
 
     with displaying(progress) as display:
         plan, name = plan_for_log(preset, data, env, layers), Path(data).stem if isinstance(data, str | Path) else "log"
@@ -76,7 +77,8 @@ def resume_fit(
     from reverie.settings.for_log import LogPlan, load_episodes
     from reverie.settings.settling import read_first_policy
     from reverie.storage.checkpoints import stored_spaces
-    from reverie.training.session import Observers, continue_run
+    from reverie.training.session import Observers
+    from reverie.training.starting import continue_run
 
     (episodes, spaces), source = load_episodes(folder), None
     first = None if stored_spaces(folder) else read_first_policy(config.train.init_from)

@@ -4,8 +4,7 @@ import numpy as np
 from tiny_agents import one_hot_stacks, starting_from, tabular, tiny_agent
 
 from reverie.agents.protocol import Mode
-from reverie.agents.value.agent import Exploring
-from reverie.agents.value.exploration import Held, held_epsilon_greedy
+from reverie.agents.value.exploration import Exploring, Held, held_epsilon_greedy
 from reverie.config.fields import Schedule
 
 KEY = jax.random.key(0)

@@ -16,7 +16,8 @@ from reverie.agents.dyna.forecasts import Forecast, outcome_diagnostics, outcome
 from reverie.agents.metrics import COUNT
 from reverie.agents.optimiser import Optimiser
 from reverie.agents.protocol import Blueprint
-from reverie.agents.value import agent as value_agent
+from reverie.agents.value import state as value_state
+from reverie.agents.value.agent import ValueAgent
 from reverie.compiler.columns import Columns
 from reverie.compiler.control import once_if
 from reverie.maths.two_hot import Codec
@@ -32,13 +33,13 @@ FOLLOWING = "next_frame"
 
 
 class ActorState(NamedTuple):
-    value: value_agent.ActorState
+    value: value_state.ActorState
     model: Any  # None where the environment itself is the model
     reward_range: Float[Array, "2"]  # of the raw rewards seen, zero included
 
 
 class State(NamedTuple):
-    value: value_agent.State
+    value: value_state.State
     model: Any
     reward_range: Float[Array, "2"]
     optimiser: Any
@@ -47,14 +48,14 @@ class State(NamedTuple):
 
 
 class ModelBased(AssembledAgent):
-    value: value_agent.ValueAgent
+    value: ValueAgent
     model_optimiser: Optimiser
 
     def __init__(self, blueprint: Blueprint) -> None:
         check_options(blueprint)
         epsilon = blueprint.dyna.epsilon or blueprint.optimiser.epsilon
         config = dataclasses.replace(blueprint.optimiser, epsilon=epsilon, max_value=blueprint.dyna.max_value)
-        self.blueprint, self.value = blueprint, value_agent.ValueAgent(blueprint)
+        self.blueprint, self.value = blueprint, ValueAgent(blueprint)
         self.model_optimiser = Optimiser(config, blueprint.dyna.rate_scale)
 
     @property
@@ -204,12 +205,12 @@ class ModelBased(AssembledAgent):
         return once_if(_is_due(every, updates), counted, (idle, nothing))
 
 
-def objects_of(actor: value_agent.ActorState) -> ObjectEncoder | None:
+def objects_of(actor: value_state.ActorState) -> ObjectEncoder | None:
     network = actor.online.network
     return network.torso.objects if isinstance(network.torso, SetTorso) and network.torsos == 1 else None
 
 
-def with_objects(actor: value_agent.ActorState, objects: ObjectEncoder | None) -> value_agent.ActorState:
+def with_objects(actor: value_state.ActorState, objects: ObjectEncoder | None) -> value_state.ActorState:
     return actor if objects is None else eqx.tree_at(objects_of, actor, objects)
 
 

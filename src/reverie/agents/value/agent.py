@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -15,57 +15,31 @@ from reverie.agents.assembled import AssembledAgent
 from reverie.agents.metrics import clipping_concern
 from reverie.agents.optimiser import Optimiser
 from reverie.agents.protocol import Blueprint, Decision, Metrics, Mode, traced
-from reverie.agents.rewards import RewardScaler, RewardStatistics
+from reverie.agents.rewards import RewardScaler
 from reverie.agents.value.checks import check_options
 from reverie.agents.value.distributions import Distribution, Histogram, Implicit, Target, distribution_for
 from reverie.agents.value.estimators import Estimator, Inputs, TrainingInputs, Values
-from reverie.agents.value.exploration import Held, held_epsilon_greedy
+from reverie.agents.value.exploration import Exploration, Exploring, Held, decide
 from reverie.agents.value.factors import Factors
-from reverie.agents.value.losses import Fit, Loss
+from reverie.agents.value.losses import Fit, Loss, fit_metrics
 from reverie.agents.value.network import ValueNetwork
 from reverie.agents.value.rules import Heads, Rules
+from reverie.agents.value.state import ActorState, State
 from reverie.agents.value.supports import Supports
-from reverie.agents.value.targets import TargetMemory, Targets, each_head
+from reverie.agents.value.targets import Targets, each_head
 from reverie.compiler.control import once_if
 from reverie.maths.ensembles import deviation
 from reverie.maths.piecewise import Piecewise
-from reverie.maths.policies import each_epsilon_greedy, greedy
 from reverie.maths.returns import n_step_return
-from reverie.nets.rows import RowMoments, RowScaler
-from reverie.nets.scaler import ObservationMoments, Scaler
+from reverie.nets.rows import RowScaler
+from reverie.nets.scaler import Scaler
 from reverie.replay.episodes import EpisodeStream
 from reverie.replay.sampler import Batch, Sampler
 from reverie.replay.stacks import select
 from reverie.replay.views import Window
-from reverie.spaces.data import Log, Observation, Transition
+from reverie.spaces.data import Observation, Transition
 
 EpisodeEnds = Bool[Array, " batch"] | None  # in a backward stream
-
-
-class ActorState(NamedTuple):
-    online: Estimator
-    observations: ObservationMoments
-    rewards: RewardStatistics
-    prior: ValueNetwork | None = None  # never trained, and the same for the target
-    rows: RowMoments = None  # of the candidates
-    behaviour: ValueNetwork | None = None  # BCQ's model of the policy that made the data
-
-
-class Exploring(NamedTuple):
-    """The carry where random actions are held. Otherwise it is the heads alone."""
-
-    heads: Heads
-    held: Held
-
-
-class State(NamedTuple):
-    actor: ActorState
-    target: Estimator
-    optimiser: Any
-    memory: TargetMemory
-    updates: Int[Array, ""]
-    behaviour_optimiser: Any = None
-    log: Log | None = None  # that it keeps as demonstrations
 
 
 class ValueAgent(AssembledAgent):
@@ -167,34 +141,16 @@ class ValueAgent(AssembledAgent):
         step: Int[Array, ""],
         mode: Mode,
     ) -> Decision:
-        config, is_training, factors = self.blueprint.agent, mode is Mode.TRAIN, self.factors
+        config, is_training = self.blueprint.agent, mode is Mode.TRAIN
         coin_key, noise_key, fraction_key, head_key = jax.random.split(key, 4)
         is_noisy = is_training or (mode is Mode.EVALUATE and config.eval_noise)
         online = online.with_noise(noise_key if is_noisy else None)
         values = online.scores(self.distribution, inputs, fraction_key if is_training else None)
-        heads, held = carry if isinstance(carry, Exploring) else (carry, None)
-        heads = self.rules.redraw(heads, observation.age, head_key)
-        mask, followed, shape = observation.mask, heads, values.shape[:1]
-        if factors is not None:  # each factor chooses, and explores, as an example of its own
-            rows = factors.in_rows(values).swapaxes(1, 2)
-            values, shape = rows.reshape(-1, *rows.shape[2:]), rows.shape[:2]
-            mask = factors.allowed(mask, len(rows)).reshape(-1, rows.shape[3])
-            followed = None if heads is None else jnp.repeat(heads, rows.shape[1])
-        scores = jax.vmap(lambda *example: self.rules.scores(mode, *example))(values, mask, followed)
-
-        if is_training and held is not None:
-            # Warm-up stays plain random play, which the verdict compares with.
-            may_go_on = (observation.age > 0) & (step >= self.blueprint.warmup)
-            held = Held(held.action.ravel(), select(may_go_on, held.steps, 0 * held.steps).ravel())
-            held = held_epsilon_greedy(scores, mask, held, self.epsilon_at(step), config.epsilon_hold, coin_key)
-            held = Held(*(own.reshape(shape) for own in held))
-            action = held.action
-        elif is_training or (mode is Mode.EVALUATE and config.eval_epsilon > 0):
-            epsilon = self.epsilon_at(step) if is_training else jnp.float32(config.eval_epsilon)
-            action = each_epsilon_greedy(scores, mask, epsilon, coin_key)
-        else:
-            action = jax.vmap(greedy)(scores, mask)
-        return Decision(action.reshape(shape), heads if held is None else Exploring(heads, held))
+        eval_epsilon = jnp.float32(config.eval_epsilon) if mode is Mode.EVALUATE and config.eval_epsilon > 0 else None
+        epsilon = self.epsilon_at(step) if is_training else eval_epsilon
+        # Warm-up stays plain random play, which the verdict compares with.
+        exploration = Exploration(epsilon, config.epsilon_hold, step >= self.blueprint.warmup, coin_key, head_key)
+        return decide(values, carry, observation, mode, self.rules, self.factors, exploration)
 
     def values(self, actor: ActorState, carry: Heads, observation: Observation) -> Float[Array, "batch actions"]:
         return self.in_units(actor, observation).mean(axis=1)
@@ -358,23 +314,7 @@ class ValueAgent(AssembledAgent):
     def metrics(
         self, inputs: TrainingInputs, targets: Target, fit: Fit, counts: Bool[Array, " batch"] | None = None
     ) -> dict[str, Array]:
-        """Over the examples that count."""
-        values, unit = fit.values, inputs.unit
-        share = 1.0 if counts is None else jnp.maximum(counts.sum(), 1) / len(counts)
-
-        def mean(numbers: Float[Array, "batch heads"]) -> Float[Array, ""]:
-            return (numbers if counts is None else numbers * counts[:, None]).mean() / share
-
-        metrics = {name: total / share for name, total in fit.metrics.items()} | {
-            "mean_q": mean(values) * unit,
-            "td_error": mean(jnp.abs(targets.mean - values)) * unit,
-            "epsilon": self.epsilon_at(inputs.step),
-        }
-        if self.blueprint.ensemble.heads > 1:
-            metrics["disagreement"] = deviation(values.T).mean() * unit
-        if targets.clipped is not None:
-            metrics["clipped_targets"] = mean(targets.clipped > 0.5)
-        return metrics
+        return fit_metrics(fit, targets, inputs.unit, counts) | {"epsilon": self.epsilon_at(inputs.step)}
 
     def in_units(self, actor: ActorState, observation: Observation) -> Values:
         values = actor.online.values(self.distribution, self.inputs(actor, observation), None)

@@ -11,11 +11,12 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from reverie.agents.config import EnsembleConfig
 from reverie.agents.protocol import Decision, Metrics, Mode
-from reverie.agents.value.agent import ActorState, State, ValueAgent
+from reverie.agents.value.agent import ValueAgent
 from reverie.agents.value.distributions import Histogram
 from reverie.agents.value.heads import Head
 from reverie.agents.value.losses import log_policy
 from reverie.agents.value.network import ValueNetwork
+from reverie.agents.value.state import ActorState, State
 from reverie.nets.dense import Dense
 from reverie.replay.logs import drawn_rows, windows_at
 from reverie.replay.sampler import Batch, Sampler

@@ -13,6 +13,7 @@ from reverie.agents.value.estimators import Estimator, TrainingInputs
 from reverie.agents.value.factors import Factors
 from reverie.agents.value.loss_term import LossTerm
 from reverie.agents.value.targets import each_head
+from reverie.maths.ensembles import deviation
 
 ERRORS = 3  # mean TD errors that make the unit of CQL's term, if that is more than 1
 FORBIDDEN = -1e30  # finite, so that a gradient through it is 0 and not NaN
@@ -24,6 +25,24 @@ class Fit(NamedTuple):
     values: Float[Array, "batch heads"]
     losses: Float[Array, "batch heads"]  # without weights or the added term
     metrics: dict[str, Float[Array, ""]]
+
+
+def fit_metrics(
+    fit: Fit, targets: Target, unit: Float[Array, ""], counts: Bool[Array, " batch"] | None
+) -> dict[str, Array]:
+    """Over the examples that count, with values in the environment's units."""
+    share = 1.0 if counts is None else jnp.maximum(counts.sum(), 1) / len(counts)
+
+    def mean(numbers: Float[Array, "batch heads"]) -> Float[Array, ""]:
+        return (numbers if counts is None else numbers * counts[:, None]).mean() / share
+
+    metrics = {name: total / share for name, total in fit.metrics.items()}
+    metrics |= {"mean_q": mean(fit.values) * unit, "td_error": mean(jnp.abs(targets.mean - fit.values)) * unit}
+    if fit.values.shape[1] > 1:
+        metrics["disagreement"] = deviation(fit.values.T).mean() * unit
+    if targets.clipped is not None:
+        metrics["clipped_targets"] = mean(targets.clipped > 0.5)
+    return metrics
 
 
 def log_policy(

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from reverie.agents.protocol import Blueprint, Decision, Metrics, Mode
-from reverie.agents.value.agent import ActorState, State, ValueAgent
+from reverie.agents.value.agent import ValueAgent
 from reverie.agents.value.estimators import Estimator, Inputs
 from reverie.agents.value.losses import Fit
 from reverie.agents.value.network import ValueNetwork
+from reverie.agents.value.state import ActorState, State
 from reverie.agents.value.targets import each_head
 from reverie.nets.memory import Cells
 from reverie.replay.overlapping import OverlappingSequences, SequenceBatch

@@ -12,8 +12,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from reverie.agents.protocol import Blueprint, Metrics
-from reverie.agents.value.agent import ActorState, State, ValueAgent
+from reverie.agents.value.agent import ValueAgent
 from reverie.agents.value.estimators import Values
+from reverie.agents.value.state import ActorState, State
 from reverie.compiler.control import first_in_period
 from reverie.maths.piecewise import Piecewise
 from reverie.maths.returns import lambda_returns

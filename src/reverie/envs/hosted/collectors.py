@@ -4,9 +4,9 @@ import abc
 import selectors
 import time
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
-from reverie.envs.hosted.checked import CheckedEnv, EnvFault, StepResult
+from reverie.envs.hosted.checked import EnvFault, StepResult
 from reverie.envs.hosted.worker import RemoteEnv, Reply
 from reverie.errors import InputError, RunError, warn
 from reverie.spaces.actions import Code
@@ -18,7 +18,31 @@ MOST_LOCAL = 256  # each holds three of the 1,024 files that a process may usual
 
 Call = Literal["reset", "step"]
 Answer = Observation | StepResult | None  # None: the collector failed, and the one in its place waits for a reset
-Recipe = Callable[[], CheckedEnv]
+Recipe = Callable[[], Any]  # makes a `CheckedEnv`, or its like
+
+
+class ShownFrame(Observation):
+    given: tuple[Any, Any]
+
+
+class Showing:
+    """An environment whose frames also carry the observation and the mask as it gave them, for a rule to read."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._env = recipe()
+        self.send, self.close = self._env.send, self._env.close
+
+    def reset(self, seed: int) -> Observation:
+        return self._shown(self._env.reset(seed))
+
+    def receive(self) -> StepResult:
+        result = self._env.receive()
+        return result._replace(frame=self._shown(result.frame))
+
+    def _shown(self, frame: Observation) -> Observation:
+        shown = ShownFrame(*frame)
+        shown.given = self._env.given
+        return shown
 
 
 class Collectors(abc.ABC):
@@ -100,7 +124,16 @@ class LocalCollectors(Collectors):
             )
         super().__init__(count, timeout)
         self._recipe, self._selector = recipe, selectors.DefaultSelector()
-        self._processes = [RemoteEnv(recipe) for _ in range(count)]
+        self._processes: list[RemoteEnv] = []
+        try:
+            for _ in range(count):
+                self._processes.append(RemoteEnv(recipe))
+        except OSError as error:
+            self.close()
+            raise InputError(
+                f"Only {len(self._processes)} of {count} collectors could be started ({error.strerror}). "
+                "Lower env.num_envs, or raise this process's limits, as with `ulimit -n`."
+            ) from error
 
     def close(self) -> None:
         self._selector.close()

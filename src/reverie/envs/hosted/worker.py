@@ -16,7 +16,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, BinaryIO
 
 import cloudpickle
 
@@ -25,8 +25,10 @@ from reverie.errors import InputError, describe
 from reverie.spaces.actions import Code
 from reverie.spaces.data import Observation
 
+# The requests move off standard input, or a simulator's own children, such as ssh or ffmpeg, would read them.
 _BOOT = (
-    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); import reverie.envs.hosted.worker as w; w.serve()"
+    "import os, pickle, sys; requests = os.fdopen(os.dup(0), 'rb'); os.dup2(os.open(os.devnull, os.O_RDONLY), 0); "
+    "sys.path[:] = pickle.load(requests); import reverie.envs.hosted.worker as w; w.serve(requests)"
 )
 CLOSING_SECONDS = 2
 _GUARD = f"trap '' HUP INT TERM; read line; sleep {CLOSING_SECONDS}; kill -9 0"
@@ -124,13 +126,13 @@ def made(recipe: bytes) -> CheckedEnv | EnvFault:
         return EnvFault(f"reset() has no environment in its subprocess: {describe(error)}")
 
 
-def serve() -> None:
+def serve(requests: BinaryIO) -> None:
     # A scheduler sends SIGTERM to every process of a job, and the parent needs this one until it has saved.
     # A simulator would inherit SIG_IGN, and then its environment could not end it.
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         signal.signal(number, lambda *_: None)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
-    requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what the environment prints must not mix with the replies
     with contextlib.suppress(EOFError, BrokenPipeError):
         if isinstance(env := made(pickle.load(requests)), EnvFault):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from reverie.destinations import check_destination, write_whole
+from reverie.destinations import as_path, check_destination, write_whole
 from reverie.errors import InputError, require, warn
 from reverie.training.arguments import PathLike
 
@@ -45,7 +45,7 @@ def report(
     from reverie.experiments.report.page import page
     from reverie.experiments.report.tables import scores_csv
 
-    out, folder, csv = (None if own is None else Path(own).expanduser() for own in (out, figures, csv))
+    out, folder, csv = (None if own is None else as_path(own, "one to write to") for own in (out, figures, csv))
     files = {(name, suffix): folder / f"{name}.{suffix}" for name in FIGURES for suffix in SUFFIXES} if folder else {}
     for path, suffixes in (
         (out, (".html", ".htm")),
