@@ -46,7 +46,7 @@ def in_a_clone(tmp_path, monkeypatch):
     ids=" ".join,
 )
 def test_each_training_command_is_accepted_without_a_warning(words, in_a_clone, capsys):
-    assert run_command(["config", *without("--out", words[1:])]) == 0
+    assert run_command(["config", *without("--ray", without("--out", words[1:]))]) == 0
     assert not re.search(r"^Warning", capsys.readouterr().err, re.MULTILINE)
 
 

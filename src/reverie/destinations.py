@@ -22,7 +22,7 @@ def in_notebook() -> bool:
 
 def as_path(given: object, wanted: str) -> Path:
     if not isinstance(given, str | os.PathLike):
-        raise InputError(f"A {type(given).__name__} is not a path. Give {wanted}.")
+        raise InputError(f"This {type(given).__name__} is not a path. Give {wanted}.")
     return Path(given).expanduser()
 
 

@@ -199,7 +199,7 @@ def cell(column, value):
         (LOG.drop(columns="episode").assign(step=3 - LOG.left)[::-1].assign(terminated=0), "step falls"),
         (
             LOG.sort_values("left", ascending=False, kind="stable").rename(columns={"episode": "shop"}),
-            "--data.episode shop",
+            "data.episode shop",
         ),
         (LOG.sort_values("left", ascending=False, kind="stable").drop(columns="episode"), "interleaved"),
         (
@@ -212,8 +212,8 @@ def cell(column, value):
         ),
         (LOG.drop(columns="episode").assign(NextA=1, NextB=1), "no next_price"),
         (cell("action", "#REF!"), "'#REF!' in action"),
-        (LOG.drop(columns="terminated"), "--data.terminated"),
-        (LOG.drop(columns="action"), "--data.action"),
+        (LOG.drop(columns="terminated"), "data.terminated"),
+        (LOG.drop(columns="action"), "data.action"),
         (LOG.drop(columns=["price", "left"]), "no column of numbers"),
         (with_next(LOG).drop(columns=["episode", "next_left"]), "no next_left"),
         (TEXT.replace("left", "Price"), "two columns named 'price'"),

@@ -91,7 +91,7 @@ def test_an_environments_own_error_is_not_taken_for_the_old_api(call, error):
 def test_a_refused_second_instance_gets_advice():
     with contextlib.closing(source_of(EnvConfig(), Licensed)) as source:
         source.instances(1)
-        with pytest.raises(InputError, match=r"licence is in use.*--eval\.episodes 0"):
+        with pytest.raises(InputError, match=r"licence is in use.*eval\.episodes 0"):
             source.instances(1)
     assert not Licensed.open_instances
 

@@ -165,7 +165,7 @@ def test_an_address_where_no_cluster_listens_is_refused(tmp_path, capsys):
 def test_failures_are_listed_at_the_end_and_stop_no_other_run(tmp_path, capsys):
     file, out = write_sweep(tmp_path, grid={"env.kwargs.fate": ["crash", "error", "well"]}), tmp_path / "out"
     assert run_command(["sweep", file, "--out", str(out), "--workers", "1"]) == 1
-    crash, error, total = capsys.readouterr().err.splitlines()[-3:]
+    total, crash, error = capsys.readouterr().err.splitlines()[-3:]
     assert "fate=crash" in crash and "SIGKILL" in crash and "the rig is on fire" in error and "2 of 3" in total
     assert summary(next(out.glob("*/*well/seed-0")))["seeds"][0]["eval_return"] == 3
 

@@ -104,13 +104,13 @@ def test_a_factory_gives_the_size_of_a_rendered_frame(tmp_path):
         return gymnasium.make("CartPole-v1", render_mode=render_mode)
 
     file = untrained(tmp_path, "dqn", make, {"env.pixels": True, "env.pixel_size": [20, 20]})
-    with pytest.raises(reverie.InputError, match="--env"):
+    with pytest.raises(reverie.InputError, match="`env`"):
         export(file, tmp_path / "policy.onnx")
     assert export(tmp_path, tmp_path / "policy.onnx", env=make) == tmp_path / "policy.onnx"
     assert described(tmp_path / "policy.onnx")[1]["inputs"]["observation"]["shape"] == ["batch", 400, 600, 3]
 
 
-@pytest.mark.parametrize(("run", "out", "cause"), [(3, "a.onnx", "not a run"), ("run", None, "not a path")])
+@pytest.mark.parametrize(("run", "out", "cause"), [(3, "a.onnx", "Give a Run"), ("run", None, "not a path")])
 def test_an_argument_that_is_no_path_is_named(run, out, cause):
     with pytest.raises(reverie.InputError, match=cause):
         export(run, out)

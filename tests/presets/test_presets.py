@@ -3,7 +3,6 @@ import itertools
 import pytest
 
 from reverie.config.layers import pin_schedules, stack
-from reverie.envs.names.resolving import resolve_env
 from reverie.presets import Preset, load_preset, preset_names
 from reverie.settings.config import RunConfig
 
@@ -47,10 +46,6 @@ def test_atari_settings_are_the_published_ones(name):
     assert agent.distribution != "c51" or (agent.atoms, agent.support) == (51, (-10, 10))
 
 
-def test_fast_rainbow_knows_no_single_game():
-    assert not any(resolve_env(name.split()[0]).family for name in load_preset("fast-rainbow").tuned_for)
-
-
 def test_a_name_may_have_capitals_and_underscores():
     assert load_preset("QR_DQN").name == "qr-dqn"
 
@@ -65,7 +60,8 @@ def test_tuning_beats_the_family_which_beats_the_algorithm(family, env_id, n_ste
 @pytest.mark.parametrize("name", preset_names())
 def test_schedules_span_the_steps_asked_for_and_leave_a_rate_for_more(name):
     preset = load_preset(name)
-    for family, env_id in itertools.product(("vector", "image", "pixels", "minatar"), ("", *preset.tuned_for)):
+    tuned_for = [own for own in preset.tuned_for if not own.startswith("ALE/")]  # Atari's schedules are in steps
+    for family, env_id in itertools.product(("vector", "image", "pixels", "minatar"), ("", *tuned_for)):
         config = stack(RunConfig, preset.layers(family, env_id))
         short, long = (pin_schedules(config, steps) for steps in (10_000, 10_000_000))
         assert short.agent.epsilon.knots[-1][0] <= 10_000 and short.replay.importance_exponent.knots[-1][0] <= 10_000

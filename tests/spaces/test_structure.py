@@ -95,7 +95,7 @@ def test_only_a_mask_for_each_factor_lets_them_be_factored(mask, is_factored):
 @pytest.mark.parametrize(
     ("actions", "settings", "message"),
     [
-        (Box(-1, 1, (2,)), {}, "continuous.*--env.action_bins 5"),
+        (Box(-1, 1, (2,)), {}, "continuous.*env.action_bins 5"),
         (box(2), {"bins": 3}, "unbounded.*finite bounds"),
         (MultiDiscrete([5] * 12), {"factored": "off"}, "244,140,625 combinations.*not Munchausen"),
         (Discrete(4), {"factored": "on"}, "only one"),

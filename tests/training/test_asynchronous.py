@@ -161,7 +161,7 @@ def vector_env():
     [
         ("dyna", FLAKY, {}, "dyna agent.*cannot collect asynchronously"),
         ("dqn", vector_env, {}, "members step together"),
-        ("dqn", FLAKY, {"seeds": 100}, "300 collectors.*--ray"),
+        ("dqn", FLAKY, {"seeds": 100}, "300 collectors.*ray="),
         ("dqn", FLAKY, {"ray": "nowhere"}, "is no address"),
     ],
 )

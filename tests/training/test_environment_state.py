@@ -43,7 +43,7 @@ def test_an_id_that_only_this_program_knows_gets_a_warning_before_the_run(tmp_pa
     spec = dataclasses.replace(gymnasium.spec("FrozenLake-v1"), id="Pond-v0")
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     monkeypatch.setattr("reverie.training.starting.start_run", lambda *_: None)
-    with pytest.warns(ReverieWarning, match=r"cannot be imported again.*--env path/to/file\.py:NAME"):
+    with pytest.warns(ReverieWarning, match=r"cannot be imported again.*`env`.* path/to/file\.py:NAME"):
         train_tiny(tmp_path, env=spec.id)
 
 

@@ -112,7 +112,7 @@ def test_resuming_a_finished_run_changes_nothing(straight, tmp_path):
 def test_resuming_a_finished_run_writes_a_damaged_policy_again(straight, tmp_path):
     folder = copied(straight, tmp_path)
     cut_in_half(folder / "policies" / "seed-0-last.safetensors")
-    with pytest.raises(InputError, match="`reverie resume` writes it again"):
+    with pytest.raises(InputError, match=r"reverie\.resume writes it again"):
         reverie.load(folder)
     assert_same_run(reverie.resume(folder), straight)
 
@@ -127,11 +127,12 @@ def test_a_resume_that_cannot_work_is_refused_and_changes_nothing(straight, tmp_
     assert contents(folder) == contents(straight)
 
 
-def test_a_lambda_warns_at_the_start_and_resumes_from_python(straight, tmp_path):
+def test_a_lambda_warns_at_the_start_and_resumes_from_python(straight, tmp_path, monkeypatch):
     with pytest.warns(ReverieWarning, match="cannot be imported again"):
         interrupt(functools.partial(train_tiny, tmp_path, SCHEDULES, env=lambda: Drift()), 100)
     assert summary(tmp_path)["factory"].startswith("Drift ") and "factory" not in summary(straight)
-    with pytest.raises(InputError, match=r"reverie.resume\(folder, env="):
+    monkeypatch.setattr("reverie.settings.factories._held", {})  # as in another process
+    with pytest.raises(InputError, match="Give it again with `env`"):
         reverie.resume(tmp_path)
     assert_same_run(reverie.resume(tmp_path, env=lambda: Drift()), straight)
 

@@ -26,7 +26,7 @@ def test_a_run_that_learned_says_so_and_keeps_saying_it(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("kwargs", "cause"), [({"shown": False}, "state looks hidden. Try --env.frame_stack"), ({"pay": 0}, "never seen")]
+    ("kwargs", "cause"), [({"shown": False}, "state looks hidden. Try env.frame_stack"), ({"pay": 0}, "never seen")]
 )
 def test_one_that_did_not_names_the_cause(kwargs, cause, tmp_path):
     verdict = trained(tmp_path, **kwargs).verdicts[0]
@@ -103,7 +103,7 @@ def test_chance_seldom_passes_and_a_gain_seldom_fails_however_the_starts_differ(
     ("arguments", "words"),
     [
         ({"gain": -1, "mean_q": 1e4}, "diverging"),
-        ({"gain": -1, "returns": np.linspace(-9, -1, 400)}, "still rising. Start again with --steps 400000"),
+        ({"gain": -1, "returns": np.linspace(-9, -1, 400)}, "still rising. Start again with steps=400000"),
         ({"gain": -1, "returns": np.arange(400) == 7}, "seldom seen: in 1 of 400"),
         ({"gain": -1, "returns": np.arange(400) % 2 + 5}, "stuck in a loop"),
         ({"gain": 5, "best": Evaluation(40_000, 10.0)}, "far below the best, which scored 10 at step 40,000"),

@@ -23,7 +23,7 @@ def frame_limit(env: Any) -> int | None:
     """The most steps that an episode can have, where the wrappers make that certain."""
     for layer in layers(env):
         # A user's own `step` may go on after the end of what it wraps.
-        if not getattr(layer.step, "__module__", "").startswith(("gymnasium.", "reverie.")):
+        if not str(getattr(layer.step, "__module__", "")).startswith(("gymnasium.", "reverie.")):
             return None
         if isinstance(layer, TimeLimit):
             return layer._max_episode_steps  # `spec` has it only for a registered environment

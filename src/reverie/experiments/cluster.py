@@ -87,7 +87,7 @@ def _brought_home(task: Any, job: Job, losses: collections.Counter[Path]) -> Res
     except exceptions.OutOfMemoryError:
         reason = (
             f"Ray killed it, because its node ran out of memory. It had asked for {in_words(Needs.of(job).memory)}. "
-            "Lower replay.capacity or train.batch_size. For a large environment, give the node fewer --num-cpus."
+            "Lower replay.capacity or train.batch_size. For a large environment, start the node with fewer CPUs."
         )
         return Result("failed", error=reason)
     except (exceptions.RayTaskError, InputError) as error:

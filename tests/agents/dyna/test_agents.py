@@ -123,6 +123,7 @@ def test_the_model_trains_the_shared_positions_and_the_target_keeps_its_own():
 
 def test_a_planner_s_model_can_leave_the_extractor_alone_and_weighs_its_error_in_features():
     settings = TINY_SETS | {"env.num_envs": 1, "train.burst": 1, "replay.capacity": 16, "dyna.bottleneck": "none"}
+    settings |= {"dyna.terminal_frames": False, "net.freeze_extractor": False}
     agents = [
         agent_of("cp", "DistShift-v0", settings | {"planner.train_extractor": own, "planner.dynamics_weight": weight})
         for own, weight in ((False, 3), (True, 1))

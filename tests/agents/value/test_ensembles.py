@@ -175,10 +175,10 @@ def test_a_prior_is_in_every_value_and_is_never_trained(shared_torso):
     [
         ({"ensemble": {"bonus": "ucb"}}, "only one. Raise ensemble.heads"),
         ({"ensemble": {"rule": "ids"}}, "only one. Raise ensemble.heads"),
-        ({"backward": True, "n_step": 3}, "--agent.n_step 1"),
-        ({"backward": True, "distribution": "qr"}, "--agent.distribution scalar"),
-        ({"backward": True, "munchausen": True}, "--agent.munchausen false"),
-        ({"backward": True, "replay": {"prioritized": True}}, "--replay.prioritized false"),
+        ({"backward": True, "n_step": 3}, "agent.n_step 1"),
+        ({"backward": True, "distribution": "qr"}, "agent.distribution scalar"),
+        ({"backward": True, "munchausen": True}, "agent.munchausen false"),
+        ({"backward": True, "replay": {"prioritized": True}}, "replay.prioritized false"),
     ],
 )
 def test_options_without_a_meaning_are_refused(settings, message):

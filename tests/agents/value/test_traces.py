@@ -104,7 +104,7 @@ def test_on_policy_each_epoch_takes_each_of_the_newest_steps_once():
     ],
 )
 def test_what_has_no_lambda_return_is_refused(options):
-    with pytest.raises(reverie.InputError, match=r"Use --agent\.trace_decay none"):
+    with pytest.raises(reverie.InputError, match=r"Use agent\.trace_decay none"):
         tiny_agent(trace_decay=Schedule.constant(0.5), **options)
 
 

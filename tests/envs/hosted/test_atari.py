@@ -149,5 +149,5 @@ def test_cropping_keeps_rows_18_to_101_of_110():
 
 
 def test_keyword_arguments_point_to_the_settings():
-    with pytest.raises(InputError, match=r"given frameskip.*--atari\.sticky"):
+    with pytest.raises(InputError, match=r"given frameskip.*atari\.sticky"):
         source_of(EnvConfig(id="ALE/Pong-v5", kwargs={"frameskip": 4}))

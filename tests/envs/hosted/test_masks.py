@@ -108,7 +108,7 @@ def test_no_forbidden_action_is_sent_whatever_form_the_mask_has(sizes, source, f
     try:
         spaces = read(env, mask_layout=layout if is_against_its_name else "auto")
     except InputError as error:
-        assert f"--env.mask_layout {layout}" in str(error)
+        assert f"env.mask_layout {layout}" in str(error)
         assert math.prod(sizes) in (sum(sizes), len(sizes) * max(sizes))
         spaces = read(env, mask_layout=layout)
     assert_obeyed(env, spaces)
@@ -181,7 +181,7 @@ def test_a_mask_of_any_name_can_be_named(source, line):
 @pytest.mark.parametrize(
     ("space", "message"),
     [
-        (Dict(board=Discrete(3), mask=MultiBinary(2)), "--env.action_mask mask"),
+        (Dict(board=Discrete(3), mask=MultiBinary(2)), "env.action_mask mask"),
         (Dict(action_mask=MultiBinary(5)), "5 flags for 2 actions"),
         (Dict(action_mask=Box(2, 3, (2,))), "other numbers than 0 and 1"),
         (Dict(a=Dict(action_mask=MultiBinary(2)), b=Dict(action_mask=MultiBinary(2))), "action_mask a.action_mask"),

@@ -257,7 +257,7 @@ def test_bad_input_writes_nothing(tmp_path, monkeypatch, capsys, arguments, mess
     [
         ("matplotlib", "report", "report runs --out a.html"),
         ("optuna", "tune", "tune dqn CartPole-v1"),
-        ("ray", "cluster", "sweep a.toml --ray auto"),
+        ("ray", "cluster", "tune dqn CartPole-v1 --ray auto"),
         ("jax2onnx", "onnx", "export runs --out a.onnx"),
     ],
 )

@@ -38,7 +38,7 @@ def holds_single_envs(env: VectorEnv) -> bool:
 def seeds_members(env: VectorEnv) -> bool:
     """Whether `reset` is known to restart the members in `reset_mask` alone, each with a seed of its own."""
     return holds_single_envs(env) and all(
-        type(layer).reset.__module__.startswith("gymnasium.") and not isinstance(layer, NormalizeObservation)
+        str(type(layer).reset.__module__).startswith("gymnasium.") and not isinstance(layer, NormalizeObservation)
         for layer in vector_layers(env)
     )
 
