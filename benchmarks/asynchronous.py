@@ -79,7 +79,7 @@ def on_ray() -> Row:
         for action in (0, 1, 0, 1, 0):
             env.step(action)
     one = 100 / (time.perf_counter() - began)
-    settings = {"env.num_envs": 32, "env.kwargs": {"seconds": 0.05}, "settled": 8_000}
+    settings = {"env.num_envs": 32, "env.kwargs": {"seconds": 0.05}, "settled": 20_000}
     with cluster() as nodes:
         measured = rate("dqn", SLOW, settings, 20, nodes.address)
     return measured | {"one_simulator": one, "share": measured["steps_per_second"] / (32 * one)}

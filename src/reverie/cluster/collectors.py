@@ -63,6 +63,7 @@ class RayCollectors(Collectors):
         self._processes: dict[int, uuid.UUID] = {}  # of the collectors that have an environment
         self._killed: set[uuid.UUID] = set()  # these may still answer for a moment
         self._arriving: dict[int, tuple[actions.Code, float]] = {}  # the seed of each one's reset, and since when
+        self._unborn = set(range(count))  # these have never arrived
         self._futures: dict[Future[Any], int] = {}
         self._done: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
 
@@ -102,10 +103,17 @@ class RayCollectors(Collectors):
             elif future.result() in self._killed:
                 self._send(index, arrival[0])
             else:
-                self._processes[index] = future.result()
-                self._expect(index, self._actors[index].open.remote(self._bundle, arrival[0]))
-                self._begin(index)
+                self._open(index, future.result(), arrival[0])
         return replies
+
+    def _open(self, index: int, process: uuid.UUID, seed: actions.Code) -> None:
+        self._processes[index] = process
+        self._expect(index, self._actors[index].open.remote(self._bundle, seed))
+        self._begin(index)
+        if index in self._unborn:
+            # A node starts its processes one after another, so the others may hold a CPU and only await their turn.
+            self._unborn.remove(index)
+            self._arriving = {own: (first, time.monotonic()) for own, (first, _) in self._arriving.items()}
 
     def _replace(self, index: int) -> None:
         if (process := self._processes.pop(index, None)) is None:
