@@ -204,9 +204,9 @@ def test_on_ray_a_run_outlives_a_hang_a_node_and_its_driver(tmp_path):
             wait_for(lambda: len(processes()) == 2, driver)
             assert len(processes(lambda row: float(row["parent"]) == nodes.second.pid)) == 1
             shutil.rmtree(code)  # so a new collector can only have the code that is sent to it
-            trigger.touch()
+            nodes.kill_second()  # first, since a collector that hangs may start again on either node
             wait_for(lambda: len(processes()) == 3, driver)
-            nodes.kill_second()
+            trigger.touch()
             wait_for(lambda: len(processes()) >= 4, driver)
             driver.kill()
             assert "no answer in 15 s" in driver.communicate()[1]

@@ -30,6 +30,8 @@ from reverie.storage.arrays import filled
 KEY = jax.random.key(0)
 TINY_SETS = {
     "env.kwargs": {"size": 3},
+    "net.set_features": 8,
+    "net.set_heads": 2,
     "net.set_layers": 0,
     "net.set_depth": 1,
     "net.set_width": 8,
@@ -151,7 +153,8 @@ def test_a_planner_s_model_can_leave_the_extractor_alone_and_weighs_its_error_in
             for name in preset_names()
             if name.endswith("-large") and name.startswith(("dyna", "up"))
         ),
-        ("cp", "DistShift-v0", {"planner.noise": True, "env.frame_stack": 2, "net.noisy": True}, "changed_picked"),
+        ("cp", "DistShift-v0", {"planner.noise": True, "env.frame_stack": 2, "net.noisy": True}, "feature_error"),
+        ("cp", "DistShift-v0", {"dyna.attention": "semihard"}, "changed_picked"),
         ("dyna", "DistShift-v0", {"dyna.bottleneck": "none", "agent.n_step": 3}, "changed_accuracy"),
         ("dyna", "MinAtar/Breakout-v1", {"ensemble.heads": 2, "ensemble.mask_probability": 0.5}, "changed_accuracy"),
         ("cp", "DistShift-v0", TINY_SETS | OWN_CODE, "loss_term"),
