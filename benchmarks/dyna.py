@@ -102,7 +102,7 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--agents", nargs="*", default=list(AGENTS), choices=AGENTS)
     parser.add_argument("--cartpole", nargs="*", default=["dqn", "dyna"], metavar="PRESET")
-    parser.add_argument("--seed", type=int, default=900, help="the first seed")
+    parser.add_argument("--seed", type=int, default=920, help="the first seed")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--runs", type=Path, metavar="DIR", help="keep the run folders here")
     options = parser.parse_args()

@@ -60,7 +60,7 @@ def main() -> None:
     parser.add_argument("--presets", nargs="+", choices=BUDGETS["CartPole-v1"].presets, help="only these presets' rows")
     parser.add_argument("--envs", nargs="+", default=list(BUDGETS), choices=BUDGETS)
     parser.add_argument("--steps", type=int, help="instead of each environment's own number")
-    parser.add_argument("--seed", type=int, default=200, help="the first seed")
+    parser.add_argument("--seed", type=int, default=920, help="the first seed")
     parser.add_argument("--seeds", type=int, help="how many, instead of each environment's own number")
     parser.add_argument("--runs", type=Path, metavar="DIR", help="keep the run folders here")
     options = parser.parse_args()
