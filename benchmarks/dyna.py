@@ -67,9 +67,9 @@ def cartpole(preset: str, seeds: range, folder: Path) -> Row:
 
 
 def interval(rates: list[float]) -> str:
-    """The mean over seeds, with its 95% Student interval."""
+    """The mean over seeds, with its 95% Student interval, cut to what a rate can be."""
     mean, low, high, _ = mean_interval(np.array(rates))
-    return f"{mean:.2f}" + ("" if low is None else f" ({low:.2f}–{high:.2f})")
+    return f"{mean:.2f}" + ("" if low is None else f" ({max(low, 0):.2f}–{min(high, 1):.2f})")
 
 
 def by_agent(rows: list[Row]) -> Iterator[tuple[str, list[Row]]]:

@@ -61,7 +61,7 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--presets", nargs="+", default=PRESETS, choices=PRESETS)
     parser.add_argument("--steps", type=int, nargs="+", default=[20_000, 100_000])
-    parser.add_argument("--seed", type=int, default=200, help="the first seed")
+    parser.add_argument("--seed", type=int, default=900, help="the first seed")
     parser.add_argument("--seeds", type=int, default=5, help="how many")
     parser.add_argument("--runs", type=Path, metavar="DIR", help="keep the run folders here")
     options = parser.parse_args()

@@ -19,6 +19,7 @@ CURVE_POINTS = 40
 ENDLESS = 2_000_000_000
 # DQN's training return at 1M steps, read off the curves of github.com/kenjyoung/MinAtar.
 MINATAR_DQN = {"Asterix": 7, "Breakout": 9, "Freeway": 48, "Seaquest": 1, "SpaceInvaders": 33}
+MINATAR_PRESETS = ("dqn", "rainbow", "m-iqn", "pqn")
 
 
 class Study(NamedTuple):
@@ -101,10 +102,9 @@ def atari_lines(rows: list[Row]) -> Iterator[Row]:
 def minatar_lines(rows: list[Row]) -> Iterator[Row]:
     for game, published in MINATAR_DQN.items():
         own = [row for row in rows if row["env"] == f"MinAtar/{game}-v1"]
-        runs = {
-            preset: [row for row in own if row["preset"] == preset] for preset in ("dqn", "rainbow", "m-iqn", "pqn")
-        }
-        if not all(runs.values()):
+        by_preset = {preset: [row for row in own if row["preset"] == preset] for preset in MINATAR_PRESETS}
+        runs = {preset: seeds for preset, seeds in by_preset.items() if seeds}
+        if not runs:
             continue
         line: Row = {"game": game, "published DQN": f"≈ {published}"}
         for preset, seeds in runs.items():
@@ -137,7 +137,7 @@ def main() -> None:
     parser.add_argument("--studies", nargs="+", default=list(STUDIES), choices=STUDIES)
     parser.add_argument("--presets", nargs="+", help="only these presets' runs")
     parser.add_argument("--games", nargs="+", default=[""], help="only these games' runs, such as Boxing")
-    parser.add_argument("--seed", type=int, default=100, help="the first seed")
+    parser.add_argument("--seed", type=int, default=900, help="the first seed")
     parser.add_argument("--seeds", type=int, help="how many, instead of each study's own number")
     parser.add_argument(
         "--runs", type=Path, metavar="DIR", help="keep the run folders here, and continue any that were stopped"

@@ -54,7 +54,7 @@ class Case(NamedTuple):
     env: str
     seeds: int = 1
     settings: Row | None = None
-    waits: int = 0  # that are known, and explained in docs/gpu.md
+    waits: int = 0  # that are known, and explained in docs/scaling.md
     has_streams: bool = False  # as in a Learner
     evaluates: bool = False  # in place of training
 

@@ -112,7 +112,7 @@ def main() -> None:
     parser = parser_for(__doc__)
     others = {"baselines": baselines, "profile": profile}
     parser.add_argument("--studies", nargs="+", default=[*STUDIES, *others], choices=[*STUDIES, *others])
-    parser.add_argument("--seed", type=int, default=100, help="the first seed")
+    parser.add_argument("--seed", type=int, default=900, help="the first seed")
     parser.add_argument("--seeds", type=int, help="how many; by default 5 from vectors, and else 1")
     options = parser.parse_args()
     file = options.results / "lander.json"
