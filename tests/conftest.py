@@ -28,3 +28,8 @@ def pytest_configure(config):
         probe = [sys.executable, "-c", "import jax; jax.numpy.ones(2)"]
         if subprocess.run(probe, env=os.environ | flags, capture_output=True).returncode == 0:
             os.environ.update(flags)
+
+    import jax  # which reads those flags
+
+    # As reverie sets it, but before a test module starts JAX. Otherwise JAX 0.12 runs every program on another thread.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
