@@ -35,7 +35,7 @@ def curves(rows: list[Row]) -> Figure:
         for row in (row for row in rows if row["env"] == game):
             steps, returns = zip(*json.loads(row["curve"]), strict=True)
             [lines[row["preset"]]] = panel.plot(steps, returns, color=f"C{presets.index(row['preset'])}", linewidth=1.2)
-        panel.set(title=game.removesuffix("NoFrameskip-v4"), xlabel="steps", xlim=(0, None))
+        panel.set(title=game, xlabel="steps", xlim=(0, None))
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.legend(lines.values(), lines)
         panel.set_ylabel("" if index % columns else "training return")
@@ -83,18 +83,15 @@ def save(figure: Figure, path: Path) -> None:
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     FOLDER.mkdir(exist_ok=True)
-    names = ("games", "deep_sea", "lander", "dyna")
-    games, sea, lander, dyna = (list(read_rows(HERE / "results" / f"{name}.json").values()) for name in names)
+    games, sea, dyna = (
+        list(read_rows(HERE / "results" / f"{name}.json").values()) for name in ("games", "deep_sea", "dyna")
+    )
     with plt.rc_context(STYLE):
-        save(curves([row for row in games if not row["env"].startswith("MinAtar/")]), FOLDER / "atari.svg")
         save(
             curves([row for row in games if row["env"].startswith("MinAtar/") and row["preset"] != "pqn"]),
             FOLDER / "minatar.svg",
         )
         save(episodes_to_solve(sea), FOLDER / "deep-sea.svg")
-        save(
-            curves([row | {"env": f"from {row['study']}"} for row in lander if row.get("score")]), FOLDER / "lander.svg"
-        )
         save(out_of_distribution([row for row in dyna if row.get("agent") in PUBLISHED]), FOLDER / "dist-shift.svg")
 
 
