@@ -51,7 +51,7 @@ def test_each_training_command_is_accepted_without_a_warning(words, in_a_clone, 
 
 
 def test_the_readme_s_commands_run_in_turn_with_fewer_steps(in_a_clone, capsys):
-    for words in (words for words in commands("README.md") if "PongNoFrameskip-v4" not in words):
+    for words in (words for words in commands("README.md") if "fast-rainbow" not in words):
         steps = {"train": FEW_STEPS, "resume": FEW_STEPS + 200}.get(words[0])
         words = [*without("--seeds", without("--steps", words)), "--steps", str(steps)] if steps else words
         assert run_command(words) == 0, words
