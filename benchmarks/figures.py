@@ -27,7 +27,7 @@ STYLE = {
 def curves(rows: list[Row]) -> Figure:
     """A panel for each game, a colour for each preset, and a line for each seed."""
     games, presets = (list(dict.fromkeys(row[key] for row in rows)) for key in ("env", "preset"))
-    columns = len(games) if len(games) <= 4 else 3
+    columns = min(len(games), 3)
     count = math.ceil(len(games) / columns)
     figure = plt.figure(figsize=(2.6 * columns, 2.4 * count), layout="constrained")
     for index, game in enumerate(games):

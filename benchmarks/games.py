@@ -19,7 +19,6 @@ CURVE_POINTS = 40
 ENDLESS = 2_000_000_000
 # DQN's training return at 1M steps, read off the curves of github.com/kenjyoung/MinAtar.
 MINATAR_DQN = {"Asterix": 7, "Breakout": 9, "Freeway": 48, "Seaquest": 1, "SpaceInvaders": 33}
-MINATAR_PRESETS = ("dqn", "rainbow", "m-iqn", "pqn")
 
 
 class Study(NamedTuple):
@@ -100,18 +99,20 @@ def atari_lines(rows: list[Row]) -> Iterator[Row]:
 
 
 def minatar_lines(rows: list[Row]) -> Iterator[Row]:
+    stored = {row["preset"] for row in rows if row["env"].startswith("MinAtar/")}
+    presets = [preset for study in ("minatar", "pqn") for preset in STUDIES[study].presets if preset in stored]
     for game, published in MINATAR_DQN.items():
         own = [row for row in rows if row["env"] == f"MinAtar/{game}-v1"]
-        by_preset = {preset: [row for row in own if row["preset"] == preset] for preset in MINATAR_PRESETS}
-        runs = {preset: seeds for preset, seeds in by_preset.items() if seeds}
-        if not runs:
+        runs = {preset: [row for row in own if row["preset"] == preset] for preset in presets}
+        if not any(runs.values()):
             continue
         line: Row = {"game": game, "published DQN": f"≈ {published}"}
         for preset, seeds in runs.items():
-            line[preset] = f"{_mean(seeds, 'score'):.1f} ({', '.join(format(row['score'], '.1f') for row in seeds)})"
+            each = ", ".join(format(row["score"], ".1f") for row in seeds)
+            line[preset] = f"{_mean(seeds, 'score')} ({each})" if seeds else ""
         yield line | {
-            "in training": " / ".join(f"{_mean(seeds, 'training_return'):.1f}" for seeds in runs.values()),
-            "CPU min a seed": " / ".join(f"{_mean(seeds, 'cpu_seconds') / 60:.1f}" for seeds in runs.values()),
+            "in training": " / ".join(_mean(seeds, "training_return") for seeds in runs.values()),
+            "CPU min a seed": " / ".join(_mean(seeds, "cpu_seconds", unit=60) for seeds in runs.values()),
         }
 
 
@@ -123,8 +124,8 @@ def wanted(options: argparse.Namespace) -> Iterator[tuple[str, str, int, float |
                 yield preset, env, seed, study.cpu_minutes
 
 
-def _mean(rows: list[Row], column: str) -> float:
-    return statistics.fmean(row[column] for row in rows)
+def _mean(rows: list[Row], column: str, unit: int = 1) -> str:
+    return f"{statistics.fmean(row[column] for row in rows) / unit:.1f}" if rows else "none"
 
 
 def read_table(file: Path) -> list[Row]:

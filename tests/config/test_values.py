@@ -63,7 +63,7 @@ def test_a_value_means_what_was_typed(key, text, meant):
         ("env.kwargs", "sizes=[a,b]", "not valid TOML, Python or JSON"),
         ("env.kwargs", "wet=FALSE", "may be text or a value"),
         ("env.kwargs", "size=10k", "may be text or a value"),
-        pytest.param("env.kwargs", "a=" + "[" * 5000 + "]" * 5000, "(not valid|nested more)", id="too-deep-to-parse"),
+        pytest.param("env.kwargs", "a=" + "[" * 100_000 + "]" * 100_000, "not valid", id="too-deep-to-parse"),
         pytest.param("env.kwargs", "a=" + "[" * 40 + "]" * 40, "nested more than", id="deep"),
     ],
 )
